@@ -1,0 +1,79 @@
+"""The emulator's only source of time."""
+
+import asyncio
+import threading
+import time
+from typing import Self
+
+from .errors import EmulatorError
+
+MANUAL_START = 1_767_225_600  # 2026-01-01T00:00:00Z
+LATEST = 253_402_300_799  # the last second of the year 9999
+
+
+class Clock:
+    """Unix time that runs with the real clock until it is frozen. It can be moved either way."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._frozen = False
+        self._offset_seconds = 0.0
+        self._start = (self._frozen, self._offset_seconds)
+
+    @classmethod
+    def manual(cls, start: float = MANUAL_START) -> Self:
+        """A clock that is frozen at `start`."""
+        clock = cls()
+        clock.freeze()
+        clock.set(start)
+        clock._start = (True, start)
+        return clock
+
+    @property
+    def frozen(self) -> bool:
+        return self._frozen
+
+    def now(self) -> float:
+        with self._lock:
+            return self._base() + self._offset_seconds
+
+    def set(self, unix_seconds: float) -> None:
+        if not 0 <= unix_seconds <= LATEST:
+            raise EmulatorError(f"The clock runs from 1970 to 9999 and cannot be set to {unix_seconds}.")
+        with self._lock:
+            self._offset_seconds = unix_seconds - self._base()
+
+    def advance(self, seconds: float) -> None:
+        """Move forward, or back when `seconds` is negative."""
+        with self._lock:
+            self.set(self.now() + seconds)
+
+    def freeze(self) -> None:
+        self._switch(frozen=True)
+
+    def resume(self) -> None:
+        self._switch(frozen=False)
+
+    def reset(self) -> None:
+        """Go back to real time or, for a manual clock, to its start."""
+        with self._lock:
+            self._frozen, self._offset_seconds = self._start
+
+    async def sleep(self, seconds: float) -> None:
+        """Wait. A frozen clock jumps ahead instead, and waits that begin together overlap."""
+        if not self._frozen:
+            await asyncio.sleep(seconds)
+            return
+        until = self.now() + seconds
+        await asyncio.sleep(0)
+        with self._lock:
+            self.set(max(until, self.now()))
+
+    def _switch(self, *, frozen: bool) -> None:
+        with self._lock:
+            now = self.now()
+            self._frozen = frozen
+            self.set(now)
+
+    def _base(self) -> float:
+        return 0.0 if self._frozen else time.time()

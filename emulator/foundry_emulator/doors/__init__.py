@@ -1,0 +1,1 @@
+"""The ways in: an in-process transport and an HTTPS server."""

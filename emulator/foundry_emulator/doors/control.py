@@ -1,0 +1,163 @@
+"""The emulator's controls over HTTP, for other processes and languages. docs/faults.md lists the routes."""
+
+import asyncio
+import itertools
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from cachetools import LRUCache
+from pydantic import BaseModel, ConfigDict, Field
+
+from ..errors import EmulatorError
+from ..faults.rule import Rule
+from ..faults.spec import Fault
+from ..journal import CAPACITY
+from ..service.calls import DEFAULT_USER, json_object, validated
+from ..service.wire import Json, Refusal
+from .guard import Guard
+
+if TYPE_CHECKING:
+    from ..emulator import Emulator, Snapshot
+
+PREFIX = "/_emulator"
+KEPT_SNAPSHOTS = 16
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class _ClockChange(_Body):
+    frozen: bool | None = None
+    set: float | None = None
+    advance: float | None = None
+
+
+class _User(_Body):
+    user: str = Field(min_length=1)
+    call_ids: list[str]
+
+
+class _Backfill(_Body):
+    store: str
+    key: str
+    value: Json
+    created_at: int
+    tags: dict[str, str] | None = None
+    user: str = DEFAULT_USER
+
+
+class _Tail(BaseModel):
+    limit: int = Field(default=CAPACITY, ge=1)
+
+
+def control_app(controls: "Controls", guard: Guard) -> web.Application:
+    @web.middleware
+    async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            if request.path != f"{PREFIX}/health":
+                guard.admit(request)
+            return await handler(request)
+        except EmulatorError as error:
+            refusal = Refusal(400, str(error))
+        except Refusal as error:
+            refusal = error
+        response = refusal.response
+        return web.Response(status=response.status or 500, body=response.body, headers=response.headers)
+
+    app = web.Application(middlewares=[guarded])
+    app.add_routes(controls.routes())
+    return app
+
+
+class Controls:
+    def __init__(self, emulator: "Emulator") -> None:
+        self._emulator = emulator
+        self._snapshots: LRUCache[str, Snapshot] = LRUCache(KEPT_SNAPSHOTS)
+        self._snapshot_numbers = itertools.count(1)
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/health", self._health),
+            web.get("/clock", self._read_clock),
+            web.post("/clock", self._change_clock),
+            web.get("/faults", self._list_rules),
+            web.post("/faults", self._arm),
+            web.delete("/faults/{id}", self._disarm),
+            web.get("/journal", self._read_journal),
+            web.post("/users", self._map_user),
+            web.post("/backfill", self._backfill),
+            web.post("/snapshots", self._snapshot),
+            web.post("/snapshots/{id}/restore", self._restore),
+            web.post("/reset", self._reset),
+        ]
+
+    async def _health(self, request: web.Request) -> web.Response:
+        return web.json_response({"status": "ok"})
+
+    async def _read_clock(self, request: web.Request) -> web.Response:
+        clock = self._emulator.clock
+        return web.json_response({"now": clock.now(), "frozen": clock.frozen})
+
+    async def _change_clock(self, request: web.Request) -> web.Response:
+        change, clock = validated(_ClockChange, await _body(request)), self._emulator.clock
+        if change.frozen is not None:
+            (clock.freeze if change.frozen else clock.resume)()
+        if change.set is not None:
+            clock.set(change.set)
+        if change.advance is not None:
+            clock.advance(change.advance)
+        return await self._read_clock(request)
+
+    async def _list_rules(self, request: web.Request) -> web.Response:
+        return web.json_response({"data": [_rule_shape(rule) for rule in self._emulator.rules]})
+
+    async def _arm(self, request: web.Request) -> web.Response:
+        fault = validated(Fault, await _body(request))
+        return web.json_response(_rule_shape(self._emulator.fault(**fault.as_written())), status=201)
+
+    async def _disarm(self, request: web.Request) -> web.Response:
+        for rule in self._emulator.rules:
+            if str(rule.number) == request.match_info["id"]:
+                rule.disarm()
+                return web.json_response(_rule_shape(rule))
+        raise Refusal(404, "No such rule.")
+
+    async def _read_journal(self, request: web.Request) -> web.Response:
+        limit = validated(_Tail, dict(request.query)).limit
+        return web.json_response({"data": [asdict(entry) for entry in list(self._emulator.journal)[-limit:]]})
+
+    async def _map_user(self, request: web.Request) -> web.Response:
+        mapping = validated(_User, await _body(request))
+        self._emulator.map_user(mapping.user, *mapping.call_ids)
+        return web.json_response({})
+
+    async def _backfill(self, request: web.Request) -> web.Response:
+        await asyncio.to_thread(self._emulator.backfill, **dict(validated(_Backfill, await _body(request))))
+        return web.json_response({}, status=201)
+
+    async def _snapshot(self, request: web.Request) -> web.Response:
+        number = next(self._snapshot_numbers)
+        self._snapshots[str(number)] = await asyncio.to_thread(self._emulator.snapshot)
+        return web.json_response({"id": number}, status=201)
+
+    async def _restore(self, request: web.Request) -> web.Response:
+        snapshot = self._snapshots.get(request.match_info["id"])
+        if snapshot is None:
+            raise Refusal(404, f"No such snapshot. The {KEPT_SNAPSHOTS} last used are kept.")
+        await asyncio.to_thread(self._emulator.restore, snapshot)
+        return web.json_response({})
+
+    async def _reset(self, request: web.Request) -> web.Response:
+        await asyncio.to_thread(self._emulator.reset)
+        return web.json_response({})
+
+
+async def _body(request: web.Request) -> Json:
+    return json_object(await request.read())
+
+
+def _rule_shape(rule: Rule) -> dict[str, Any]:
+    return {"id": rule.number, "rule": rule.fault.as_written(), "armed": rule.armed, "fired": rule.fired}

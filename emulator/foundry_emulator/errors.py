@@ -1,0 +1,18 @@
+"""Mistakes in setting the emulator up, as opposed to the errors it answers requests with."""
+
+from pydantic import ValidationError
+
+
+class EmulatorError(ValueError):
+    """A setting, rule or file cannot be used. The message names it."""
+
+
+def first_problem(error: ValidationError) -> tuple[str, str]:
+    """The field that pydantic objects to, and why, without the offending value."""
+    problem = error.errors(include_input=False, include_url=False)[0]
+    field = ".".join(str(part) for part in problem["loc"])
+    return field[:100], problem["msg"].removeprefix("Value error, ")
+
+
+def invalid(subject: str, error: ValidationError) -> EmulatorError:
+    return EmulatorError(": ".join(filter(None, [subject, *first_problem(error)])))

@@ -1,0 +1,85 @@
+"""An armed fault: it decides which of its matches to fire on."""
+
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future
+from typing import Self
+
+from cachetools import LRUCache
+
+from ..seed import digest, fraction
+from ..service.calls import Call
+from .spec import Fault
+
+REMEMBERED_REQUESTS = 100_000
+
+
+class Rule:
+    """Armed until `disarm()`, or until the end of its `with` block."""
+
+    def __init__(self, fault: Fault, number: int, seed: int) -> None:
+        self.fault = fault
+        self.number = number
+        self.fired = 0
+        self.armed = True
+        self.released: Future[None] = Future()
+        self._seed = digest(seed, fault.as_written())
+        self._lock = threading.Lock()
+        self._has_fired = threading.Event()
+        self._matches = 0
+        self._attempts: LRUCache[str, int] = LRUCache(REMEMBERED_REQUESTS)
+        self._rate_window = (0, 0)  # a second, and the requests in it
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.disarm()
+
+    def __repr__(self) -> str:
+        return f"Rule({self.fault.as_written()}, fired={self.fired})"
+
+    def disarm(self) -> None:
+        """Stop firing. This ends an outage and lets held requests go on."""
+        with self._lock:
+            if self.armed:
+                self.armed = False
+                self.released.set_result(None)
+
+    def wait(self, timeout_seconds: float = 10) -> None:
+        """Block until the rule has fired, as when a write is being held."""
+        if not self._has_fired.wait(timeout_seconds):
+            raise TimeoutError(f"{self} did not fire within {timeout_seconds} s.")
+
+    def fire(self, call: Call, tags: Mapping[str, str], now: float) -> int:
+        """Which firing this is, counted from 1, or 0 when the rule lets the call pass."""
+        with self._lock:
+            if not (self.armed and self._hits(call, tags, now)):
+                return 0
+            self.fired += 1
+            self._has_fired.set()
+            return self.fired
+
+    def _hits(self, call: Call, tags: Mapping[str, str], now: float) -> bool:
+        if self.fault.effect == "outage" and self.fired:
+            return self.fault.covers_store(call)
+        return self.fault.matches(call, tags) and self._over_rate(int(now)) and self._is_due(call)
+
+    def _over_rate(self, second: int) -> bool:
+        if self.fault.per_second is None:
+            return True
+        window, count = self._rate_window
+        self._rate_window = (second, count + 1 if window == second else 1)
+        return self._rate_window[1] > self.fault.per_second
+
+    def _is_due(self, call: Call) -> bool:
+        self._matches += 1
+        if self.fault.nth is not None:
+            return self._matches == self.fault.nth
+        if self.fault.first is not None:
+            return self._matches <= self.fault.first
+        if self.fault.probability is None:
+            return True
+        request = digest(call.operation, call.address, sorted(call.tags.items()), call.cursor)
+        attempt = self._attempts[request] = self._attempts.get(request, 0) + 1
+        return fraction(self._seed, request, attempt) < self.fault.probability

@@ -1,0 +1,76 @@
+"""What the public contract leaves open, as settings. docs/fidelity.md gives the standing of each."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+
+from .errors import EmulatorError, invalid
+
+MAX_SETTINGS_BYTES = 1_048_576
+
+
+class Profile(BaseModel):
+    """One answer to each open question. The defaults are the `hosted` profile."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+    # The first three list by creation time and name what breaks a tie.
+    order: Literal["arbitrary", "key-hash", "arrival", "scrambled"] = "arbitrary"
+    cursor: Literal["key", "id"] = "key"
+    vanished_cursor: Literal["error", "empty"] = "error"
+    before: Literal["adjacent", "first"] = "adjacent"
+    replace_moves: bool = False
+    listing_lag_seconds: int = Field(default=0, ge=0, le=86_400)
+    max_page_size: int = Field(default=100, ge=1, le=100)
+    short_pages: bool = False
+    tag_filter: Literal["exact", "loose"] = "exact"
+    empty_tag_filter: Literal["exact", "ignored"] = "exact"
+
+    max_key_length: PositiveInt = 128
+    max_value_bytes: PositiveInt = 1_048_576
+    max_tags: PositiveInt = 16
+    max_tag_length: PositiveInt = 256
+
+    @classmethod
+    def load(cls, name_or_file: str | os.PathLike[str]) -> "Profile":
+        """A built-in profile, or a TOML file of settings."""
+        if isinstance(name_or_file, str) and name_or_file in PROFILES:
+            return PROFILES[name_or_file]
+        path = Path(name_or_file)
+        if not path.is_file():
+            raise EmulatorError(f"Profile {str(path)!r} is neither a file nor one of {', '.join(PROFILES)}.")
+        try:
+            return cls.model_validate(read_toml(path))
+        except ValidationError as error:
+            raise invalid(str(path), error) from None
+
+    def but(self, **settings: Any) -> Self:
+        """This profile with some settings changed."""
+        try:
+            return self.model_validate(self.model_dump() | settings)
+        except ValidationError as error:
+            raise invalid("Profile", error) from None
+
+    def relaxed(self) -> Self:
+        """This profile with limits that ordinary use never meets."""
+        return self.but(max_key_length=4096, max_value_bytes=128 << 20, max_tags=256, max_tag_length=4096)
+
+
+PROFILES = {
+    "hosted": Profile(),
+    "sdk-files": Profile(order="key-hash", cursor="id", vanished_cursor="empty", before="first"),
+    "insertion": Profile(order="arrival"),
+    "hostile": Profile(order="scrambled", short_pages=True, tag_filter="loose"),
+}
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_SETTINGS_BYTES:
+            raise ValueError(f"larger than {MAX_SETTINGS_BYTES} bytes")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise EmulatorError(f"{path} cannot be read as UTF-8 TOML: {error}") from None

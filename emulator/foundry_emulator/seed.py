@@ -1,0 +1,12 @@
+"""Choices that follow from their inputs alone, so the order in which they are made does not matter."""
+
+from hashlib import blake2b
+
+
+def digest(*inputs: object) -> str:
+    return blake2b(ascii(inputs).encode(), digest_size=12).hexdigest()
+
+
+def fraction(*inputs: object) -> float:
+    """A number in [0, 1), evenly spread."""
+    return int(digest(*inputs)[:12], 16) / 16**12

@@ -1,0 +1,1 @@
+"""State Store's HTTP contract: requests in, responses out."""

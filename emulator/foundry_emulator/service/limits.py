@@ -1,0 +1,57 @@
+"""The contract's limits. Lengths are counted in UTF-16 units."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from ..profile import Profile
+from .wire import Json, Refusal, bad_request
+
+MAX_DESCRIPTION_LENGTH = 1024
+TAG_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+
+
+def max_body_bytes(profile: Profile) -> int:
+    """A largest value with every byte escaped as \\uXXXX, and room for its envelope."""
+    return 6 * (profile.max_value_bytes + profile.max_tags * (profile.max_tag_length + 80) + 16_384)
+
+
+def check_length(param: str, text: str, most: int, *, least: int = 0) -> None:
+    if not least <= len(text.encode("utf-16-le")) // 2 <= most:
+        raise bad_request(param, f"must have {least} to {most} characters")
+
+
+def check_name(param: str, name: str, profile: Profile) -> None:
+    check_length(param, name, profile.max_key_length, least=1)
+
+
+def check_tag_names(tags: Mapping[str, str], profile: Profile) -> None:
+    if len(tags) > profile.max_tags:
+        raise bad_request("tags", f"at most {profile.max_tags} are allowed")
+    if not all(map(TAG_NAME.fullmatch, tags)):
+        raise bad_request("tags", "a name must have 1 to 64 of a-z, A-Z, 0-9, '_', '.' and '-'")
+
+
+def check_tags(tags: Mapping[str, str], profile: Profile) -> None:
+    check_tag_names(tags, profile)
+    for name, value in tags.items():
+        check_length(f"tags.{name}", value, profile.max_tag_length)
+
+
+def serialize(value: Json) -> str:
+    """The form in which a value is stored and measured."""
+    try:
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+    except ValueError:
+        raise bad_request("value", "holds a number that JSON cannot express") from None
+
+
+def check_item(key: str, tags: Mapping[str, str], value_json: str, profile: Profile) -> None:
+    check_name("key", key, profile)
+    check_tags(tags, profile)
+    if len(value_json.encode()) > profile.max_value_bytes:
+        raise value_too_large(profile)
+
+
+def value_too_large(profile: Profile) -> Refusal:
+    return bad_request("value", f"must serialize to at most {profile.max_value_bytes} bytes")

@@ -1,0 +1,143 @@
+"""The contract's ten operations.
+
+Each write is tried first, as one statement; only a write that changed nothing looks for the reason.
+An over-long name is refused only when nothing has it, so that imported data stays readable.
+"""
+
+import json
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+
+from ..clock import Clock
+from ..profile import Profile
+from ..storage.database import Database, Row
+from ..storage.listings import ItemListing, StoreListing
+from ..storage.records import Content, Records
+from . import wire
+from .calls import Call
+from .limits import check_name
+from .paging import applied_filter, page
+from .wire import Refusal, Response, reply
+
+
+class Service:
+    def __init__(self, database: Database, clock: Clock, profile: Profile, seed: int) -> None:
+        self.database = database
+        self.records = Records(database, profile, seed)
+        self._clock = clock
+        self._profile = profile
+        self._seed = seed
+
+    async def run(self, call: Call) -> Response:
+        """The reply to a call, or a raised `Refusal`."""
+        now = int(self._clock.now())
+        await self.records.expire(now)
+        operation: Callable[[Call, int], Awaitable[Response]] = getattr(self, f"_{call.operation}")
+        return await operation(call, now)
+
+    async def tags_of(self, call: Call) -> Mapping[str, str]:
+        """The tags that a request carries or, if it reads or deletes an item, that the item has."""
+        if call.operation not in ("get_item", "delete_item"):
+            return call.tags
+        item = await self.records.get_item(call.address)
+        return (item and json.loads(item["tags"])) or {}
+
+    async def _create_store(self, call: Call, now: int) -> Response:
+        store = await self.records.create_store(
+            call.store, **call.store_fields, created_at=now, updated_at=now
+        )
+        if store is None:
+            raise Refusal(409, "A store with this name already exists.")
+        return reply(201, wire.store_shape(store))
+
+    async def _list_stores(self, call: Call, now: int) -> Response:
+        listing = StoreListing(self.database)
+        return reply(200, await page(call, listing, wire.store_shape, self._profile, self._seed))
+
+    async def _get_store(self, call: Call, now: int) -> Response:
+        return reply(200, wire.store_shape(await self._existing_store(call)))
+
+    async def _update_store(self, call: Call, now: int) -> Response:
+        store = await self.records.update_store(call.store, call.store_fields, now)
+        return reply(200, wire.store_shape(store or await self._existing_store(call)))
+
+    async def _delete_store(self, call: Call, now: int) -> Response:
+        removed = await self.records.delete_store(call.store)
+        if removed is None:
+            check_name("name", call.store, self._profile)
+        return reply(200, wire.tombstone_shape("state_store", removed, name=call.store))
+
+    async def _create_item(self, call: Call, now: int) -> Response:
+        item = await self.records.create_item(call.address, self._content(call, now))
+        if item is None:
+            await self._existing_store(call)
+            raise Refusal(409, "An item with this key already exists.")
+        return _written(item)
+
+    async def _put_item(self, call: Call, now: int) -> Response:
+        item = await self.records.put_item(call.address, self._content(call, now), call.if_match)
+        if item is not None:
+            return _written(item)
+        if call.if_match is None:
+            raise self._no_store(call)
+        await self._existing_store(call)
+        raise await self._precondition_failed(call)
+
+    async def _get_item(self, call: Call, now: int) -> Response:
+        if call.vanishes:
+            await self.records.delete_item(call.address)
+        item = await self.records.get_item(call.address)
+        if item is None:
+            check_name("name", call.store, self._profile)
+            check_name("key", call.key, self._profile)
+            raise Refusal(404, "No such item.")
+        return reply(200, wire.item_text(item), {"ETag": item["etag"]})
+
+    async def _delete_item(self, call: Call, now: int) -> Response:
+        removed = await self.records.delete_item(
+            call.address, "*" if call.if_match is None else call.if_match
+        )
+        if removed is None:
+            await self._existing_store(call)
+            check_name("key", call.key, self._profile)
+            if call.if_match is not None:
+                raise await self._precondition_failed(call)
+        return reply(200, wire.tombstone_shape("state_store.item", removed, key=call.key))
+
+    async def _list_keys(self, call: Call, now: int) -> Response:
+        tags = applied_filter(call, self._profile, self._seed)
+        listing = ItemListing(self.database, await self._existing_store(call), call.user, now, tags)
+        if call.vanishes and (
+            item := await listing.find(call.cursor or "", by_id=self._profile.cursor == "id")
+        ):
+            await self.records.delete_item(replace(call.address, key=item["key"]))
+        return reply(200, await page(call, listing, wire.key_shape, self._profile, self._seed))
+
+    def _content(self, call: Call, now: int) -> Content:
+        lag_seconds = math.ceil(max(call.lag_seconds, self._profile.listing_lag_seconds))
+        return Content(
+            call.value_json,
+            call.tags,
+            created_at=now if call.created_at is None else call.created_at,
+            updated_at=now,
+            listed_at=now + lag_seconds if lag_seconds else 0,
+        )
+
+    async def _existing_store(self, call: Call) -> Row:
+        store = await self.records.get_store(call.store)
+        if store is None:
+            raise self._no_store(call)
+        return store
+
+    def _no_store(self, call: Call) -> Refusal:
+        check_name("name", call.store, self._profile)
+        return Refusal(404, "No such store.")
+
+    async def _precondition_failed(self, call: Call) -> Refusal:
+        item = await self.records.get_item(call.address)
+        return Refusal(412, "If-Match does not match.", headers={"ETag": item["etag"]} if item else None)
+
+
+def _written(item: Row) -> Response:
+    return reply(201 if item["version"] == 1 else 200, wire.reference_shape(item), {"ETag": item["etag"]})

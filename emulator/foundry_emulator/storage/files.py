@@ -1,0 +1,85 @@
+"""Opening a database. A file is only read until it has proved to be ours, whole, and not too new."""
+
+import os
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+from ..errors import EmulatorError
+from .schema import APPLICATION_ID, VERSION, creation_statements
+
+BUSY_TIMEOUT_SECONDS = 30
+
+
+def state_root() -> Path:
+    """The folder in which Azure's agent SDK keeps local state."""
+    return Path(os.environ.get("AGENTSERVER_STATE_ROOT") or "~/.agentserver").expanduser()
+
+
+def embedded_database() -> Path:
+    return state_root() / "foundry-statestore.db"
+
+
+def connect(path: Path | None) -> sqlite3.Connection:
+    if path is None:
+        return _prepared(":memory:")
+    try:
+        if path.exists():
+            _require_usable(path)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch(mode=0o600)
+        return _prepared(str(path))
+    except (OSError, sqlite3.OperationalError) as error:
+        raise EmulatorError(f"{path} cannot be opened: {error}.") from None
+    except sqlite3.DatabaseError as error:
+        raise EmulatorError(f"{path} is damaged or not an emulator database: {error}.") from None
+
+
+def _require_usable(path: Path) -> None:
+    uri = f"{path.resolve().as_uri()}?mode=ro"
+    with closing(sqlite3.connect(uri, uri=True, timeout=BUSY_TIMEOUT_SECONDS)) as connection:
+        application_id, version, objects = connection.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        # SQLite takes a file of one byte for an empty database.
+        if (application_id, version, objects) == (0, 0, 0) and path.stat().st_size != 1:
+            return
+        if application_id != APPLICATION_ID:
+            raise EmulatorError(f"{path} is not an emulator database. Choose another file.")
+        if version > VERSION:
+            raise EmulatorError(
+                f"{path} has schema version {version}, newer than {VERSION}. Upgrade foundry-statestore."
+            )
+        (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok":
+            raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+
+
+def _prepared(target: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(
+        target, timeout=BUSY_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
+    )
+    connection.row_factory = sqlite3.Row
+    _use_write_ahead_log(connection)
+    connection.execute("PRAGMA synchronous = NORMAL")  # a commit survives the process, if not a power cut
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        if connection.execute("PRAGMA user_version").fetchone()[0] == 0:
+            for statement in creation_statements():
+                connection.execute(statement)
+    return connection
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    # When two processes switch a new file at once, SQLite fails one without using the busy timeout.
+    deadline = time.monotonic() + BUSY_TIMEOUT_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)

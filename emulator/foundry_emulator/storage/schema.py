@@ -1,0 +1,97 @@
+"""The database's layout.
+
+Triggers keep the tag index in step with the items, so that every write is a single statement:
+atomic between processes, and one hop to the database thread.
+"""
+
+from functools import cache
+
+from sqlalchemy import Boolean, Column, Computed, Index, Integer, MetaData, Table, Text
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.schema import CreateIndex, CreateTable
+
+APPLICATION_ID = 0x46535345  # "FSSE"
+VERSION = 1
+DIALECT = sqlite.dialect(paramstyle="named")
+
+metadata = MetaData()
+
+# A listing is ordered by (position, pk). The profile chooses `position` when a row is created.
+stores = Table(
+    "stores",
+    metadata,
+    Column("pk", Integer, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+    Column("id", Text, nullable=False, index=True),
+    Column("position", Text, nullable=False, index=True),
+    Column("user_isolation", Boolean, nullable=False),
+    Column("item_ttl_seconds", Integer, nullable=False),
+    Column("description", Text),
+    Column("tags", Text, nullable=False),
+    Column("created_at", Integer, nullable=False),
+    Column("updated_at", Integer, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+items = Table(
+    "items",
+    metadata,
+    Column("pk", Integer, primary_key=True),
+    Column("store", Integer, nullable=False),
+    Column("owner", Text, nullable=False),  # "" in a store without user isolation
+    Column("key", Text, nullable=False),
+    Column("id", Text, nullable=False),
+    Column("position", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    # A pk is never used twice, so an ETag does not outlive its item.
+    Column("etag", Text, Computed("'\"' || pk || '-' || version || '\"'", persisted=False)),
+    Column("created_at", Integer, nullable=False),
+    Column("updated_at", Integer, nullable=False),
+    Column("expires_at", Integer, index=True),
+    Column("listed_at", Integer, nullable=False),  # later than created_at when the listing lags
+    Column("terms", Text, nullable=False),  # a JSON array with a 64-bit hash of each tag
+    Column("tags", Text, nullable=False),
+    Column("value", Text, nullable=False),  # last, so that a listing never reads past it
+    Index("items_by_key", "store", "owner", "key", unique=True),
+    Index("items_by_id", "store", "owner", "id"),
+    Index("items_in_order", "store", "owner", "position"),
+    sqlite_autoincrement=True,
+)
+
+tagged = Table(
+    "tagged",
+    metadata,
+    Column("store", Integer, primary_key=True),
+    Column("owner", Text, primary_key=True),
+    Column("term", Integer, primary_key=True),
+    Column("position", Text, primary_key=True),
+    Column("pk", Integer, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+_INDEX_TAGS = """
+    INSERT INTO tagged SELECT new.store, new.owner, value, new.position, new.pk FROM json_each(new.terms);"""
+_UNINDEX_TAGS = """
+    DELETE FROM tagged WHERE store = old.store AND owner = old.owner
+        AND term IN (SELECT value FROM json_each(old.terms)) AND position = old.position AND pk = old.pk;"""
+_TRIGGERS = [
+    f"CREATE TRIGGER item_added AFTER INSERT ON items BEGIN {_INDEX_TAGS} END",
+    f"CREATE TRIGGER item_replaced AFTER UPDATE ON items BEGIN {_UNINDEX_TAGS} {_INDEX_TAGS} END",
+    f"CREATE TRIGGER item_removed AFTER DELETE ON items BEGIN {_UNINDEX_TAGS} END",
+    "CREATE TRIGGER store_removed AFTER DELETE ON stores BEGIN DELETE FROM items WHERE store = old.pk; END",
+]
+
+
+@cache
+def creation_statements() -> list[str]:
+    tables = metadata.sorted_tables
+    indexes = sorted(
+        (index for table in tables for index in table.indexes), key=lambda index: str(index.name)
+    )
+    return [
+        *(str(CreateTable(table).compile(dialect=DIALECT)) for table in tables),
+        *(str(CreateIndex(index).compile(dialect=DIALECT)) for index in indexes),
+        *_TRIGGERS,
+        f"PRAGMA application_id = {APPLICATION_ID}",
+        f"PRAGMA user_version = {VERSION}",
+    ]
