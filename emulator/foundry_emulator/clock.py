@@ -64,7 +64,7 @@ class Clock:
         if not self._frozen:
             await asyncio.sleep(seconds)
             return
-        until = self.now() + seconds
+        until = min(self.now() + seconds, LATEST)
         await asyncio.sleep(0)
         with self._lock:
             self.set(max(until, self.now()))

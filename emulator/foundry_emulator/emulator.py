@@ -1,5 +1,6 @@
 """The emulator: one function from request to response, and the controls around it."""
 
+import asyncio
 import itertools
 import os
 import sqlite3
@@ -19,7 +20,7 @@ from .faults.spec import Effect, Fault
 from .journal import Entry, Journal
 from .profile import Profile
 from .service import limits
-from .service.calls import DEFAULT_USER, Call, parse
+from .service.calls import DEFAULT_USER, WRITES, Call, parse
 from .service.operations import Service
 from .service.wire import Refusal, Request, Response
 from .storage.database import Database, blocking
@@ -62,7 +63,7 @@ class Emulator:
         self._rules: list[Rule] = []
         self._rule_numbers = itertools.count(1)
         self._users: dict[str, str] = {}
-        self._database = Database(None if database is None else Path(database))
+        self._database = Database(None if database is None else Path(database).expanduser())
         self._service = Service(self._database, self.clock, self.profile, seed)
 
     def transport(self) -> InProcessTransport:
@@ -123,7 +124,7 @@ class Emulator:
 
     def reset(self) -> None:
         """Remove all data, users, rules and journal entries, and put the clock back as it began."""
-        self._disarm_all()
+        self._abandon_rules()
         self._rules = []
         blocking(self._database.clear())
         self._users = {}
@@ -134,7 +135,7 @@ class Emulator:
         blocking(self.aclose())
 
     async def aclose(self) -> None:
-        self._disarm_all()
+        self._abandon_rules()
         await self._database.close()
 
     def __enter__(self) -> Self:
@@ -149,33 +150,33 @@ class Emulator:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    def _disarm_all(self) -> None:
+    def _abandon_rules(self) -> None:
         for rule in self._rules:
-            rule.disarm()
+            rule.abandon()
 
     async def _handle(self, request: Request) -> Response:
         try:
             call = parse(request, self._users, self.profile)
         except Refusal as refusal:
-            self.journal.record(
-                Entry(self.clock.now(), "invalid", "", "", {}, "", refusal.response.status, ())
-            )
+            status = refusal.response.status
+            self.journal.record(Entry(self.clock.now(), "invalid", "", "", {}, "", status, (), str(refusal)))
             return refusal.response
+        rules = [rule for rule in self._rules if rule.armed]
+        if rules and call.operation in WRITES:
+            # As over a network, a write that a rule delays lands even if its sender has given up.
+            return await asyncio.shield(self._answer(call, rules))
+        return await self._answer(call, rules)
+
+    async def _answer(self, call: Call, rules: list[Rule]) -> Response:
         effects: list[str] = []
-        response = await self._run(call, [rule for rule in self._rules if rule.armed], effects)
-        self.journal.record(
-            Entry(
-                self.clock.now(),
-                call.operation,
-                call.store,
-                call.key,
-                call.tags,
-                call.user,
-                response.status,
-                tuple(effects),
-            )
-        )
-        return response
+        status = None
+        try:
+            response = await self._run(call, rules, effects)
+            status = response.status
+            return response
+        finally:
+            request = (call.operation, call.store, call.key, call.tags, call.user)
+            self.journal.record(Entry(self.clock.now(), *request, status, tuple(effects)))
 
     async def _run(self, call: Call, rules: list[Rule], effects: list[str]) -> Response:
         """Pass a call through the rules, in the order they were armed, and then to the service."""

@@ -1,4 +1,4 @@
-"""A bounded record of the requests that were answered."""
+"""A bounded record of the requests, in the order in which they ended."""
 
 import threading
 from collections import deque
@@ -16,13 +16,14 @@ class Entry:
     key: str
     tags: Mapping[str, str]
     user: str
-    status: int | None  # None when the connection was reset before the request ran
+    status: int | None  # None when the connection was reset before the request ran, or its sender gave up
     faults: tuple[str, ...]
+    problem: str = ""  # why an invalid request was refused
 
     def __str__(self) -> str:
-        target = " ".join(repr(part) for part in (self.store, self.key) if part)
+        subject = [self.operation, *(repr(part) for part in (self.store, self.key, self.problem) if part)]
         faults = f" [{', '.join(self.faults)}]" if self.faults else ""
-        return f"{self.time:.3f} {self.operation} {target} -> {self.status or 'no reply'}{faults}"
+        return f"{self.time:.3f} {' '.join(subject)} -> {self.status or 'no reply'}{faults}"
 
 
 class Journal:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
@@ -28,11 +29,18 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def foundry_emulator(request: pytest.FixtureRequest) -> Iterator[Emulator]:
     """An empty in-memory State Store on a manual clock."""
-    from . import Clock, Emulator
+    from . import Clock, Emulator, EmulatorError
 
-    marker = request.node.get_closest_marker("foundry")
     settings = {name: request.config.getoption(f"foundry_{name}") for name in ("profile", "seed")}
-    with Emulator(**{"clock": Clock.manual(), **settings, **(marker.kwargs if marker else {})}) as emulator:
+    for marker in reversed(list(request.node.iter_markers("foundry"))):
+        if marker.args:
+            pytest.fail("The foundry marker takes keywords only: profile=..., seed=...", pytrace=False)
+        settings.update(marker.kwargs)
+    try:
+        emulator = Emulator(**{"clock": Clock.manual(), **settings})
+    except EmulatorError as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+    with emulator:
         request.node.stash[_EMULATOR] = emulator
         yield emulator
         del request.node.stash[_EMULATOR]
@@ -58,9 +66,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if report.failed and (emulator := item.stash.get(_EMULATOR, None)):
-        replay = (
-            f"--foundry-seed={emulator.seed} --foundry-profile={item.config.getoption('foundry_profile')}"
-        )
+        profile = shlex.quote(item.config.getoption("foundry_profile"))
+        replay = f"--foundry-seed={emulator.seed} --foundry-profile={profile}"
         tail = map(str, list(emulator.journal)[-JOURNAL_TAIL:])
         report.sections.append(("foundry emulator", "\n".join([f"Replay with {replay}", *tail])))
     return report

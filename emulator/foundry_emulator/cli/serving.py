@@ -6,8 +6,10 @@ import shlex
 import signal
 import subprocess
 import threading
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Annotated
 
 import typer
@@ -110,20 +112,20 @@ def run(
 
 
 def _run_to_end(command: list[str], environment: dict[str, str]) -> int:
+    # Signals are passed on, not obeyed: the server outlives the command, which may need it to clean up.
+    signals: SimpleQueue[int] = SimpleQueue()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda received, _: signals.put(received))
     try:
         child = subprocess.Popen(command, env=environment)
     except OSError as error:
         typer.echo(f"Error: cannot run {printable(command[0])}: {error.strerror}", err=True)
         return 127 if isinstance(error, FileNotFoundError) else 126
-
-    # The server outlives the command, which may need it to clean up.
-    def forward(number: int, _: object) -> None:
-        if number != signal.SIGINT or not _in_foreground():
-            child.send_signal(number)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, forward)
-    status = child.wait()
+    while (status := child.poll()) is None:
+        with suppress(Empty):
+            received = signals.get(timeout=0.02)
+            if received != signal.SIGINT or not _in_foreground():
+                child.send_signal(received)
     return 128 - status if status < 0 else status
 
 

@@ -2,7 +2,7 @@
 
 import os
 import ssl
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 import trustme
@@ -26,9 +26,12 @@ class Certificates:
         except (OSError, ValueError) as error:
             raise EmulatorError(f"The certificate folder {folder} cannot be used: {error}") from None
 
-    def server_context(self, names: Iterable[str]) -> ssl.SSLContext:
+    def server_context(self, names: Sequence[str]) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self._authority.issue_cert(*names).configure_cert(context)
+        try:
+            self._authority.issue_cert(*names).configure_cert(context)
+        except ValueError as error:
+            raise EmulatorError(f"No certificate can be made for {', '.join(names)}: {error}") from None
         return context
 
     def _load_or_create(self, key_file: Path) -> trustme.CA:

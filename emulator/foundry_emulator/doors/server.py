@@ -201,5 +201,5 @@ class _TrustingTransport(AioHttpTransport):  # type: ignore[misc]  # azure-core 
 def _listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
+    except (OSError, OverflowError, TypeError) as error:
         raise EmulatorError(f"Cannot listen on {host} port {port}: {error}") from None

@@ -56,12 +56,8 @@ async def _lose_reply(hit: Hit) -> Response:
 
 
 async def _hold(hit: Hit) -> Response:
-    async def land() -> Response:
-        await asyncio.shield(asyncio.wrap_future(hit.rule.released))
-        return await hit.proceed()
-
-    # A delayed write lands even if its sender has given up.
-    return await asyncio.shield(land())
+    released = await asyncio.wrap_future(hit.rule.released)
+    return await (hit.proceed() if released else _reset(hit))
 
 
 async def _vanish(hit: Hit) -> Response:

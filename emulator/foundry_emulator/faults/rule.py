@@ -22,7 +22,8 @@ class Rule:
         self.number = number
         self.fired = 0
         self.armed = True
-        self.released: Future[None] = Future()
+        self.released: Future[bool] = Future()  # whether held requests go on, or are dropped
+        self.released.set_running_or_notify_cancel()  # so that no one waiter can cancel it for the others
         self._seed = digest(seed, fault.as_written())
         self._lock = threading.Lock()
         self._has_fired = threading.Event()
@@ -41,10 +42,11 @@ class Rule:
 
     def disarm(self) -> None:
         """Stop firing. This ends an outage and lets held requests go on."""
-        with self._lock:
-            if self.armed:
-                self.armed = False
-                self.released.set_result(None)
+        self._end(release=True)
+
+    def abandon(self) -> None:
+        """Stop firing, and drop held requests unrun."""
+        self._end(release=False)
 
     def wait(self, timeout_seconds: float = 10) -> None:
         """Block until the rule has fired, as when a write is being held."""
@@ -59,6 +61,12 @@ class Rule:
             self.fired += 1
             self._has_fired.set()
             return self.fired
+
+    def _end(self, *, release: bool) -> None:
+        with self._lock:
+            if self.armed:
+                self.armed = False
+                self.released.set_result(release)
 
     def _hits(self, call: Call, tags: Mapping[str, str], now: float) -> bool:
         if self.fault.effect == "outage" and self.fired:

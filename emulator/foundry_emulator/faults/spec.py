@@ -19,7 +19,7 @@ from pydantic import (
 from ..clock import LATEST
 from ..errors import EmulatorError, invalid
 from ..profile import read_toml
-from ..service.calls import OPERATIONS, Call, Operation
+from ..service.calls import OPERATIONS, WRITES, Call, Operation
 
 Effect = Literal[
     "status",
@@ -35,9 +35,8 @@ Effect = Literal[
     "lag",
 ]
 
-_READS = frozenset(name for name in OPERATIONS if name.startswith(("get", "list")))
 _ITEM_WRITES: frozenset[Operation] = frozenset({"create_item", "put_item"})
-_GROUPS = {"read": _READS, "write": OPERATIONS - _READS}
+_GROUPS = {"read": OPERATIONS - WRITES, "write": WRITES}
 _APPLIES_TO: dict[Effect, frozenset[Operation]] = {
     "vanish": frozenset({"get_item", "list_keys"}),
     "backfill": _ITEM_WRITES,
@@ -45,9 +44,9 @@ _APPLIES_TO: dict[Effect, frozenset[Operation]] = {
 }
 _MATCHES_BY_DEFAULT: dict[Effect, frozenset[Operation]] = {
     "vanish": frozenset({"get_item"}),
-    "lose_reply": _GROUPS["write"],
-    "outage": _GROUPS["write"],
-    "hold": _GROUPS["write"],
+    "lose_reply": WRITES,
+    "outage": WRITES,
+    "hold": WRITES,
 }
 # Each parameter, and the effects that take it: True where it is required.
 _PARAMETERS: dict[str, dict[Effect, bool]] = {
@@ -80,7 +79,7 @@ class Fault(BaseModel):
     probability: float | None = Field(default=None, ge=0, le=1)
 
     status: int | None = Field(default=None, ge=400, le=599)
-    retry_after_seconds: int | None = Field(default=None, ge=0)
+    retry_after_seconds: int | None = Field(default=None, ge=0, le=86_400)
     after_commit: bool | None = None
     seconds: float | None = Field(default=None, ge=0, le=86_400)
     per_second: PositiveInt | None = None

@@ -29,6 +29,7 @@ Operation = Literal[
     "list_keys",
 ]
 OPERATIONS: frozenset[Operation] = frozenset(get_args(Operation))
+WRITES = frozenset(name for name in OPERATIONS if not name.startswith(("get", "list")))
 DEFAULT_USER = "default"
 DEFAULT_TTL_SECONDS = 2_592_000
 
@@ -149,9 +150,14 @@ def _user(headers: Mapping[str, str], users: Mapping[str, str]) -> str:
 def _query(text: str) -> dict[str, str]:
     try:
         text.encode()  # raw bytes that are not UTF-8 arrive as surrogates
-        return dict(parse_qsl(text, keep_blank_values=True, errors="strict"))
+        pairs = parse_qsl(text, keep_blank_values=True, errors="strict")
     except UnicodeError:
         raise bad_request("query", "must be percent-encoded UTF-8") from None
+    query = dict(pairs)
+    for name, value in pairs:
+        if query[name] != value:
+            raise bad_request(name[:100], "is given twice, with different values")
+    return query
 
 
 def _segment(param: str, encoded: str | None) -> str:

@@ -7,14 +7,15 @@ one thread hop a statement, where SQLAlchemy's async engine takes several and be
 import asyncio
 import sqlite3
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import aiosqlite
 from sqlalchemy import ClauseElement
 
+from ..errors import EmulatorError
 from .files import connect
 from .schema import DIALECT
 
@@ -39,6 +40,7 @@ class Database(aiosqlite.Connection):
     def __init__(self, path: Path | None) -> None:
         super().__init__(lambda: connection, iter_chunk_size=64)
         connection = connect(path)
+        self.generation = 0  # how often the content has been replaced as a whole
         self._thread.daemon = True  # a program that never closes the emulator must still exit
         blocking(self.__aenter__())
 
@@ -51,13 +53,20 @@ class Database(aiosqlite.Connection):
 
     async def call(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` on the database thread, with no other statement in between."""
-        execute = cast(Callable[..., Coroutine[Any, Any, T]], self._execute)
-        try:
-            return await execute(work, self._conn)
-        except asyncio.CancelledError:
-            # aiosqlite's thread dies if it reports to a closed loop, so wait until it has reported.
-            await execute(lambda: None)
-            raise
+        if not self._running:
+            raise EmulatorError("The emulator is closed.")
+        connection, outcome = self._conn, Future[T]()
+
+        def run() -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(work(connection))
+                except Exception as error:
+                    outcome.set_exception(error)
+
+        # aiosqlite's thread dies if it reports to a loop that has closed, so it is given none to report to.
+        self._tx.put_nowait((None, run))
+        return await asyncio.wrap_future(outcome)
 
     async def copy(self) -> sqlite3.Connection:
         """The whole database, in memory."""
@@ -67,6 +76,7 @@ class Database(aiosqlite.Connection):
 
     async def replace_with(self, copy: sqlite3.Connection) -> None:
         await self.call(copy.backup)
+        self.generation += 1
 
     async def clear(self) -> None:
         with closing(connect(None)) as empty:

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from ..errors import EmulatorError
-from .schema import APPLICATION_ID, VERSION, creation_statements
+from .schema import APPLICATION_ID, REQUIRED_NAMES, VERSION, creation_statements
 
 BUSY_TIMEOUT_SECONDS = 30
 
@@ -22,7 +22,7 @@ def embedded_database() -> Path:
 
 
 def connect(path: Path | None) -> sqlite3.Connection:
-    if path is None:
+    if path is None or str(path) == ":memory:":
         return _prepared(":memory:")
     try:
         if path.exists():
@@ -55,6 +55,9 @@ def _require_usable(path: Path) -> None:
         (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
         if verdict != "ok":
             raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+        present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+        if missing := sorted(REQUIRED_NAMES - present):
+            raise sqlite3.DatabaseError(f"it lacks {', '.join(missing)}")
 
 
 def _prepared(target: str) -> sqlite3.Connection:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Protocol
 
-from sqlalchemy import ColumnElement, FromClause, Select, bindparam, exists, func, select, tuple_
+from sqlalchemy import ColumnElement, FromClause, Select, Text, bindparam, exists, func, select, tuple_
 
 from .database import Database, Row, Statement
 from .records import term
@@ -82,7 +82,8 @@ def _has_term(table: FromClause, number: int) -> ColumnElement[bool]:
 
 def _range(query: Select[Any], table: FromClause, descending: bool) -> Statement:
     place = (table.c.position, table.c.pk)
-    start = tuple_(bindparam("position"), bindparam("pk"))
+    # Without a collation SQLite does not seek on a rowid, and walks every row that ties on position.
+    start = tuple_(bindparam("position"), bindparam("pk", type_=Text).collate("binary"))
     return Statement(
         query.where(tuple_(*place) < start if descending else tuple_(*place) > start)
         .order_by(*(column.desc() if descending else column for column in place))

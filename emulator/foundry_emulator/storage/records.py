@@ -117,12 +117,13 @@ class Records:
         self._database = database
         self._profile = profile
         self._seed = seed
-        self._expired_at: int | None = None
+        self._last_sweep: tuple[int, int] | None = None
 
     async def expire(self, now: int) -> None:
-        if now != self._expired_at:
+        sweep = (self._database.generation, now)
+        if sweep != self._last_sweep:
             await self._database.rows(DELETE_EXPIRED, now=now)
-            self._expired_at = now
+            self._last_sweep = sweep
 
     async def create_store(
         self,

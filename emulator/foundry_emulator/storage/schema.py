@@ -74,12 +74,13 @@ _INDEX_TAGS = """
 _UNINDEX_TAGS = """
     DELETE FROM tagged WHERE store = old.store AND owner = old.owner
         AND term IN (SELECT value FROM json_each(old.terms)) AND position = old.position AND pk = old.pk;"""
-_TRIGGERS = [
-    f"CREATE TRIGGER item_added AFTER INSERT ON items BEGIN {_INDEX_TAGS} END",
-    f"CREATE TRIGGER item_replaced AFTER UPDATE ON items BEGIN {_UNINDEX_TAGS} {_INDEX_TAGS} END",
-    f"CREATE TRIGGER item_removed AFTER DELETE ON items BEGIN {_UNINDEX_TAGS} END",
-    "CREATE TRIGGER store_removed AFTER DELETE ON stores BEGIN DELETE FROM items WHERE store = old.pk; END",
-]
+_TRIGGERS = {
+    "item_added": f"AFTER INSERT ON items BEGIN {_INDEX_TAGS} END",
+    "item_replaced": f"AFTER UPDATE ON items BEGIN {_UNINDEX_TAGS} {_INDEX_TAGS} END",
+    "item_removed": f"AFTER DELETE ON items BEGIN {_UNINDEX_TAGS} END",
+    "store_removed": "AFTER DELETE ON stores BEGIN DELETE FROM items WHERE store = old.pk; END",
+}
+REQUIRED_NAMES = {*metadata.tables, *_TRIGGERS}
 
 
 @cache
@@ -91,7 +92,7 @@ def creation_statements() -> list[str]:
     return [
         *(str(CreateTable(table).compile(dialect=DIALECT)) for table in tables),
         *(str(CreateIndex(index).compile(dialect=DIALECT)) for index in indexes),
-        *_TRIGGERS,
+        *(f"CREATE TRIGGER {name} {action}" for name, action in _TRIGGERS.items()),
         f"PRAGMA application_id = {APPLICATION_ID}",
         f"PRAGMA user_version = {VERSION}",
     ]

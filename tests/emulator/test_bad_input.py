@@ -1,0 +1,142 @@
+"""Whatever arrives, the answer is a 4xx in the service's envelope, and nothing is stored."""
+
+import asyncio
+import json
+import ssl
+from urllib.parse import urlsplit
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from foundry_emulator import Clock, Emulator
+from tests.emulator.client import Client, item_path, ok, refusal, segment
+
+ITEMS = f"/{segment('s')}/items"
+BAD_ITEMS = [
+    (b"", "body"),
+    (b'{"key": "k", "value": {', "body"),
+    (b"[]", "body"),
+    (b"\xff\xfe{}", "body"),
+    (b'{"key": "k", "value": {"n": NaN}}', "body"),
+    (b'{"key": "k", "value": {"n": 1e999}}', "value"),
+    (b'{"key": "k", "value": {"n": ' + b"9" * 100_000 + b"}}", "body"),
+    (b'{"key": "\\ud800", "value": {}}', "body"),
+    (b'{"key": "k", "value": {"v": ' + b"[" * 500_000 + b"]" * 500_000 + b"}}", "body"),
+    (b'{"key": "k", "value": ' + b'{"v":' * 300 + b"1" + b"}" * 301, "body"),
+    (b'{"key": "k", "value": {"v": "' + b"x" * 8_000_000 + b'"}}', "value"),
+    ({"value": {}}, "key"),
+    ({"key": "", "value": {}}, "key"),
+    ({"key": 1, "value": {}}, "key"),
+    ({"key": "k"}, "value"),
+    ({"key": "k", "value": None}, "value"),
+    ({"key": "k", "value": []}, "value"),
+    ({"key": "k", "value": {}, "tags": ["a"]}, "tags"),
+    ({"key": "k", "value": {}, "tags": {"a": 1}}, "tags.a"),
+    *(({"key": "k", "value": {}, "tags": {name: ""}}, "tags") for name in ("", "a b", "é", "a\n")),
+]
+
+
+async def test_bad_items(door_client):
+    for body, param in BAD_ITEMS:
+        assert refusal(await door_client.send("POST", ITEMS, body)) == (400, param), str(body)[:80]
+    assert await door_client.keys() == []
+
+
+async def test_bad_stores(door_client):
+    wrong = {
+        "name": ["", None, 1],
+        "user_isolation": ["true", 1],
+        "item_ttl_seconds": [0, -2, 1.5, "1", True, 10**30],
+        "description": [1],
+        "tags": ["a"],
+    }
+    for field, values in wrong.items():
+        for value in values:
+            assert refusal(await door_client.create_store(**{"name": "t", field: value})) == (400, field)
+    assert len(ok(await door_client.send("GET"))["data"]) == 1
+
+
+async def test_bad_paths(door_client):
+    for encoded in ("a", "aw==", "a$b", "ax", "_w", "%C3%A9", segment("k" * 129), segment("k" * 20_000)):
+        for method in ("GET", "DELETE"):
+            assert refusal(await door_client.send(method, f"/{encoded}")) == (400, "name")
+            assert refusal(await door_client.send(method, f"{ITEMS}/{encoded}")) == (400, "key")
+    for path in ("x", "/", f"{ITEMS}:values", f"{item_path('k')}/more"):
+        assert refusal(await door_client.send("GET", path)) == (404, None)
+    wrong_method = await door_client.send("PUT", ITEMS, {})
+    assert (refusal(wrong_method), wrong_method.headers["Allow"]) == ((405, None), "POST")
+
+
+async def test_bad_queries(door_client):
+    queries = {
+        "limit=0": "limit",
+        "limit=ten": "limit",
+        f"limit={'9' * 5000}": "limit",
+        "order=up": "order",
+        "after=a&before=b": "before",
+        "after=%FF": "query",
+        "tags.=1": "tags",
+        "tags.a=1&tags.a=2": "tags.a",
+        "&".join(f"tags.t{n}=1" for n in range(2000)): "tags",
+    }
+    for query, param in queries.items():
+        response = await door_client.send("GET", f"{ITEMS}:keys", query=f"api-version=v1&{query}")
+        assert refusal(response) == (400, param)
+
+
+async def test_a_value_nested_within_the_limit_is_kept(door_client):
+    value = json.loads('{"v":' * 190 + "1" + "}" * 190)
+    ok(await door_client.put("k", value))
+    assert ok(await door_client.get("k"))["value"] == value
+
+
+@pytest.mark.parametrize(
+    ("query", "headers", "body"),
+    [
+        (b"&after=\xff", b"", b'{"value":{}}'),
+        (b"", b"x-ms-user-id: \xff\r\n", b'{"value":{}}'),
+        (b"", b"If-Match: \xff\r\n", b'{"value":{}}'),
+        (b"", b"Content-Encoding: gzip\r\n", b"not gzip"),
+    ],
+)
+async def test_bytes_that_no_http_client_would_send(client, foundry_server, query, headers, body):
+    url = urlsplit(f"{foundry_server.endpoint}/{client.base}{item_path('k')}")
+    context = ssl.create_default_context(cafile=foundry_server.ca_file)
+    reader, writer = await asyncio.open_connection(url.hostname, url.port, ssl=context)
+    writer.write(
+        b"PUT %s?api-version=v1%s HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer t\r\n"
+        b"%sContent-Length: %d\r\n\r\n%s" % (url.path.encode(), query, headers, len(body), body)
+    )
+    assert (await reader.readline()).split()[1] == b"400"
+    writer.transport.abort()
+    assert await client.keys() == []
+
+
+text = st.text(st.characters(), max_size=5) | st.sampled_from(["s", "\ud800", "\0"])
+anything = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | text,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(text, inner, max_size=2),
+    max_leaves=4,
+)
+fields = st.sampled_from(["name", "key", "value", "tags", "description", "item_ttl_seconds"])
+routes = st.sampled_from(
+    [("POST", ""), ("GET", ""), ("PATCH", "/cw"), ("POST", ITEMS), ("GET", f"{ITEMS}:keys")]
+    + [(method, item_path("k")) for method in ("PUT", "GET", "DELETE")]
+)
+queries = st.dictionaries(st.sampled_from(["limit", "after", "before", "tags.a"]), st.binary(max_size=3))
+
+
+async def test_no_request_is_a_server_error():
+    async with Emulator(clock=Clock.manual()) as emulator:
+        client = Client.of(emulator)
+        await client.create_store()
+
+        @settings(max_examples=150)
+        @given(routes, st.dictionaries(fields, anything, max_size=2), st.just({}) | queries, text)
+        def check(route, changes, query, user):
+            body = {"key": "k", "value": {}, **({"name": "t"} if route[0] == "POST" else {}), **changes}
+            response = asyncio.run(client.sending({"x-ms-user-id": user}).send(*route, body, query))
+            assert response.status_code in (200, 201) or refusal(response)[0] in (400, 404, 409)
+
+        await asyncio.to_thread(check)
