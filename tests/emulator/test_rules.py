@@ -128,6 +128,7 @@ def test_a_fault_file(tmp_path, text):
         (RULES.replace("seconds", "secs").encode(), "rule 2: secs"),
         (b'[fault]\neffect = "reset"', r"under \[\[fault\]\]"),
         (b'[[faults]]\neffect = "reset"', r"'faults'.*\[\[fault\]\]"),
+        (b"", "no rule"),
         (b"fault = [1]", "rule 1"),
         (b"[[fault]]\neffect = reset", "line 2"),
         (RULES.encode("utf-16"), "UTF-8"),

@@ -140,4 +140,6 @@ def load_faults(path: Path) -> list[Fault]:
     tables = document.pop("fault", [])
     if document or not isinstance(tables, list):
         raise EmulatorError(f"{path}: {next(iter(document), 'fault')!r}: write each rule under [[fault]]")
+    if not tables:
+        raise EmulatorError(f"{path} holds no rule: write each under [[fault]]")
     return [Fault.parse(table, f"{path}, rule {number}") for number, table in enumerate(tables, 1)]
