@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ..errors import EmulatorError
 from ..faults.rule import Rule
 from ..faults.spec import Fault
+from ..inspector.page import Inspector
 from ..journal import CAPACITY
 from ..service.calls import DEFAULT_USER, json_object, validated
 from ..service.wire import Json, Refusal
@@ -79,7 +80,10 @@ class Controls:
         self._snapshot_numbers = itertools.count(1)
 
     def routes(self) -> list[web.RouteDef]:
+        inspector = Inspector(self._emulator, PREFIX)
         return [
+            web.get("", inspector.page),
+            web.get("/", inspector.page),
             web.get("/health", self._health),
             web.get("/clock", self._read_clock),
             web.post("/clock", self._change_clock),

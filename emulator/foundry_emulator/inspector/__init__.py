@@ -1,0 +1,1 @@
+"""A page that shows what an emulator holds and what it was asked."""
