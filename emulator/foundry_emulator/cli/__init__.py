@@ -2,6 +2,8 @@
 
 import typer
 
+from .importing import import_files
+from .probing import probe
 from .serving import run, serve
 
 app = typer.Typer(
@@ -12,3 +14,5 @@ app = typer.Typer(
 )
 app.command()(serve)
 app.command(context_settings={"allow_interspersed_args": False})(run)
+app.command()(probe)
+app.command("import")(import_files)

@@ -1,0 +1,70 @@
+"""`import`."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import track
+
+from ..errors import EmulatorError
+from ..importing import sdk_files
+from ..importing.merge import merge
+from ..storage.database import Database
+from ..storage.files import embedded_database
+from .terminal import explaining_mistakes, printable
+
+
+def import_files(
+    folder: Annotated[Path | None, typer.Argument(help="By default, the SDK's own folder.")] = None,
+    database: Annotated[
+        Path | None, typer.Option(help="SQLite file. By default, the no-argument saver's.")
+    ] = None,
+) -> None:
+    """Copy the stores that Azure's SDK keeps in local JSON files into the emulator's database.
+
+    Exits 0 when everything was read, 1 when something was left out, and 2 when it could not run.
+    """
+    source, target = folder or sdk_files.sdk_folder(), database or embedded_database()
+    with explaining_mistakes():
+        paths = sdk_files.files_in(source) if folder or source.exists() else []
+        if not paths:
+            typer.echo(printable(f"Nothing to import: {source} holds no JSON files."))
+            return
+        count = asyncio.run(_import_all(paths, target))
+    typer.echo(printable(f"Read {count['files']:,} of {len(paths):,} files from {source} into {target}."))
+    typer.echo(
+        f"Items: {count['taken']:,} imported, {count['known']:,} imported before or newer here,"
+        f" {count['expired']:,} expired."
+    )
+    raise typer.Exit(1 if count["left out"] else 0)
+
+
+async def _import_all(paths: Sequence[Path], target: Path) -> Counter[str]:
+    count: Counter[str] = Counter()
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    database = Database(target)
+    try:
+        for path in track(
+            paths, "Importing", console=console, transient=True, disable=not console.is_terminal
+        ):
+            try:
+                file = sdk_files.read(path, time.time())
+                taken = await merge(file, database)
+            except EmulatorError as error:
+                problems = [str(error)]
+            else:
+                problems = file.unreadable
+                count.update(files=1, taken=taken, known=len(file.items) - taken, expired=file.expired)
+                for excess in file.beyond_limits():
+                    console.print(printable(f"Kept, but over a hosted limit: {excess}"))
+            for problem in problems:
+                count["left out"] += 1
+                console.print(printable(f"Left out: {path}: {problem}"))
+    finally:
+        await database.close()
+    return count

@@ -1,0 +1,1 @@
+"""Bringing the official SDK's local files into a database."""

@@ -1,0 +1,1 @@
+"""Asking a State Store the contract's open questions, through its public API alone."""
