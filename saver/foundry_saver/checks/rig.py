@@ -1,0 +1,93 @@
+"""What a scenario works with: new savers, new threads, and a view of the store that bypasses the saver."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
+from ..client.worker import Work, gather
+from ..format.entries import Entry
+from ..saver import FoundryCheckpointSaver
+from ..threads.thread import Thread
+from .verdicts import Skipped
+
+if TYPE_CHECKING:
+    from foundry_emulator import Emulator
+
+Saver = BaseCheckpointSaver[Any]
+
+SHORT_TTL_SECONDS = 900  # so that even a killed run leaves no items behind for long
+
+
+@dataclass
+class Rig:
+    """Everything it makes is under `prefix`, and is removed when its `async with` block ends."""
+
+    saver_type: Callable[..., Saver]
+    connection: dict[str, Any]  # the constructor's arguments that say where the store is
+    prefix: str
+    _emulator: "Emulator | None" = None
+    notes: list[str] = field(default_factory=list)
+
+    async def __aenter__(self) -> "Rig":
+        self._thread_ids: list[str] = []
+        self._resources = AsyncExitStack()
+        self._own = FoundryCheckpointSaver(**self.connection, store_name_prefix=self.prefix)
+        await self._resources.enter_async_context(self._own)
+        self._resources.push_async_callback(self._remove_stores)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for rule in self._emulator.rules if self._emulator else ():
+            rule.disarm()
+        await self._resources.aclose()
+
+    def emulator(self, need: str) -> "Emulator":
+        if self._emulator is None:
+            raise Skipped(f"needs the emulator's {need}")
+        return self._emulator
+
+    def saver(self, **options: Any) -> Saver:
+        """A saver that knows nothing yet, as in a new process."""
+        defaults = {"store_name_prefix": self.prefix, "item_ttl_seconds": SHORT_TTL_SECONDS}
+        saver = self.saver_type(**self.connection, **defaults | options)
+        if close := getattr(saver, "aclose", None):
+            self._resources.push_async_callback(close)
+        return saver
+
+    def thread(self, suffix: str = "") -> RunnableConfig:
+        self._thread_ids.append(f"{len(self._thread_ids)}{suffix}")
+        return {"configurable": {"thread_id": self._thread_ids[-1]}}
+
+    async def next_second(self) -> None:
+        if self._emulator:
+            self._emulator.clock.advance(1)
+        else:
+            await asyncio.sleep(1.1)
+
+    async def directly(self, config: RunnableConfig, action: Callable[[Thread], Work[Any]]) -> Any:
+        """Act on a thread's store without the saver under test."""
+        call = self._own._backend.call(self._own.serde)
+        return await call.worker.arun(action(call.thread(thread_id(config))))
+
+    async def listed(self, config: RunnableConfig, kind: str | None = None) -> list[Entry]:
+        """In the store's own order, newest first."""
+        entries: list[Entry] = await self.directly(config, lambda thread: thread.scan(kind))
+        return entries
+
+    async def delete_item(self, config: RunnableConfig, key: str) -> None:
+        await self.directly(config, lambda thread: thread.delete(key))
+
+    async def delete_store(self, config: RunnableConfig) -> None:
+        await self.directly(config, lambda thread: thread.client.delete_store(thread.store_name))
+
+    async def _remove_stores(self) -> None:
+        await gather(self.delete_store({"configurable": {"thread_id": each}}) for each in self._thread_ids)
+
+
+def thread_id(config: RunnableConfig) -> str:
+    return str(config["configurable"]["thread_id"])

@@ -1,0 +1,16 @@
+"""A scenario is a public async function in one of these modules. Its docstring is its claim."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+
+from ..rig import Rig
+from . import expiry, limits, ordering, outages, resuming, upkeep, users, writes
+
+Scenario = Callable[[Rig], Awaitable[None]]
+
+SCENARIOS: dict[str, Scenario] = {
+    name.replace("_", "-"): function
+    for module in (ordering, writes, resuming, limits, outages, expiry, users, upkeep)
+    for name, function in vars(module).items()
+    if inspect.iscoroutinefunction(function) and function.__module__ == module.__name__ and name[0] != "_"
+}

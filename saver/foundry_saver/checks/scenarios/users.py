@@ -1,0 +1,39 @@
+"""Users, and the settings that a store is created with."""
+
+from ...client.caller import Caller, acting_as
+from ...saver import FoundryCheckpointSaver
+from ..rig import SHORT_TTL_SECONDS, Rig, thread_id
+from ..series import Series
+from ..verdicts import Skipped, expect, expect_error
+
+
+async def users_apart(rig: Rig) -> None:
+    """Two users of one saver and one thread id see and delete only their own."""
+    emulator = rig.emulator("users")
+    series = Series(rig.saver(), rig.thread())
+    if not isinstance(series.saver, FoundryCheckpointSaver):
+        raise Skipped("cannot name the caller to this saver")
+    for user in ("ada", "bob"):
+        emulator.map_user(user, f"{user}-1", f"{user}-2")
+        with acting_as(Caller(f"{user}-1")):
+            expect(f"what {user} finds at first", await series.latest(), None)
+            await series.put(0, {"user": user})
+            await series.write(0, "task", [("user", user)])
+    with acting_as(Caller("bob-2")):
+        await series.saver.adelete_thread(thread_id(series.thread))
+        expect("bob's thread after his delete", await series.latest(), None)
+    with acting_as(Caller("ada-2")):
+        expect("ada's state", (await series.get()).checkpoint["channel_values"], {"user": "ada"})
+        expect("ada's writes", await series.written(0), ["ada"])
+
+
+async def store_settings(rig: Rig) -> None:
+    """A store with another isolation is refused; one with another TTL is used."""
+    series = Series(rig.saver(), rig.thread())
+    await series.put(0)
+    shared = series.through(rig.saver(user_isolation=False))
+    await expect_error("a read", shared.latest(), mentioning="isolation")
+    await expect_error("a write", shared.put(1), mentioning="isolation")
+    longer = series.through(rig.saver(item_ttl_seconds=2 * SHORT_TTL_SECONDS))
+    await longer.put(2)
+    expect("history", await longer.history(), [2, 0])

@@ -1,0 +1,163 @@
+"""`foundry-saver check`."""
+
+import asyncio
+import inspect
+import json
+import os
+import pkgutil
+import signal
+import sys
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from typing import Annotated, Any, get_args
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Column, Table
+
+from foundry_emulator.profile import PROFILES
+
+from ..checks.rig import Saver
+from ..checks.runner import Outcome, Status, on_emulator, on_store
+from ..checks.scenarios import SCENARIOS
+from ..client.caller import Caller, acting_as
+from ..errors import ConfigurationError
+from .terminal import explaining_mistakes, plain
+
+Results = dict[str, dict[str, Outcome]]  # by scenario, then by where it ran
+
+STYLES: dict[Status, str] = {
+    "passed": "green",
+    "failed": "bold red",
+    "skipped": "dim",
+    "inconclusive": "yellow",
+}
+
+
+def check(
+    endpoint: Annotated[
+        str | None,
+        typer.Option(help="A project's address. By default the hosted environment's, or else an emulator."),
+    ] = None,
+    saver: Annotated[
+        str, typer.Option(metavar="MODULE:CLASS", help="The saver to check.")
+    ] = "foundry_saver:FoundryCheckpointSaver",
+    profile: Annotated[
+        list[str] | None,
+        typer.Option(help="An emulator profile or profile file. By default each built-in one."),
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="SCENARIO", help="Run only this scenario.")
+    ] = None,
+    call_id: Annotated[str | None, typer.Option(help="The call id of the hosted request to act for.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a report for CI.")] = False,
+) -> None:
+    """Run the saver's scenarios. Exit status: 0 passed, 1 a scenario failed, 2 could not run."""
+    with explaining_mistakes(), acting_as(Caller(call_id)):
+        names = list(dict.fromkeys(only or SCENARIOS))
+        if unknown := [name for name in names if name not in SCENARIOS]:
+            raise ConfigurationError(
+                f"No scenario is named {unknown[0]!r}. They are: {', '.join(SCENARIOS)}."
+            )
+        saver_type = _load(saver)
+        if endpoint is None and not os.environ.get("FOUNDRY_HOSTING_ENVIRONMENT"):
+            places = list(dict.fromkeys(profile or PROFILES))
+            outcomes = _on_emulators(names, places, saver_type)
+        elif profile:
+            raise ConfigurationError("--profile sets up an emulator, and cannot be used with an endpoint.")
+        else:
+            places, outcomes = ["result"], _on_endpoint(names, endpoint, saver_type)
+        # Ctrl-C cancels the run, which then cleans up. So should a CI system's polite kill.
+        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+        results = asyncio.run(_collect(outcomes, len(names) * len(places)))
+
+    summary = [_worst(name, by_place) for name, by_place in results.items()]
+    if as_json:
+        typer.echo(json.dumps({"scenarios": summary}, indent=2))
+    else:
+        _print(results, places, summary)
+    raise typer.Exit(any(each["status"] == "failed" for each in summary))
+
+
+def _load(name: str) -> Callable[..., Saver]:
+    sys.path.append("")  # a user's own saver is likely to be in the current folder
+    try:
+        saver_type: Callable[..., Saver] = pkgutil.resolve_name(name)
+        inspect.signature(saver_type).bind(
+            credential=None, endpoint=None, store_name_prefix="", item_ttl_seconds=1
+        )
+    except Exception as error:
+        raise ConfigurationError(
+            f"--saver {name} does not name a class with FoundryCheckpointSaver's constructor: {error}"
+        ) from None
+    return saver_type
+
+
+async def _on_emulators(
+    names: list[str], profiles: list[str], saver_type: Callable[..., Saver]
+) -> AsyncIterator[tuple[str, Outcome]]:
+    try:
+        inspect.signature(saver_type).bind_partial(transport=None)
+    except TypeError:
+        raise ConfigurationError(
+            "This saver takes no transport, so it needs a server: "
+            "foundry-emulator run -- foundry-saver check ..."
+        ) from None
+    for name in names:
+        for profile in profiles:
+            yield profile, await on_emulator(name, profile, saver_type)
+
+
+async def _on_endpoint(
+    names: list[str], endpoint: str | None, saver_type: Callable[..., Saver]
+) -> AsyncIterator[tuple[str, Outcome]]:
+    from azure.identity.aio import DefaultAzureCredential
+
+    async with DefaultAzureCredential() as credential:
+        async for outcome in on_store(names, {"credential": credential, "endpoint": endpoint}, saver_type):
+            yield "result", outcome
+
+
+async def _collect(outcomes: AsyncIterator[tuple[str, Outcome]], total: int) -> Results:
+    results: Results = {}
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("Checking", total=total)
+        async for place, outcome in outcomes:
+            results.setdefault(outcome.name, {})[place] = outcome
+            progress.advance(bar)
+    return results
+
+
+def _worst(name: str, by_place: dict[str, Outcome]) -> dict[str, Any]:
+    place = min(by_place, key=lambda place: get_args(Status).index(by_place[place].status))
+    outcome = by_place[place]
+    detail = f"{place}: {outcome.detail}" if outcome.detail and len(by_place) > 1 else outcome.detail
+    return {"name": name, "status": outcome.status, "detail": detail or inspect.getdoc(SCENARIOS[name])}
+
+
+def _print(results: Results, places: list[str], summary: list[dict[str, Any]]) -> None:
+    console = Console(highlight=False)
+    table = Table(
+        "scenario",
+        *(Column(plain(place)) for place in places),
+        *([""] if len(places) == 1 else []),
+        box=None,
+        pad_edge=False,
+    )
+    for each in summary:
+        statuses = [
+            plain(outcome.status, STYLES[outcome.status]) for outcome in results[each["name"]].values()
+        ]
+        table.add_row(each["name"], *statuses, *([plain(each["detail"])] if len(places) == 1 else []))
+    console.print(table)
+    for each in summary:
+        notes = results[each["name"]][places[0]].notes
+        if notes or (each["status"] != "passed" and len(places) > 1):
+            console.print(plain(""), plain(f"{each['name']}: {each['detail']}", "bold"), sep="\n")
+            for note in notes:
+                console.print(plain(f"  {note}"))
+    counts = Counter(each["status"] for each in summary)
+    shown = (status for status in STYLES if counts[status] or status in ("passed", "failed"))
+    console.print("\n" + ", ".join(f"{counts[status]} {status}" for status in shown))

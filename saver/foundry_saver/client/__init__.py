@@ -1,0 +1,1 @@
+"""State Store's HTTP contract. Nothing here knows of checkpoints."""

@@ -1,0 +1,114 @@
+"""The contract's operations, made for one caller."""
+
+import asyncio
+import re
+from base64 import urlsafe_b64encode
+from collections.abc import AsyncIterator, Collection, Mapping
+from functools import partial
+from urllib.parse import quote, urlencode
+
+from ..errors import StoreRefusedError
+from .caller import Caller
+from .connection import Connection, Json, Reply
+from .paging import pages
+
+MAX_CONCURRENT_REQUESTS = 32
+PAGE_SIZE = 100
+
+
+class NoSuchStore(Exception):
+    """An item was written to a store that does not exist."""
+
+
+class Client:
+    """Lives for one saver call, whose concurrency it bounds. A conflict or an absence returns None."""
+
+    def __init__(self, connection: Connection, caller: Caller) -> None:
+        self.caller = caller
+        self.pause = connection.pause
+        self._connection = connection
+        self._turns = asyncio.Semaphore(MAX_CONCURRENT_REQUESTS)
+
+    async def create_store(self, fields: Json) -> Json | None:
+        return _body(await self._send("POST", "", body=fields), unless=[409])
+
+    async def get_store(self, store: str) -> Json | None:
+        return _body(await self._send("GET", _path(store)), unless=[404])
+
+    async def delete_store(self, store: str) -> None:
+        _body(await self._send("DELETE", _path(store)), unless=[404])
+
+    def list_stores(self) -> AsyncIterator[list[Json]]:
+        return pages(partial(self._page, "", {}))
+
+    async def create_item(self, store: str, key: str, value: Json, tags: Mapping[str, str]) -> Json | None:
+        body = {"key": key, "value": value, "tags": tags}
+        return _written(await self._send("POST", f"{_path(store)}/items", body=body), unless=[409])
+
+    async def put_item(
+        self, store: str, key: str, value: Json, tags: Mapping[str, str], if_match: str | None = None
+    ) -> Json | None:
+        reply = await self._send(
+            "PUT", _path(store, key), body={"value": value, "tags": tags}, if_match=if_match
+        )
+        return _written(reply, unless=[412] if if_match else [])
+
+    async def get_item(self, store: str, key: str) -> Json | None:
+        return _body(await self._send("GET", _path(store, key)), unless=[404])
+
+    async def delete_item(self, store: str, key: str, if_match: str | None = None) -> None:
+        _body(await self._send("DELETE", _path(store, key), if_match=if_match), unless=[404, 412])
+
+    def list_keys(self, store: str, tags: Mapping[str, str]) -> AsyncIterator[list[Json]]:
+        """Pages in which an entry may repeat, or lack the tags asked for."""
+        filters = {f"tags.{name}": value for name, value in tags.items()}
+        return pages(partial(self._page, f"{_path(store)}/items:keys", filters))
+
+    async def _page(self, path: str, filters: Mapping[str, str], cursor: str | None) -> Json | None:
+        # Descending, so that a cursor key which was deleted and made again repeats entries and skips none.
+        query = {**filters, "limit": PAGE_SIZE, "order": "desc", **({"after": cursor} if cursor else {})}
+        reply = await self._send("GET", path, query="&" + urlencode(query, quote_via=quote))
+        if reply.status == 404 and path and not cursor:
+            return {"data": [], "has_more": False}
+        return _body(reply, unless=[400, 404] if cursor else [])
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: str = "",
+        body: Json | None = None,
+        if_match: str | None = None,
+    ) -> Reply:
+        headers = self.caller.headers | ({"If-Match": if_match} if if_match else {})
+        async with self._turns:
+            return await self._connection.send(method, path, query, headers, body)
+
+
+def _path(store: str, key: str | None = None) -> str:
+    return "/items".join(
+        "/" + urlsafe_b64encode(part.encode()).decode().rstrip("=") for part in (store, key) if part
+    )
+
+
+def _written(reply: Reply, unless: Collection[int]) -> Json | None:
+    if reply.status == 404:
+        raise NoSuchStore
+    return _body(reply, unless)
+
+
+def _body(reply: Reply, unless: Collection[int]) -> Json | None:
+    if reply.status < 300:
+        return reply.body
+    if reply.status in unless:
+        return None
+    # The store's own message may quote the request, so only the name of the field is passed on.
+    error = reply.body.get("error")
+    param = str(error.get("param") or "") if isinstance(error, dict) else ""
+    field = f", field {param}" if re.fullmatch(r"[\w.-]{1,80}", param) else ""
+    raise StoreRefusedError(
+        f"State Store refused a request (HTTP {reply.status}{field}). "
+        "Check the saver's endpoint and api_version; `foundry-emulator probe` shows the store's limits.",
+        reply.status,
+    )

@@ -1,0 +1,33 @@
+"""What the saver raises. Hosts show these messages to end users, so none holds a URL, a token or state."""
+
+
+class SaverError(Exception):
+    """The base of every error below."""
+
+
+class ConfigurationError(SaverError, ValueError):
+    """An argument or setting is wrong, or does not match what is stored."""
+
+
+class StateTooLargeError(SaverError, ValueError):
+    """A checkpoint or a write is over the size limit. Nothing was stored."""
+
+
+class StoreUnavailableError(SaverError):
+    """A failure that may pass outlasted the retries. A write may or may not have been stored."""
+
+
+class AccessDeniedError(SaverError):
+    """No token could be had, or the store would not accept it."""
+
+
+class StoreRefusedError(SaverError):
+    """The store rejected a request, and would do so again."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class DamagedThreadError(SaverError):
+    """Part of the state that was asked for is missing or unreadable."""

@@ -1,0 +1,1 @@
+"""What is stored, as pure functions. docs/format.md describes it."""

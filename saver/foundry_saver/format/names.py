@@ -1,0 +1,75 @@
+"""Store names, keys and tag values: the published ones where they fit, and short ones where not."""
+
+import hashlib
+import re
+
+MAX_NAME_LENGTH = 128
+MAX_TAG_LENGTH = 256
+HASHED_PREFIX_LENGTH = 63
+
+_MARK = re.compile(r"~[0-9a-f]{32}\Z")
+_MARK_LENGTH = 33
+
+
+def digest(data: str | bytes) -> str:
+    return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()[:32]
+
+
+def length(text: str) -> int:
+    """In UTF-16 units, the strictest way in which the store may count."""
+    return len(text.encode("utf-16-le")) // 2
+
+
+def _start(text: str, units: int) -> str:
+    return text.encode("utf-16-le")[: 2 * units].decode("utf-16-le", errors="ignore")
+
+
+def is_shortened(text: str) -> bool:
+    return bool(_MARK.search(text[-_MARK_LENGTH:]))
+
+
+def fit(text: str, limit: int = MAX_TAG_LENGTH) -> str:
+    """The text, or its start and its hash. Text that only looks shortened is hashed too, so none collide."""
+    if length(text) <= limit and not is_shortened(text):
+        return text
+    return f"{_start(text, limit - _MARK_LENGTH)}~{digest(text)}"
+
+
+def published_store_name(prefix: str, thread_id: str) -> str:
+    name = f"{prefix}/{thread_id}"
+    return name if len(name) <= MAX_NAME_LENGTH else _hashed(prefix[:HASHED_PREFIX_LENGTH], name)
+
+
+def store_name(prefix: str, thread_id: str) -> str:
+    """The published name, unless characters that count double take it over the limit."""
+    name = published_store_name(prefix, thread_id)
+    if length(name) <= MAX_NAME_LENGTH:
+        return name
+    return _hashed(_start(prefix, HASHED_PREFIX_LENGTH), f"{prefix}/{thread_id}")
+
+
+def _hashed(start: str, name: str) -> str:
+    return f"{start}/{hashlib.sha256(name.encode()).hexdigest()}"
+
+
+def _key(ns: str, rest: str) -> str:
+    key = f"{ns}/{rest}"
+    if length(key) > MAX_NAME_LENGTH or is_shortened(ns):
+        key = f"~{digest(ns)}/{rest}"
+    return fit(key, MAX_NAME_LENGTH)
+
+
+def checkpoint_key(ns: str, checkpoint_id: str) -> str:
+    return _key(ns, checkpoint_id)
+
+
+def published_checkpoint_key(ns: str, checkpoint_id: str) -> str:
+    return f"{ns}/{checkpoint_id}"
+
+
+def write_key(ns: str, checkpoint_id: str, task_id: str, index: int) -> str:
+    return _key(ns, f"writes/{checkpoint_id}/{task_id}/{index}")
+
+
+def part_key(payload_digest: str, number: int) -> str:
+    return f"~{payload_digest}/part/{number}"

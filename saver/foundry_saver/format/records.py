@@ -1,0 +1,140 @@
+"""A checkpoint and a pending write, serialized. Field names are those of the stored JSON."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self, get_type_hints
+
+import ormsgpack
+
+from ..errors import DamagedThreadError, StateTooLargeError
+from . import names
+
+MAX_RECORD_BYTES = 128 << 20
+
+
+class Blob(NamedTuple):
+    type: str
+    data: bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    kind: ClassVar[str]
+    checkpoint_ns: str
+    checkpoint_id: str
+
+    def __post_init__(self) -> None:
+        if self.size_bytes > MAX_RECORD_BYTES:
+            raise StateTooLargeError(
+                f"This {self.kind} serializes to {self.size_bytes:,} bytes, over the limit of "
+                f"{MAX_RECORD_BYTES >> 20} MiB. Keep large data elsewhere, with a reference in the state."
+            )
+
+    @property
+    def key(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """What a listing needs in order to place this record without fetching it."""
+        return {"kind": self.kind, "ns": names.fit(self.checkpoint_ns), "ckpt": self.checkpoint_id}
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(len(value.data) for value in self.fields().values() if isinstance(value, Blob))
+
+    @cached_property
+    def digest(self) -> str:
+        return names.digest(self.to_bytes())
+
+    def fields(self) -> dict[str, Any]:
+        return {name: value for name in _FIELDS[self.kind] if (value := getattr(self, name)) is not None}
+
+    def to_json(self) -> dict[str, Any]:
+        return self._plain(lambda data: b64encode(data).decode())
+
+    def to_bytes(self) -> bytes:
+        return ormsgpack.packb(self._plain(bytes))
+
+    @classmethod
+    def from_json(cls, value: Mapping[str, Any]) -> Self:
+        return cls._parsed(value, lambda text: b64decode(text, validate=True))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls._parsed(ormsgpack.unpackb(data), bytes)
+
+    def _plain(self, encode: Callable[[bytes], object]) -> dict[str, Any]:
+        return {
+            name: {"type": value.type, "data": encode(value.data)} if isinstance(value, Blob) else value
+            for name, value in self.fields().items()
+        }
+
+    @classmethod
+    def _parsed(cls, value: Mapping[str, Any], decode: Callable[[Any], bytes]) -> Self:
+        fields: dict[str, Any] = {}
+        try:
+            for name, kind in _FIELDS[cls.kind].items():
+                if (field := value.get(name)) is not None:
+                    fields[name] = Blob(field["type"], decode(field["data"])) if kind is Blob else field
+                    if not isinstance(fields[name], kind):
+                        raise TypeError
+            return cls(**fields)
+        except (KeyError, TypeError, ValueError):
+            raise unreadable(cls.kind, "is not in the saver's format") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointRecord(Record):
+    kind = "checkpoint"
+    checkpoint: Blob
+    metadata: Blob
+    parent_checkpoint_id: str = ""
+    thread_id: str | None = None  # only where the store's name does not tell it
+
+    @property
+    def key(self) -> str:
+        return names.checkpoint_key(self.checkpoint_ns, self.checkpoint_id)
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return super().tags | {"parent": self.parent_checkpoint_id}
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriteRecord(Record):
+    kind = "write"
+    task_id: str
+    task_path: str = ""
+    index: int
+    channel: str
+    value: Blob
+
+    @property
+    def key(self) -> str:
+        return names.write_key(self.checkpoint_ns, self.checkpoint_id, self.task_id, self.index)
+
+    @property
+    def tags(self) -> dict[str, str]:
+        slot = {"task": names.fit(self.task_id), "index": str(self.index)}
+        return super().tags | slot | {"channel": names.fit(self.channel)}
+
+    @property
+    def order(self) -> tuple[str, str, int]:
+        """LangGraph applies a step's writes in this order, and a `DeltaChannel` must replay them so."""
+        return self.task_path, self.task_id, self.index
+
+
+_FIELDS = {
+    record.kind: {name: kind for name, kind in get_type_hints(record).items() if name != "kind"}
+    for record in (CheckpointRecord, WriteRecord)
+}
+
+
+def unreadable(kind: str, reason: str) -> DamagedThreadError:
+    return DamagedThreadError(
+        f"A stored {kind} {reason}. `foundry-saver verify` shows the damage; "
+        "resume from an earlier checkpoint, or delete the thread."
+    )

@@ -1,0 +1,77 @@
+"""Which pending writes count. A task's writes are separate items, yet must be seen all or not at all.
+
+Each ordinary write names its set: the writes of one call. A write that names none came from the
+published saver, and is taken as complete. Special writes, at negative indexes, stand alone.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from . import names
+from .entries import Entry
+from .records import WriteRecord, unreadable
+
+NULL_TASK_ID = "00000000-0000-0000-0000-000000000000"
+
+
+class WriteSet(NamedTuple):
+    digest: str
+    size: int
+    last_index: int
+
+    @classmethod
+    def of(cls, writes: Sequence[WriteRecord]) -> "WriteSet":
+        return cls(names.digest("".join(write.digest for write in writes)), len(writes), writes[-1].index)
+
+    @classmethod
+    def named_by(cls, entry: Entry) -> "WriteSet | None":
+        if "set" not in entry.tags:
+            return None
+        try:
+            digest, size, last_index = entry.tags["set"].split(":")
+            return cls(digest, int(size), int(last_index))
+        except ValueError:
+            raise unreadable("write", "has a malformed `set` tag") from None
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return {"set": f"{self.digest}:{self.size}:{self.last_index}"}
+
+
+def visible(writes: Iterable[Entry]) -> list[Entry]:
+    """The writes that count, of those on one checkpoint."""
+    special: dict[tuple[str, int], Entry] = {}
+    ordinary: defaultdict[str, list[Entry]] = defaultdict(list)
+    for entry in sorted(writes, key=lambda entry: entry.recency):
+        task, index = entry.slot
+        if index < 0:
+            special[task, index] = entry
+        else:
+            ordinary[task].append(entry)
+    rules = ((_grown if task == NULL_TASK_ID else _first_complete)(own) for task, own in ordinary.items())
+    return [*special.values(), *(entry for entries in rules for entry in entries)]
+
+
+def _first_complete(writes: list[Entry]) -> list[Entry]:
+    sets: defaultdict[WriteSet | None, list[Entry]] = defaultdict(list)
+    for entry in writes:
+        sets[WriteSet.named_by(entry)].append(entry)
+    published = sets.pop(None, [])
+    if complete := [members for named, members in sets.items() if named and len(members) == named.size]:
+        # Two complete sets share no index. The higher came first: its writer would have seen the lower.
+        return max(complete, key=lambda members: members[0].slot)
+    # After a rollback, the published saver may have filled the gaps in one of our sets.
+    filled = (members for named, members in sets.items() if named and len(members + published) == named.size)
+    return published + next(filled, [])
+
+
+def _grown(writes: list[Entry]) -> list[Entry]:
+    """The null task's list is sent again as it grows. Each addition shows once its last write is there."""
+    indexes = {entry.slot[1] for entry in writes}
+    first: dict[int, Entry] = {}
+    for entry in writes:
+        named = WriteSet.named_by(entry)
+        if named is None or named.last_index in indexes:
+            first.setdefault(entry.slot[1], entry)
+    return list(first.values())

@@ -1,0 +1,128 @@
+"""From LangGraph's arguments to work on threads. Arguments are checked here, before any request."""
+
+import logging
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_metadata,
+)
+
+from .backend import Call
+from .client.worker import Work, gather
+from .errors import ConfigurationError, SaverError
+from .format import names
+from .threads import delta, reading, upkeep, writing
+from .threads.history import History, Query
+from .threads.thread import Thread
+
+T = TypeVar("T")
+
+logger = logging.getLogger("foundry_saver")
+
+
+def get(call: Call, config: RunnableConfig) -> Work[CheckpointTuple | None]:
+    return _logged(reading.get(*_locate(call, config)))
+
+
+def delta_history(
+    call: Call, config: RunnableConfig, channels: Sequence[str]
+) -> Work[Mapping[str, DeltaChannelHistory]]:
+    return _logged(delta.delta_history(*_locate(call, config), channels))
+
+
+def history(
+    call: Call,
+    config: RunnableConfig | None,
+    metadata: Mapping[str, Any] | None,
+    before: RunnableConfig | None,
+    limit: int | None,
+) -> Callable[[], Work[list[CheckpointTuple]]]:
+    """A function that gives the next batch."""
+    fields = _fields(config)
+    named = [call.thread(fields["thread_id"])] if "thread_id" in fields else None
+
+    async def threads() -> list[Thread]:
+        return named or await call.all_threads()
+
+    query = Query(fields.get("checkpoint_ns"), _checkpoint_id(config), _checkpoint_id(before), metadata or {})
+    batches = History(threads, query, limit)
+    return lambda: _logged(batches.next_batch())
+
+
+def put(
+    call: Call, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
+) -> Work[RunnableConfig]:
+    thread, ns, parent_id = _locate(call, config)
+    _require_id(checkpoint["id"])
+    return writing.put(thread, ns, parent_id or "", checkpoint, get_checkpoint_metadata(config, metadata))
+
+
+def put_writes(
+    call: Call, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+) -> Work[None]:
+    thread, ns, checkpoint_id = _locate(call, config)
+    if not checkpoint_id or not task_id:
+        raise ConfigurationError("Writes need a task_id, and a checkpoint_id in their config.")
+    return writing.put_writes(thread, ns, checkpoint_id, writes, task_id, task_path)
+
+
+async def prune(call: Call, thread_ids: Sequence[str], strategy: str) -> None:
+    strategies = {"keep_latest": upkeep.prune, "delete": upkeep.delete}
+    if strategy not in strategies:
+        raise ConfigurationError(f"Unknown prune strategy {strategy!r}. Use 'keep_latest' or 'delete'.")
+    await gather(
+        map(strategies[strategy], [call.thread(each) for each in _distinct(thread_ids, "thread_ids")])
+    )
+
+
+async def copy_thread(call: Call, source_thread_id: str, target_thread_id: str) -> None:
+    source, target = call.thread(source_thread_id), call.thread(target_thread_id)
+    if source.address != target.address:
+        await upkeep.copy(source, target)
+
+
+async def delete_for_runs(call: Call, run_ids: Sequence[str]) -> None:
+    if wanted := [str(run_id) for run_id in _distinct(run_ids, "run_ids")]:
+        await gather(upkeep.delete_runs(thread, wanted) for thread in await call.all_threads())
+
+
+def _fields(config: RunnableConfig | None) -> Mapping[str, Any]:
+    return (config or {}).get("configurable") or {}
+
+
+def _locate(call: Call, config: RunnableConfig) -> tuple[Thread, str, str | None]:
+    fields = _fields(config)
+    return call.thread(fields.get("thread_id")), fields.get("checkpoint_ns") or "", _checkpoint_id(config)
+
+
+def _checkpoint_id(config: RunnableConfig | None) -> str | None:
+    checkpoint_id = _fields(config).get("checkpoint_id")
+    return _require_id(str(checkpoint_id)) if checkpoint_id else None
+
+
+def _require_id(checkpoint_id: str) -> str:
+    # Listings are sorted by ID, so an ID must fit in a tag as it is.
+    if not 0 < names.length(checkpoint_id) <= names.MAX_TAG_LENGTH:
+        raise ConfigurationError(f"A checkpoint ID must have 1 to {names.MAX_TAG_LENGTH} characters.")
+    return checkpoint_id
+
+
+def _distinct(ids: Sequence[str], name: str) -> list[str]:
+    if isinstance(ids, str):  # else each letter would be taken for an id, and deleted
+        raise ConfigurationError(f"{name} must be a list of ids, not one string.")
+    return list(dict.fromkeys(ids))
+
+
+async def _logged(read: Awaitable[T]) -> T:
+    try:
+        return await read
+    except SaverError as error:
+        # The stock Responses host swallows a failed read, and with it a pending approval.
+        logger.error("A checkpoint could not be read. %s", error)
+        raise

@@ -1,0 +1,206 @@
+"""LangGraph's saver interface. Each operation is written once; sync and async are two doors onto it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from . import operations
+from .backend import Backend, Call
+from .client.target import Credential, StorageEndpoint, Target, Transport
+from .client.worker import Work
+from .threads.stores import Settings
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+DEFAULT_PREFIX = "langchain_azure_ai.agents.hosting.FoundryCheckpointSaver"
+
+
+class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
+    """Keeps LangGraph checkpoints in Foundry State Store, one store for each thread.
+
+    A read gives the complete state or raises a `SaverError`. One saver serves sync and async graphs,
+    on any thread or event loop. Closing it is optional.
+
+    Args:
+        credential: Defaults to azure-identity's `DefaultAzureCredential`. Yours is not closed.
+        endpoint: A project's address. Defaults to `FOUNDRY_PROJECT_ENDPOINT` in a hosted agent, and
+            elsewhere to an embedded emulator under `AGENTSERVER_STATE_ROOT` or `~/.agentserver`.
+        store_name_prefix: A thread's store is named `{prefix}/{thread_id}`.
+        user_isolation: Whether each user sees only their own checkpoints. Fixed for a store.
+        item_ttl_seconds: How long an unused thread lasts, or -1 for ever. Applies to new stores.
+        api_version: The version of State Store's API.
+        serde: Serializes every value.
+        transport: An async azure-core transport, such as an emulator's. The saver uses it on an
+            event loop of its own, and closes it.
+    """
+
+    def __init__(
+        self,
+        credential: Credential | None = None,
+        endpoint: str | StorageEndpoint | None = None,
+        *,
+        store_name_prefix: str = DEFAULT_PREFIX,
+        user_isolation: bool = True,
+        item_ttl_seconds: int = 2_592_000,
+        api_version: str = "v1",
+        serde: SerializerProtocol | None = None,
+        transport: Transport | None = None,
+    ) -> None:
+        super().__init__(serde=serde)
+        settings = Settings(store_name_prefix.rstrip("/"), user_isolation, item_ttl_seconds)
+        self._backend = Backend(Target.choose(credential, endpoint, api_version, transport), settings)
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self._run(operations.get, config)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await self._arun(operations.get, config)
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        call = self._backend.call(self.serde)
+        next_batch = operations.history(call, config, filter, before, limit)
+
+        def checkpoints() -> Iterator[CheckpointTuple]:
+            while batch := call.worker.run(next_batch()):
+                yield from batch
+
+        return checkpoints()
+
+    def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        call = self._backend.call(self.serde)
+        next_batch = operations.history(call, config, filter, before, limit)
+
+        async def checkpoints() -> AsyncIterator[CheckpointTuple]:
+            while batch := await call.worker.arun(next_batch()):
+                for checkpoint in batch:
+                    yield checkpoint
+
+        return checkpoints()
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return self._run(operations.put, config, checkpoint, metadata)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await self._arun(operations.put, config, checkpoint, metadata)
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        self._run(operations.put_writes, config, writes, task_id, task_path)
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        await self._arun(operations.put_writes, config, writes, task_id, task_path)
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return self._run(operations.delta_history, config, channels)
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await self._arun(operations.delta_history, config, channels)
+
+    def delete_thread(self, thread_id: str) -> None:
+        self._run(operations.prune, [thread_id], "delete")
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await self._arun(operations.prune, [thread_id], "delete")
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        self._run(operations.prune, thread_ids, strategy)
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await self._arun(operations.prune, thread_ids, strategy)
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        self._run(operations.copy_thread, source_thread_id, target_thread_id)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await self._arun(operations.copy_thread, source_thread_id, target_thread_id)
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        self._run(operations.delete_for_runs, run_ids)
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await self._arun(operations.delete_for_runs, run_ids)
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        if not isinstance(current, str):
+            return (current or 0) + 1
+        # A thread brought from another saver, whose versions are padded numbers with a suffix.
+        number, dot, suffix = current.partition(".")
+        return f"{int(number) + 1:0{len(number)}}{dot}{suffix}"
+
+    def close(self) -> None:
+        """Wait for calls in progress, and release connections. A later call opens them again."""
+        if closed := self._backend.close():
+            closed.result()
+
+    async def aclose(self) -> None:
+        if closed := self._backend.close():
+            await asyncio.wrap_future(closed)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _run(
+        self, operation: Callable[Concatenate[Call, P], Work[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        call = self._backend.call(self.serde)
+        return call.worker.run(operation(call, *args, **kwargs))
+
+    async def _arun(
+        self, operation: Callable[Concatenate[Call, P], Work[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        call = self._backend.call(self.serde)
+        return await call.worker.arun(operation(call, *args, **kwargs))

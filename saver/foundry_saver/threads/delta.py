@@ -1,0 +1,88 @@
+"""A `DeltaChannel`'s history: its nearest stored value, and every write since. Whole, or an error."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+
+from langgraph.checkpoint.base import DeltaChannelHistory
+
+from ..client.worker import gather
+from ..errors import DamagedThreadError
+from ..format import hints, names, tasks
+from ..format.entries import Entry
+from .lineage import Chain, Lineage
+from .reading import pending_writes, read_writes
+from .thread import Thread
+
+LAG_TRIES = 6
+
+
+async def delta_history(
+    thread: Thread, ns: str, checkpoint_id: str | None, channels: Sequence[str]
+) -> Mapping[str, DeltaChannelHistory]:
+    histories = {channel: DeltaChannelHistory(writes=[]) for channel in channels}
+    if not channels:
+        return histories
+    chain, listed = await _whole_chain(thread, ns, checkpoint_id, channels)
+    wanted = {
+        ancestor_id: [entry for entry in listed[ancestor_id] if _may_write(entry, unseeded)]
+        for ancestor_id, unseeded in reversed(chain.links.items())
+    }
+    fetched = await gather(read_writes(thread, entries) for entries in wanted.values())
+    for ancestor_id, writes in zip(wanted, fetched, strict=True):
+        if not all(writes):
+            raise _broken(channels, "a write on an earlier checkpoint")
+        relevant = (write for write in writes if write and write.channel in chain.links[ancestor_id])
+        for write in pending_writes(thread, relevant):
+            histories[write[1]]["writes"].append(write)
+    for channel, seed in chain.seeds.items():
+        histories[channel]["seed"] = seed
+    return histories
+
+
+async def _whole_chain(
+    thread: Thread, ns: str, checkpoint_id: str | None, channels: Sequence[str]
+) -> tuple[Chain, Mapping[str, list[Entry]]]:
+    for failures in range(LAG_TRIES):
+        # Writes before checkpoints, for the reason given in reading.py.
+        writes = visible_by_checkpoint(await thread.scan("write", names.fit(ns)))
+        lineage = Lineage(thread, ns, await thread.scan("checkpoint", names.fit(ns)))
+        target_id = checkpoint_id or max(lineage.entries, default="")
+        chain = await lineage.chain(target_id, channels)
+        if chain is None:
+            if thread.ledger.has_read(ns, target_id):
+                raise _broken(channels, "the checkpoint that was just read")
+            return Chain(), writes
+        if chain.broken:
+            raise _broken(chain.broken, "an earlier checkpoint")
+        if not lacks_tasks(lineage, [target_id, *chain.links], writes):
+            return chain, writes
+        await thread.client.pause(failures, target_id)  # the listing may only be behind
+    raise _broken(channels, "a write on an earlier checkpoint")
+
+
+def visible_by_checkpoint(writes: Iterable[Entry]) -> Mapping[str, list[Entry]]:
+    grouped = defaultdict(list)
+    for entry in writes:
+        grouped[entry.checkpoint_id].append(entry)
+    return defaultdict(list, {checkpoint_id: tasks.visible(own) for checkpoint_id, own in grouped.items()})
+
+
+def lacks_tasks(lineage: Lineage, path: Sequence[str], writes: Mapping[str, list[Entry]]) -> bool:
+    """Whether some parent on `path` shows fewer tasks than its child was built from."""
+    return any(
+        len({entry.slot[0] for entry in writes[parent_id] if entry.slot[1] >= 0})
+        < hints.number(lineage.entries[child_id], "needs")
+        for child_id, parent_id in pairwise(path)
+    )
+
+
+def _may_write(entry: Entry, channels: Iterable[str]) -> bool:
+    return "channel" not in entry.tags or entry.tags["channel"] in map(names.fit, channels)
+
+
+def _broken(channels: Iterable[str], missing: str) -> DamagedThreadError:
+    return DamagedThreadError(
+        f"The DeltaChannel {', '.join(map(repr, sorted(channels)))} cannot be rebuilt: {missing} has expired "
+        "or was deleted. Start a new thread, or delete this one; `foundry-saver verify` shows what is left."
+    )

@@ -1,0 +1,85 @@
+"""History, in descending order of ID.
+
+Keys are listed in full first; values are fetched in growing batches as the reader asks for them.
+Nothing runs between batches, so a reader that stops halfway holds nothing.
+"""
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph.checkpoint.base import CheckpointTuple
+
+from ..client.worker import gather
+from ..format import hints, names
+from ..format.entries import Entry, newest_first
+from ..format.records import CheckpointRecord
+from .reading import as_tuple, load_listed
+from .thread import Thread
+
+FIRST_BATCH = 4
+LARGEST_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Query:
+    ns: str | None  # None for every namespace
+    checkpoint_id: str | None
+    before_id: str | None
+    metadata: Mapping[str, Any]
+
+    def admits(self, entry: Entry) -> bool:
+        return (
+            self.checkpoint_id in (None, entry.checkpoint_id)
+            and (self.before_id is None or entry.checkpoint_id < self.before_id)
+            and hints.may_match(entry, self.metadata)
+        )
+
+    def matches(self, metadata: Mapping[str, Any]) -> bool:
+        return all(metadata.get(name) == value for name, value in self.metadata.items())
+
+
+class History:
+    def __init__(
+        self, threads: Callable[[], Awaitable[list[Thread]]], query: Query, limit: int | None
+    ) -> None:
+        self._threads = threads
+        self._query = query
+        self._wanted = float("inf") if limit is None else limit
+        self._batch_size = FIRST_BATCH
+        self._candidates: deque[tuple[Thread, Entry]] | None = None
+
+    async def next_batch(self) -> list[CheckpointTuple]:
+        """Empty only at the end."""
+        if self._wanted <= 0:
+            return []
+        if self._candidates is None:
+            per_thread = await gather(map(self._candidates_of, await self._threads()))
+            merged = (candidate for candidates in per_thread for candidate in candidates)
+            self._candidates = deque(sorted(merged, key=lambda pair: pair[1].checkpoint_id, reverse=True))
+        batch: list[CheckpointTuple] = []
+        while self._candidates and not batch:
+            size = int(min(self._batch_size, self._wanted, len(self._candidates)))
+            self._batch_size = min(4 * self._batch_size, LARGEST_BATCH)
+            loading = [self._load(*self._candidates.popleft()) for _ in range(size)]
+            batch = [found for found in await gather(loading) if found]
+        self._wanted -= len(batch)
+        return batch
+
+    async def _candidates_of(self, thread: Thread) -> list[tuple[Thread, Entry]]:
+        ns, checkpoint_id = self._query.ns, self._query.checkpoint_id
+        if ns is not None and checkpoint_id is not None:
+            found = await thread.read_checkpoint(ns, checkpoint_id)
+            entries = [found[0]] if found else []
+        else:
+            entries = newest_first(await thread.scan("checkpoint", ns and names.fit(ns)))
+        return [(thread, entry) for entry in entries if self._query.admits(entry)]
+
+    async def _load(self, thread: Thread, entry: Entry) -> CheckpointTuple | None:
+        if self._query.metadata:  # one request can rule a candidate out, where loading takes several
+            found = await thread.read(entry.key, CheckpointRecord)
+            if found is None or not self._query.matches(thread.undump(found[1].metadata)):
+                return None
+        loaded = await load_listed(thread, entry)
+        return as_tuple(thread, loaded) if loaded else None

@@ -1,0 +1,123 @@
+"""The stores under one prefix, and what all callers may share about them."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
+
+from ..client.api import Client
+from ..client.connection import Json
+from ..errors import ConfigurationError, StoreRefusedError, StoreUnavailableError
+from ..format import names
+
+logger = logging.getLogger("foundry_saver")
+
+REMEMBERED_STORES = 10_000
+NEVER_EXPIRES = -1
+
+
+@dataclass(frozen=True)
+class Settings:
+    prefix: str
+    user_isolation: bool
+    item_ttl_seconds: int
+
+    def __post_init__(self) -> None:
+        if not self.prefix:
+            raise ConfigurationError("store_name_prefix must not be empty.")
+        ttl = self.item_ttl_seconds
+        if type(ttl) is not int or not (ttl == NEVER_EXPIRES or 0 < ttl < 2**31):
+            raise ConfigurationError("item_ttl_seconds must be a whole number from 1 to 2147483647, or -1.")
+
+
+class Store(NamedTuple):
+    name: str
+    item_ttl_seconds: int
+    created_at: int
+
+
+class Address(NamedTuple):
+    thread_id: str  # for a hashed store that was found by listing, the hash
+    store_names: tuple[str, ...]  # a new store takes the last; one before it needs a lenient service
+
+
+class Stores:
+    """A store's settings never change, so it is looked up once and not on every call."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._known: LRUCache[Address, Store] = LRUCache(REMEMBERED_STORES)
+        self._creating: WeakValueDictionary[Address, asyncio.Lock] = WeakValueDictionary()
+
+    def known(self, address: Address) -> Store | None:
+        return self._known.get(address)
+
+    def forget(self, address: Address) -> None:
+        self._known.pop(address, None)
+
+    def address(self, thread_id: str) -> Address:
+        prefix = self.settings.prefix
+        both = (names.published_store_name(prefix, thread_id), names.store_name(prefix, thread_id))
+        return Address(thread_id, tuple(dict.fromkeys(both)))
+
+    async def find(self, client: Client, address: Address) -> Store | None:
+        for name in address.store_names:
+            try:
+                if described := await client.get_store(name):
+                    return self._accept(address, described)
+            except StoreRefusedError:
+                if names.length(name) <= names.MAX_NAME_LENGTH:
+                    raise
+        return None
+
+    async def ensure(self, client: Client, address: Address) -> Store:
+        async with self._creating.setdefault(address, asyncio.Lock()):
+            *lenient, name = address.store_names
+            if store := self.known(address) or (await self.find(client, address) if lenient else None):
+                return store
+            fields = {
+                "name": name,
+                "user_isolation": self.settings.user_isolation,
+                "item_ttl_seconds": self.settings.item_ttl_seconds,
+                "description": "LangGraph checkpoints",
+                "tags": {"prefix": names.digest(self.settings.prefix)},
+            }
+            for _ in range(3):
+                if described := await client.create_store(fields) or await client.get_store(name):
+                    return self._accept(address, described)
+        raise kept_being_deleted()
+
+    async def all(self, client: Client) -> list[Address]:
+        found = set()
+        async for page in client.list_stores():
+            for described in filter(self._is_ours, page):
+                if bool(described.get("user_isolation")) != self.settings.user_isolation:
+                    logger.warning("Skipped a thread whose store has another user_isolation than this saver.")
+                    continue
+                name = described["name"]
+                found.add(address := Address(name.removeprefix(f"{self.settings.prefix}/"), (name,)))
+                self._accept(address, described)
+        return sorted(found)
+
+    def _is_ours(self, described: Json) -> bool:
+        # The tag tells the prefix "app" from "app/test", and finds names whose prefix was cut.
+        if tag := (described.get("tags") or {}).get("prefix"):
+            return bool(tag == names.digest(self.settings.prefix))
+        return bool(described["name"].startswith(f"{self.settings.prefix}/"))
+
+    def _accept(self, address: Address, described: Json) -> Store:
+        if (isolated := bool(described.get("user_isolation"))) != self.settings.user_isolation:
+            raise ConfigurationError(
+                f"This thread's store was created with user_isolation={isolated}, which cannot be changed. "
+                "Give the saver the same user_isolation, or another store_name_prefix."
+            )
+        ttl = described.get("item_ttl_seconds") or self.settings.item_ttl_seconds
+        store = self._known[address] = Store(described["name"], ttl, described["created_at"])
+        return store
+
+
+def kept_being_deleted() -> StoreUnavailableError:
+    return StoreUnavailableError("This thread's store was deleted each time it was created. Try again.")

@@ -1,0 +1,98 @@
+"""Storing checkpoints and writes.
+
+Values are serialized at once, in the caller's thread, before the next node can change them. What is
+returned does the I/O.
+"""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointMetadata
+
+from ..client.worker import Work
+from ..format import hints
+from ..format.records import CheckpointRecord, WriteRecord
+from .reading import config_of
+from .renewal import fresh_since, renew_if_due
+from .stores import Store
+from .task_writes import store_task
+from .thread import Thread
+
+logger = logging.getLogger("foundry_saver")
+
+
+def put(
+    thread: Thread, ns: str, parent_id: str, checkpoint: Checkpoint, metadata: CheckpointMetadata
+) -> Work[RunnableConfig]:
+    """A checkpoint replaces any other with its ID. A failed call may leave parts that nothing names."""
+    checkpoint_id = checkpoint["id"]
+    if checkpoint_id < parent_id:
+        logger.warning(
+            "Checkpoint %r has a lower ID than its parent %r, so it will not be the thread's latest. "
+            "IDs come from the clock: the replica that wrote the parent ran ahead, or this one runs behind.",
+            checkpoint_id,
+            parent_id,
+        )
+
+    async def write(store: Store) -> None:
+        now = await thread.store(record, tags | {"since": str(fresh_since(thread, store))})
+        await renew_if_due(thread, store, now, ns, checkpoint_id)
+
+    async def finish(tracking: ExitStack) -> RunnableConfig:
+        with tracking:
+            await thread.writing(write)
+        return config_of(thread.address.thread_id, ns, checkpoint_id)
+
+    with ExitStack() as tracking:
+        tracking.enter_context(thread.ledger.storing_checkpoint(ns, checkpoint_id))
+        record = CheckpointRecord(
+            checkpoint_ns=ns,
+            checkpoint_id=checkpoint_id,
+            parent_checkpoint_id=parent_id,
+            checkpoint=thread.dump(checkpoint),
+            metadata=thread.dump(metadata),
+        )
+        tags = hints.checkpoint_hints(checkpoint, metadata)
+        if unstored := hints.delta_channels(checkpoint, metadata).difference(checkpoint["channel_values"]):
+            tags["needs"] = str(thread.ledger.tasks_needed(ns, parent_id, unstored))
+        return finish(tracking.pop_all())
+
+
+def put_writes(
+    thread: Thread,
+    ns: str,
+    checkpoint_id: str,
+    writes: Sequence[tuple[str, Any]],
+    task_id: str,
+    task_path: str,
+) -> Work[None]:
+    """See task_writes.py for what a repeated or failed call leaves."""
+
+    async def write(store: Store) -> None:
+        now = await store_task(thread, list(records.values()))
+        await renew_if_due(thread, store, now, ns, checkpoint_id)
+
+    async def finish(tracking: ExitStack) -> None:
+        with tracking:
+            if records:
+                await thread.writing(write)
+
+    with ExitStack() as tracking:
+        ordinary = {channel for channel, _ in writes if channel not in WRITES_IDX_MAP}
+        tracking.enter_context(thread.ledger.storing_task(ns, checkpoint_id, task_id, ordinary))
+        records = {}
+        for position, (channel, value) in enumerate(writes):
+            index = WRITES_IDX_MAP.get(channel, position)
+            records[index] = WriteRecord(
+                checkpoint_ns=ns,
+                checkpoint_id=checkpoint_id,
+                task_id=task_id,
+                task_path=task_path,
+                index=index,
+                channel=channel,
+                value=thread.dump(value),
+            )
+        return finish(tracking.pop_all())
