@@ -4,22 +4,25 @@
   its error is stored, nor ask its next question before its last answer is.
 - Of a real task's ordinary writes, the first complete set wins. An incomplete one is replaced in place,
   under the published keys, so that the published saver never sees two attempts side by side.
+- An incomplete set may belong to a process that is still at work. So before any of it is replaced,
+  every slot is claimed and read again: by then that set is either complete, or can no longer become so.
 - The null task keeps the first value at each index, and takes new indexes.
 
 A failed call leaves an incomplete set, which format/tasks.py hides.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from ..client.worker import gather
 from ..errors import StoreUnavailableError
-from ..format import items, names, tasks
-from ..format.entries import Entry
+from ..format import items, tasks
+from ..format.items import Item
 from ..format.records import WriteRecord
 from ..format.tasks import NULL_TASK_ID, WriteSet
-from .thread import CREATE, Thread
+from .thread import CREATE, Fetched, Thread
 
-MAX_ROUNDS = 10
+MAX_ROUNDS = 24
 
 
 async def store_task(thread: Thread, writes: Sequence[WriteRecord]) -> int | None:
@@ -42,67 +45,86 @@ class _Attempt:
         self._writes = writes
         self._set = WriteSet.of(writes)
         self._is_null = writes[0].task_id == NULL_TASK_ID
+        self._slots = self._set.last_index + 1  # how many any attempt is known to use
 
     async def store(self) -> None:
         # Usually nothing is there yet. An earlier attempt would show as a conflict at index 0.
-        hopeful = (
-            not self._is_null and self._writes[0].index == 0 and not any(map(items.is_large, self._writes))
-        )
+        hopeful = self._writes[0].index == 0 and not (self._is_null or any(map(items.is_large, self._writes)))
         if hopeful and await self._take(self._writes, {}):
             return
-        for failures in range(MAX_ROUNDS):
-            if await self._settle():
+        contests = 0
+        for _ in range(MAX_ROUNDS):
+            held = await self._held()
+            counted = {
+                entry.slot[1] for entry in tasks.visible(e for e, _ in held.values() if e.kind == "write")
+            }
+            spare = {index: found for index, found in held.items() if index not in counted}
+            wanted = [write for write in self._writes if write.index not in counted]
+            if not wanted or (counted and not self._is_null):
+                await self._delete(spare.values())
                 return
-            if failures:  # a rival is at work: let one of us finish
-                await self._thread.client.pause(failures, self._set.digest)
+            if all(map(self._is_mine, spare.values())):
+                kept = {write.index for write in wanted}
+                await self._delete(spare[i] for i in spare.keys() - kept if spare[i].entry.kind == "write")
+                await self._take(wanted, spare)
+                continue
+            if contests:  # a rival is alive: give it time to finish
+                await self._thread.client.pause(contests, self._set.digest)
+            await gather(
+                self._claim(index, held.get(index)) for index in range(self._slots) if index not in counted
+            )
+            contests += 1
         raise StoreUnavailableError(
             "Another process kept storing other results for the same task. "
             "Run a thread in one place at a time."
         )
 
-    async def _settle(self) -> bool:
-        """One look at what is stored, and one try at mending it. True when nothing was left to do."""
-        held = await self._held()
-        counted = {entry.slot[1] for entry in tasks.visible(held.values())}
-        wanted = [write for write in self._writes if write.index not in counted]
-        if counted and not self._is_null:
-            wanted = []
-        kept = counted.union(write.index for write in wanted)
-        surplus = [entry for index, entry in held.items() if index not in kept]
-        await gather(self._thread.delete(entry.key, entry.etag) for entry in surplus)
-        if wanted:
-            await self._take(wanted, held)
-        return not wanted
-
-    async def _held(self) -> dict[int, Entry]:
-        """The task's ordinary writes, fetched by key because a listing may lag."""
-        first = self._writes[0]
-        held: dict[int, Entry] = {}
-        looked, end = 0, self._set.last_index + 1
-        while looked < end:
-            place = (first.checkpoint_ns, first.checkpoint_id, first.task_id)
-            keys = [names.write_key(*place, index) for index in range(looked, end)]
-            held |= {
-                found.entry.slot[1]: found.entry
-                for found in await gather(map(self._thread.get, keys))
-                if found
-            }
-            named = filter(None, map(WriteSet.named_by, held.values()))
-            looked, end = end, max([end, *(each.last_index + 1 for each in named)])
+    async def _held(self) -> dict[int, Fetched]:
+        """What is in the task's slots, fetched by key because a listing may lag."""
+        held: dict[int, Fetched] = {}
+        looked = 0
+        while indexes := range(looked, self._slots):
+            fetched = await gather(self._thread.get(self._at(index).key) for index in indexes)
+            held |= {index: found for index, found in zip(indexes, fetched, strict=True) if found}
+            named = filter(None, (WriteSet.named_by(found.entry) for found in held.values()))
+            looked, self._slots = self._slots, max([self._slots, *(each.last_index + 1 for each in named)])
         return held
 
-    async def _take(self, writes: list[WriteRecord], held: Mapping[int, Entry]) -> bool:
+    def _is_mine(self, found: Fetched) -> bool:
+        claim = found.entry.tags.get("claim")
+        return claim == self._set.digest if claim else WriteSet.named_by(found.entry) == self._set
+
+    async def _claim(self, index: int, found: Fetched | None) -> None:
+        """Change a slot's etag but not its content, so that a rival's write to it fails."""
+        claim = {"claim": self._set.digest}
+        if found is None:
+            slot = self._at(index)
+            await self._thread.put(
+                Item(slot.key, {}, slot.tags | claim | {"kind": "claim", "fmt": items.VERSION}), CREATE
+            )
+        elif not self._is_mine(found):
+            await self._thread.put(
+                Item(found.entry.key, found.value, {**found.entry.tags, **claim}), found.entry.etag
+            )
+
+    async def _take(self, writes: list[WriteRecord], held: Mapping[int, Fetched]) -> bool:
         # One write goes alone: the first, where rivals meet, or the null task's last, which shows the rest.
         for stage in (writes[:-1], writes[-1:]) if self._is_null else (writes[:1], writes[1:]):
             if not all(await gather(self._take_slot(write, held.get(write.index)) for write in stage)):
                 return False
         return True
 
-    async def _take_slot(self, write: WriteRecord, holder: Entry | None) -> bool:
-        if holder and WriteSet.named_by(holder) == self._set:
+    async def _take_slot(self, write: WriteRecord, holder: Fetched | None) -> bool:
+        if holder and WriteSet.named_by(holder.entry) == self._set:
             return True
-        now = await self._thread.store(write, self._set.tags, holder.etag if holder else CREATE)
+        now = await self._thread.store(write, self._set.tags, holder.entry.etag if holder else CREATE)
         if now is not None:
             self.now = now
             self._thread.remember(write)
         return now is not None
+
+    async def _delete(self, slots: Iterable[Fetched]) -> None:
+        await gather(self._thread.delete(entry.key, entry.etag) for entry, _ in slots)
+
+    def _at(self, index: int) -> WriteRecord:
+        return replace(self._writes[0], index=index)

@@ -69,7 +69,9 @@ async def prunable(thread: Thread) -> list[Entry]:
             owner and owner.tags.get("parts") != part.tags["parts"] and part.updated_at <= owner.updated_at
         )
 
-    past = filter(is_past, [*survey.checkpoints, *survey.writes])
+    past = (
+        entry for entry in survey.entries if entry.kind in ("checkpoint", "write", "claim") and is_past(entry)
+    )
     return [*past, *(part for part in survey.parts if is_past(part) or is_superseded(part))]
 
 

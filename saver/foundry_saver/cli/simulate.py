@@ -1,0 +1,42 @@
+"""`foundry-saver simulate`."""
+
+import hashlib
+from collections import Counter
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import track
+
+from ..simulation import driver
+from .terminal import explaining_mistakes
+
+
+def simulate(
+    seed: Annotated[int, typer.Option(min=0, help="The first run's seed. Each further run adds 1.")] = 0,
+    runs: Annotated[int, typer.Option(min=1, help="How many runs.")] = 20,
+) -> None:
+    """Hunt for bugs in the saver with seeded faults and crashes. Exit status 1 when one is found."""
+    console = Console(stderr=True)
+    counts: Counter[str] = Counter()
+    digest = hashlib.sha256()
+    with explaining_mistakes():
+        seeds = range(seed, seed + runs)
+        for each in track(
+            seeds, "Simulating", console=console, transient=True, disable=not console.is_terminal
+        ):
+            result = driver.simulate(each)
+            counts.update(result.counts, violations=bool(result.violation))
+            digest.update(result.digest.encode())
+            if result.violation:
+                print(
+                    *(result.events if runs == 1 else []), f"Seed {each} broke {result.violation}", sep="\n"
+                )
+                print(f"Replay it with: foundry-saver simulate --seed {each} --runs 1", flush=True)
+    print(
+        f"{runs} runs: {counts['done']} actions done, {counts['failed']} failed, "
+        f"{counts['crashed']} crashed; {counts['requests']} requests, {counts['faults']} faults; "
+        f"{counts['violations']} violations"
+    )
+    print(f"digest {digest.hexdigest()[:32]}")
+    raise typer.Exit(bool(counts["violations"]))
