@@ -58,11 +58,15 @@ class Target:
             return cls(_stores_url(endpoint), api_version, credential, transport)
         if endpoint is not None:
             return cls(_stores_url(endpoint.storage_base_url), endpoint.api_version, credential, transport)
-        url = _stores_url(_IN_PROCESS_ENDPOINT)
         if transport is not None:
-            return cls(url, api_version, credential or _Anyone(), transport)
+            return cls(_stores_url(_IN_PROCESS_ENDPOINT), api_version, credential or _Anyone(), transport)
+        return cls.embedded(api_version)
+
+    @classmethod
+    def embedded(cls, api_version: str) -> "Target":
         from foundry_emulator.storage.files import embedded_database
 
+        url = _stores_url(_IN_PROCESS_ENDPOINT)
         return cls(url, api_version, _Anyone(), None, embedded_database().absolute())
 
     @property

@@ -42,7 +42,7 @@ async def renew_if_due(thread: Thread, store: Store, now: int | None, ns: str, c
 
 async def _renew(thread: Thread, written: Entry | None, now: int) -> None:
     survey = await Survey.of(thread)
-    heads = {entry.key: entry for entry in [*_live_heads(survey), *filter(None, [written])]}
+    heads = {entry.key: entry for entry in [*live_heads(survey), *filter(None, [written])]}
     needed = set(map(place, heads.values()))
     needed.update(*await gather(_ancestors(survey, head) for head in heads.values()))
     # Heads last, so that an interrupted renewal is not taken for a finished one.
@@ -52,7 +52,7 @@ async def _renew(thread: Thread, written: Entry | None, now: int) -> None:
     await gather(_rewrite(thread, head, {"since": str(now)}) for head in heads.values())
 
 
-def _live_heads(survey: Survey) -> list[Entry]:
+def live_heads(survey: Survey) -> list[Entry]:
     """The heads that a next run may read: not those of subgraph calls that have returned."""
     root = survey.heads.get("")
     return [

@@ -67,7 +67,7 @@ class Stores:
         for name in address.store_names:
             try:
                 if described := await client.get_store(name):
-                    return self._accept(address, described)
+                    return self.accept(address, described)
             except StoreRefusedError:
                 if names.length(name) <= names.MAX_NAME_LENGTH:
                     raise
@@ -87,28 +87,28 @@ class Stores:
             }
             for _ in range(3):
                 if described := await client.create_store(fields) or await client.get_store(name):
-                    return self._accept(address, described)
+                    return self.accept(address, described)
         raise kept_being_deleted()
 
     async def all(self, client: Client) -> list[Address]:
         found = set()
         async for page in client.list_stores():
-            for described in filter(self._is_ours, page):
+            for described in filter(self.is_ours, page):
                 if bool(described.get("user_isolation")) != self.settings.user_isolation:
                     logger.warning("Skipped a thread whose store has another user_isolation than this saver.")
                     continue
                 name = described["name"]
                 found.add(address := Address(name.removeprefix(f"{self.settings.prefix}/"), (name,)))
-                self._accept(address, described)
+                self.accept(address, described)
         return sorted(found)
 
-    def _is_ours(self, described: Json) -> bool:
+    def is_ours(self, described: Json) -> bool:
         # The tag tells the prefix "app" from "app/test", and finds names whose prefix was cut.
         if tag := (described.get("tags") or {}).get("prefix"):
             return bool(tag == names.digest(self.settings.prefix))
         return bool(described["name"].startswith(f"{self.settings.prefix}/"))
 
-    def _accept(self, address: Address, described: Json) -> Store:
+    def accept(self, address: Address, described: Json) -> Store:
         if (isolated := bool(described.get("user_isolation"))) != self.settings.user_isolation:
             raise ConfigurationError(
                 f"This thread's store was created with user_isolation={isolated}, which cannot be changed. "

@@ -44,13 +44,12 @@ async def delete(thread: Thread, progress: Progress = UNWATCHED) -> None:
         markers = await _mark(thread, {*survey.heads, *(marker.ns for marker in survey.markers)}, "delete")
     except NoSuchStore:
         return
-    await _remove(thread, [entry for entry in survey.entries if not entry.unfinished], progress)
+    await remove(thread, [entry for entry in survey.entries if not entry.unfinished], progress)
     await _unmark(thread, markers)
 
 
-async def prunable(thread: Thread) -> list[Entry]:
+async def prunable(survey: Survey) -> list[Entry]:
     """All but each namespace's head, the ancestors it needs, and what may belong to a step in progress."""
-    survey = await Survey.of(thread)
     survey.require_finished()
     kept: set[Place] = set()
     needs = await gather(map(survey.ancestors_needed, survey.heads.values()))
@@ -76,7 +75,7 @@ async def prunable(thread: Thread) -> list[Entry]:
 
 
 async def prune(thread: Thread, progress: Progress = UNWATCHED) -> None:
-    await _remove(thread, await prunable(thread), progress)
+    await remove(thread, await prunable(await Survey.of(thread)), progress)
 
 
 async def delete_runs(thread: Thread, run_ids: Collection[str]) -> None:
@@ -91,7 +90,7 @@ async def delete_runs(thread: Thread, run_ids: Collection[str]) -> None:
     survey = await Survey.of(thread)
     verdicts = await gather(map(is_doomed, survey.checkpoints))
     doomed = {place(entry) for entry, verdict in zip(survey.checkpoints, verdicts, strict=True) if verdict}
-    await _remove(thread, [entry for entry in survey.entries if place(entry) in doomed], UNWATCHED)
+    await remove(thread, [entry for entry in survey.entries if place(entry) in doomed], UNWATCHED)
 
 
 async def copy(source: Thread, target: Thread, progress: Progress = UNWATCHED) -> None:
@@ -134,7 +133,7 @@ async def _unmark(thread: Thread, keys: Sequence[str]) -> None:
         await gather(map(thread.delete, stage))
 
 
-async def _remove(thread: Thread, entries: Sequence[Entry], progress: Progress) -> None:
+async def remove(thread: Thread, entries: Sequence[Entry], progress: Progress) -> None:
     checkpoints, writes = (
         [entry for entry in entries if entry.kind == kind] for kind in ("checkpoint", "write")
     )
