@@ -1,0 +1,1 @@
+"""An agent that asks before it pays, and remembers the question when its host is killed."""

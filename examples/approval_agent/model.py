@@ -1,0 +1,56 @@
+"""A stand-in for a model, behind OpenAI's streaming chat API. It follows a script."""
+
+import json
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+Json = dict[str, Any]
+
+
+@contextmanager
+def serving_model() -> Iterator[dict[str, str]]:
+    """Serve on loopback, and give the variables that send the agent there."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _ChatCompletions) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            url = f"http://127.0.0.1:{server.server_port}/v1"
+            yield {"MODEL_URL": url, "MODEL_NAME": "scripted", "OPENAI_API_KEY": "unused"}
+        finally:
+            server.shutdown()
+
+
+def _reply_to(message: Json) -> Json:
+    """Call the tool when asked for a refund, and repeat whatever a tool says."""
+    if message["role"] == "tool":
+        return {"content": message["content"]}
+    if asked := re.search(r"Refund (\d+) for order ([\w-]+)", str(message["content"])):
+        arguments = json.dumps({"order": asked[2], "amount": int(asked[1])})
+        function = {"name": "refund", "arguments": arguments}
+        return {
+            "tool_calls": [{"index": 0, "id": f"call-{asked[2]}", "type": "function", "function": function}]
+        }
+    return {"content": "Say: Refund AMOUNT for order NAME."}
+
+
+class _ChatCompletions(BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        messages = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
+        reply = _reply_to(messages[-1])
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        choices: list[Json] = [
+            {"delta": {"role": "assistant", **reply}},
+            {"delta": {}, "finish_reason": "tool_calls" if "tool_calls" in reply else "stop"},
+        ]
+        for choice in choices:
+            chunk = {"object": "chat.completion.chunk", "choices": [{"index": 0, **choice}]}
+            self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+        self.wfile.write(b"data: [DONE]\n\n")
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Keep requests out of the terminal."""
