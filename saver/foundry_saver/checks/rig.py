@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from ..client.worker import Work, gather
+from ..client.worker import Work
+from ..errors import SaverError
 from ..format.entries import Entry
 from ..saver import FoundryCheckpointSaver
 from ..threads.thread import Thread
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 Saver = BaseCheckpointSaver[Any]
 
 SHORT_TTL_SECONDS = 900  # so that even a killed run leaves no items behind for long
+SETTLE_SECONDS = 1
 
 
 @dataclass
@@ -41,10 +43,17 @@ class Rig:
         self._resources.push_async_callback(self._remove_stores)
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         for rule in self._emulator.rules if self._emulator else ():
             rule.disarm()
-        await self._resources.aclose()
+        if error_type is asyncio.CancelledError:
+            # An abandoned request may still create a store, and must not land after its removal.
+            await asyncio.sleep(SETTLE_SECONDS)
+        closing = asyncio.ensure_future(self._resources.aclose())
+        try:
+            await asyncio.shield(closing)
+        finally:
+            await closing  # Ctrl-C may come while cleaning up
 
     def emulator(self, need: str) -> "Emulator":
         if self._emulator is None:
@@ -79,6 +88,9 @@ class Rig:
         entries: list[Entry] = await self.directly(config, lambda thread: thread.scan(kind))
         return entries
 
+    async def has_store(self, config: RunnableConfig) -> bool:
+        return bool(await self.directly(config, lambda thread: thread.client.get_store(thread.store_name)))
+
     async def delete_item(self, config: RunnableConfig, key: str) -> None:
         await self.directly(config, lambda thread: thread.delete(key))
 
@@ -86,7 +98,9 @@ class Rig:
         await self.directly(config, lambda thread: thread.client.delete_store(thread.store_name))
 
     async def _remove_stores(self) -> None:
-        await gather(self.delete_store({"configurable": {"thread_id": each}}) for each in self._thread_ids)
+        removals = (self.delete_store({"configurable": {"thread_id": each}}) for each in self._thread_ids)
+        if errors := list(filter(None, await asyncio.gather(*removals, return_exceptions=True))):
+            raise SaverError(f"Could not clean up: stores named {self.prefix}/* may be left. {errors[0]}")
 
 
 def thread_id(config: RunnableConfig) -> str:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from foundry_emulator import Clock, Emulator
 
-from ..errors import ConfigurationError
+from ..errors import ConfigurationError, SaverError
 from ..saver import FoundryCheckpointSaver
 from .rig import Rig, Saver, thread_id
 from .scenarios import SCENARIOS
@@ -43,18 +43,30 @@ async def on_store(
 ) -> AsyncIterator[Outcome]:
     """Raises a `SaverError` if the store cannot be used at all, or cannot be cleaned up."""
     prefix = f"foundry-saver-check-{secrets.token_hex(6)}"
-    async with Rig(FoundryCheckpointSaver, connection, prefix) as rig:
-        await Series(rig.saver(), rig.thread()).put(0)
+    # A read comes first, so that a store which is out of reach leaves nothing to clean up.
+    async with FoundryCheckpointSaver(**connection, store_name_prefix=prefix) as own:
+        await own.aget_tuple({"configurable": {"thread_id": "none"}})
     async with Rig(saver_type, connection, prefix) as rig:
-        await (series := Series(rig.saver(), rig.thread())).put(0)
-        if not await rig.listed(series.thread):
-            await series.saver.adelete_thread(thread_id(series.thread))
-            raise ConfigurationError(
-                "What this saver stored is not listed at the endpoint. Savers built on the Azure SDK "
-                "ignore the endpoint unless FOUNDRY_HOSTING_ENVIRONMENT is set."
-            )
+        await _store_one_checkpoint(rig)
     for number, name in enumerate(names):
         yield await _run(name, Rig(saver_type, connection, f"{prefix}-{number}"))
+
+
+async def _store_one_checkpoint(rig: Rig) -> None:
+    """If this much fails, a failed scenario would say nothing about the saver's rules."""
+    thread = rig.thread()
+    try:
+        await Series(saver := rig.saver(), thread).put(0)
+        if not await rig.has_store(thread):
+            await saver.adelete_thread(thread_id(thread))
+            raise ConfigurationError(
+                "The saver made no store named {store_name_prefix}/{thread_id} at the endpoint, "
+                "so its work could be neither examined nor cleaned up."
+            )
+    except SaverError:
+        raise
+    except Exception as error:
+        raise SaverError(f"The saver could not store a checkpoint. {_describe(error)}") from error
 
 
 async def _run(name: str, rig: Rig) -> Outcome:
@@ -62,19 +74,21 @@ async def _run(name: str, rig: Rig) -> Outcome:
     detail = ""
     async with rig:
         try:
-            async with asyncio.timeout(SCENARIO_TIMEOUT_SECONDS):
+            async with asyncio.timeout(SCENARIO_TIMEOUT_SECONDS) as limit:
                 await SCENARIOS[name](rig)
         except Skipped as reason:
             status, detail = "skipped", str(reason)
-        except NotImplementedError as error:
-            status, detail = (
-                "failed",
-                f"the saver does not implement something that this needs {error}".strip(),
-            )
         except Inconclusive as reason:
             status, detail = "inconclusive", str(reason)
         except Failed as failure:
             status, detail = "failed", str(failure)
         except Exception as error:
-            status, detail = "failed", f"{type(error).__name__}: {error}"
+            too_slow = f"did not finish in {SCENARIO_TIMEOUT_SECONDS} seconds"
+            status, detail = "failed", too_slow if limit.expired() else _describe(error)
     return Outcome(name, status, detail, rig.notes)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, NotImplementedError):
+        return f"the saver does not implement something that this needs {error}".strip()
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

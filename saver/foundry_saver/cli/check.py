@@ -9,9 +9,11 @@ import signal
 import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
+from contextlib import redirect_stdout
 from typing import Annotated, Any, get_args
 
 import typer
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Column, Table
@@ -22,11 +24,12 @@ from ..checks.rig import Saver
 from ..checks.runner import Outcome, Status, on_emulator, on_store
 from ..checks.scenarios import SCENARIOS
 from ..client.caller import Caller, acting_as
-from ..errors import ConfigurationError
+from ..errors import ConfigurationError, StoreUnavailableError
 from .terminal import explaining_mistakes, plain
 
 Results = dict[str, dict[str, Outcome]]  # by scenario, then by where it ran
 
+INTERRUPTED = 130
 STYLES: dict[Status, str] = {
     "passed": "green",
     "failed": "bold red",
@@ -54,29 +57,35 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print a report for CI.")] = False,
 ) -> None:
     """Run the saver's scenarios. Exit status: 0 passed, 1 a scenario failed, 2 could not run."""
-    with explaining_mistakes(), acting_as(Caller(call_id)):
+    # Whatever the saver under test prints must stay out of the report.
+    with explaining_mistakes(), redirect_stdout(sys.stderr), acting_as(Caller(call_id)):
         names = list(dict.fromkeys(only or SCENARIOS))
         if unknown := [name for name in names if name not in SCENARIOS]:
             raise ConfigurationError(
                 f"No scenario is named {unknown[0]!r}. They are: {', '.join(SCENARIOS)}."
             )
+        if call_id and not (call_id.isascii() and call_id.isprintable()):
+            raise ConfigurationError("--call-id is sent as a header, so it must be printable ASCII.")
         saver_type = _load(saver)
-        if endpoint is None and not os.environ.get("FOUNDRY_HOSTING_ENVIRONMENT"):
+        if endpoint is None and os.environ.get("FOUNDRY_HOSTING_ENVIRONMENT"):
+            endpoint = os.environ.get("FOUNDRY_PROJECT_ENDPOINT", "")
+        if endpoint is None:
             places = list(dict.fromkeys(profile or PROFILES))
             outcomes = _on_emulators(names, places, saver_type)
         elif profile:
             raise ConfigurationError("--profile sets up an emulator, and cannot be used with an endpoint.")
         else:
-            places, outcomes = ["result"], _on_endpoint(names, endpoint, saver_type)
-        # Ctrl-C cancels the run, which then cleans up. So should a CI system's polite kill.
-        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-        results = asyncio.run(_collect(outcomes, len(names) * len(places)))
+            places, outcomes = ["result"], _on_endpoint(names, endpoint.strip(), saver_type, call_id)
+        try:
+            results = asyncio.run(_collect(outcomes, len(names) * len(places)))
+        except asyncio.CancelledError:
+            raise typer.Exit(INTERRUPTED) from None
 
     summary = [_worst(name, by_place) for name, by_place in results.items()]
     if as_json:
         typer.echo(json.dumps({"scenarios": summary}, indent=2))
     else:
-        _print(results, places, summary)
+        _print(results, places, summary, endpoint or "the emulator")
     raise typer.Exit(any(each["status"] == "failed" for each in summary))
 
 
@@ -91,6 +100,8 @@ def _load(name: str) -> Callable[..., Saver]:
         raise ConfigurationError(
             f"--saver {name} does not name a class with FoundryCheckpointSaver's constructor: {error}"
         ) from None
+    if not (isinstance(saver_type, type) and issubclass(saver_type, BaseCheckpointSaver)):
+        raise ConfigurationError(f"--saver {name} is not a LangGraph saver class.")
     return saver_type
 
 
@@ -110,16 +121,55 @@ async def _on_emulators(
 
 
 async def _on_endpoint(
-    names: list[str], endpoint: str | None, saver_type: Callable[..., Saver]
+    names: list[str], endpoint: str, saver_type: Callable[..., Saver], call_id: str | None
 ) -> AsyncIterator[tuple[str, Outcome]]:
     from azure.identity.aio import DefaultAzureCredential
 
-    async with DefaultAzureCredential() as credential:
-        async for outcome in on_store(names, {"credential": credential, "endpoint": endpoint}, saver_type):
-            yield "result", outcome
+    if not endpoint:
+        raise ConfigurationError(
+            "There is no endpoint to check. Set FOUNDRY_PROJECT_ENDPOINT, or give --endpoint, "
+            "in the form https://ACCOUNT.services.ai.azure.com/api/projects/PROJECT."
+        )
+    # A saver built on the Azure SDK ignores its endpoint unless hosted, and asks the SDK who is calling.
+    os.environ["FOUNDRY_HOSTING_ENVIRONMENT"] = os.environ.get("FOUNDRY_HOSTING_ENVIRONMENT") or "1"
+    if sdk := sys.modules.get("azure.ai.agentserver.core"):
+        sdk.set_request_context(sdk.FoundryAgentRequestContext(call_id=call_id))
+    try:
+        credential = DefaultAzureCredential()
+    except ValueError as error:
+        raise ConfigurationError(f"Azure's credential settings cannot be used: {error}") from None
+    async with credential:
+        try:
+            async for outcome in on_store(
+                names, {"credential": credential, "endpoint": endpoint}, saver_type
+            ):
+                yield "result", outcome
+        except StoreUnavailableError as error:
+            cause = str(error).partition(". ")[0]  # the rest is advice for an agent's user
+            raise StoreUnavailableError(f"{cause}. Is {endpoint} right, and reachable from here?") from None
+
+
+def _cancel_on_signals() -> None:
+    """Ctrl-C, or a CI system's polite kill, cancels the current task once, so that it can clean up."""
+    task = asyncio.current_task()
+    assert task
+
+    def cancel() -> None:
+        if not task.cancelling():
+            typer.echo("Interrupted. Cleaning up.", file=sys.stderr)
+            task.cancel()
+
+    def on_signal(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C ends the process at once
+        if not task.done():
+            task.get_loop().call_soon_threadsafe(cancel)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
 
 
 async def _collect(outcomes: AsyncIterator[tuple[str, Outcome]], total: int) -> Results:
+    _cancel_on_signals()
     results: Results = {}
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
@@ -137,7 +187,7 @@ def _worst(name: str, by_place: dict[str, Outcome]) -> dict[str, Any]:
     return {"name": name, "status": outcome.status, "detail": detail or inspect.getdoc(SCENARIOS[name])}
 
 
-def _print(results: Results, places: list[str], summary: list[dict[str, Any]]) -> None:
+def _print(results: Results, places: list[str], summary: list[dict[str, Any]], store: str) -> None:
     console = Console(highlight=False)
     table = Table(
         "scenario",
@@ -153,11 +203,14 @@ def _print(results: Results, places: list[str], summary: list[dict[str, Any]]) -
         table.add_row(each["name"], *statuses, *([plain(each["detail"])] if len(places) == 1 else []))
     console.print(table)
     for each in summary:
-        notes = results[each["name"]][places[0]].notes
+        notes = next(
+            outcome.notes for outcome in results[each["name"]].values() if outcome.status == each["status"]
+        )
         if notes or (each["status"] != "passed" and len(places) > 1):
             console.print(plain(""), plain(f"{each['name']}: {each['detail']}", "bold"), sep="\n")
             for note in notes:
                 console.print(plain(f"  {note}"))
     counts = Counter(each["status"] for each in summary)
     shown = (status for status in STYLES if counts[status] or status in ("passed", "failed"))
-    console.print("\n" + ", ".join(f"{counts[status]} {status}" for status in shown))
+    totals = ", ".join(f"{counts[status]} {status}" for status in shown)
+    console.print(plain(""), plain(f"{totals}, on {store}"), sep="\n", soft_wrap=True)
