@@ -3,6 +3,12 @@
 import typer
 
 from .check import check
+from .history import history
+from .show import show
+from .simulate import simulate
+from .threads import threads
+from .upkeep import copy, delete, prune
+from .verify import verify
 
 app = typer.Typer(
     help="Check a LangGraph saver on Foundry State Store, and look into its threads.",
@@ -11,4 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(check)
-app.callback()(lambda: None)
+app.command()(simulate)
+for looking in (threads, history, show, verify):
+    app.command(rich_help_panel="Look at threads")(looking)
+for changing in (prune, delete, copy):
+    app.command(rich_help_panel="Change threads")(changing)

@@ -1,16 +1,20 @@
 """How the commands speak."""
 
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
+import rich.progress
 import typer
+from rich.console import Console
 from rich.text import Text
 
 from foundry_emulator import EmulatorError
 from foundry_emulator.cli.terminal import printable
 
 from ..errors import SaverError
+from ..threads.upkeep import Progress
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -27,3 +31,40 @@ def explaining_mistakes() -> Iterator[None]:
     except (SaverError, EmulatorError) as error:
         typer.echo(f"Error: {printable(str(error))}", err=True)
         raise typer.Exit(2) from None
+
+
+def say(*lines: Text | str) -> None:
+    """Lines are never cut or rewrapped, so that an ID can be copied."""
+    console = Console(highlight=False, soft_wrap=True)
+    console.print(Text("\n").join(plain(line) if isinstance(line, str) else line for line in lines))
+
+
+def columns(rows: Sequence[Sequence[Text]], *, right: Collection[int] = ()) -> list[Text]:
+    """The rows, aligned. The columns numbered in `right` hold numbers."""
+    widths = [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        line = Text()
+        for number, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            padding = " " * (width - cell.cell_len)
+            line.append_text(Text.assemble(*((padding, cell) if number in right else (cell, padding)), "  "))
+        line.rstrip()
+        lines.append(line)
+    return lines
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def local_time(unix_seconds: int, form: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return time.strftime(form, time.localtime(unix_seconds))
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Progress]:
+    """On standard error, if that is a terminal, and gone when the work is done."""
+    console = Console(stderr=True)
+    with rich.progress.Progress(console=console, transient=True, disable=not console.is_terminal) as bars:
+        bar = bars.add_task(description, total=None)
+        yield Progress(lambda total: bars.reset(bar, total=total), lambda: bars.advance(bar))

@@ -1,0 +1,138 @@
+"""`foundry-saver history`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from ..client.caller import Caller
+from ..inspection.tree import Node, nodes_of
+from ..saver import DEFAULT_PREFIX
+from ..threads.survey import Place
+from .session import AsJson, CallId, Endpoint, Prefix, ThreadId, User, opened
+from .terminal import columns, count, local_time, plain, progress_bar, say
+from .values import iso_time, print_json
+
+
+def history(
+    thread_id: ThreadId,
+    endpoint: Endpoint = None,
+    prefix: Prefix = DEFAULT_PREFIX,
+    user: User = None,
+    call_id: CallId = None,
+    as_json: AsJson = False,
+) -> None:
+    """Draw a thread's checkpoints as a tree, oldest first, with its forks and subgraphs."""
+    with opened() as session:
+        survey = session.survey(session.catalog(endpoint, prefix, Caller(call_id, user)), thread_id)
+        with progress_bar("Reading checkpoints") as progress:
+            nodes = session.run(nodes_of(survey, progress))
+    if as_json:
+        print_json({"thread_id": survey.thread.address.thread_id, "checkpoints": list(map(_as_json, nodes))})
+    else:
+        say(*_drawing(nodes), "", *_footer(nodes))
+
+
+def _as_json(node: Node) -> dict[str, object]:
+    caller = node.called_from and dict(zip(("ns", "checkpoint_id"), node.called_from, strict=True))
+    return vars(node) | {"stored_at": iso_time(node.stored_at), "called_from": caller}
+
+
+def _drawing(nodes: list[Node]) -> Iterator[Text]:
+    stored = {node.place for node in nodes}
+    with_children = {(node.ns, node.parent_id) for node in nodes}
+    laid_out = list(_lay_out(nodes))
+    rows = [
+        [
+            Text.assemble(
+                plain(f"{rails}● ", "dim"), plain(node.checkpoint_id, "bold" if node.latest else "")
+            ),
+            plain("" if node.step is None else node.step),
+            plain(local_time(node.stored_at, "%H:%M:%S")),
+            plain("" if node.listed_position == node.id_position else _shift(node), "yellow"),
+            Text(" ").join(_remarks(node, is_tip=node.place not in with_children)),
+        ]
+        for rails, _, node in laid_out
+    ]
+    titles = [plain(title, "bold") for title in ("  checkpoint", "step", "stored", "listed", "")]
+    lines = iter(columns([titles, *rows], right=[1, 3]))
+    yield next(lines)
+    day = None
+    for (rails, heading, node), line in zip(laid_out, lines, strict=True):
+        if heading:
+            yield Text.assemble(plain(f"{rails[:-2]}├─╮ " if rails else "", "dim"), plain(heading, "cyan"))
+        if day != (day := local_time(node.stored_at, "%Y-%m-%d")):
+            yield plain(f"{rails}╷ {day}", "dim")
+        if node.parent_id and (node.ns, node.parent_id) not in stored:
+            yield plain(f"{rails}┆ earlier checkpoints were pruned or have expired", "dim")
+        yield line
+
+
+def _lay_out(nodes: list[Node]) -> Iterator[tuple[str, str, Node]]:
+    """Each node with the rails to its left, and a heading if it begins a branch."""
+    by_place = {node.place: node for node in nodes}
+    children: defaultdict[Place, list[Node]] = defaultdict(list)
+    calls: defaultdict[Place | None, list[Node]] = defaultdict(list)
+    for node in nodes:
+        if (parent := (node.ns, node.parent_id or "")) in by_place:
+            children[parent].append(node)
+        else:
+            calls[node.called_from if node.called_from in by_place else None].append(node)
+    # The line goes straight on towards the highest ID, and other children branch off.
+    onward: dict[Place, Node | None] = {}
+    for node in reversed(nodes):
+        ancestor: Node | None = node
+        child = None
+        while ancestor and ancestor.place not in onward:
+            onward[ancestor.place], child = child, ancestor
+            ancestor = by_place.get((ancestor.ns, ancestor.parent_id or ""))
+
+    drawn: set[Place] = set()
+    for root in (*calls[None], *nodes):  # what no root leads to is a loop of parents
+        stack = [("│ ", _subgraph(root), root) if root.ns else ("", "", root)]
+        while stack:
+            rails, heading, node = stack.pop()
+            if node.place in drawn:
+                continue
+            drawn.add(node.place)
+            yield rails, heading, node
+            own, straight = children[node.place], onward[node.place]
+            following = [
+                *((f"{rails}│ ", _subgraph(each), each) for each in calls[node.place]),
+                *((f"{rails}│ ", "fork", each) for each in own if each is not straight),
+                *([(rails, "", straight)] if straight else []),
+            ]
+            stack.extend(reversed(following))
+
+
+def _subgraph(node: Node) -> str:
+    return f"subgraph {node.ns.rpartition('|')[2]}"
+
+
+def _shift(node: Node) -> str:
+    return f"{node.listed_position - node.id_position:+}"
+
+
+def _remarks(node: Node, *, is_tip: bool) -> Iterator[Text]:
+    if node.source not in (None, "loop"):
+        yield plain(node.source, "cyan")
+    if runs := Counter(name for name in node.next or () if name != "__start__"):
+        yield plain("→ " + ", ".join(name if n == 1 else f"{name} ({n})" for name, n in runs.items()))
+    if node.halt and is_tip:
+        yield plain(node.halt, "yellow" if node.halt == "paused" else "red")
+    if node.latest and not node.ns:
+        yield plain("latest", "bold green")
+    if node.damage:
+        yield plain(node.damage, "red")
+
+
+def _footer(nodes: list[Node]) -> Iterator[str]:
+    total = count(len(nodes), "checkpoint")
+    moved = sum(node.listed_position != node.id_position for node in nodes)
+    if not moved:
+        yield f"{total}, which the store lists in order of ID."
+        return
+    yield f"{total}. The store lists {moved:,} later (+) or earlier (-) than their IDs say."
+    last = max((node for node in nodes if not node.ns), key=lambda node: node.listed_position, default=None)
+    if last and not last.latest:
+        yield f"A saver that trusts the listing would resume from {last.checkpoint_id}."

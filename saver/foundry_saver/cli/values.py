@@ -1,0 +1,108 @@
+"""Decoded values, as JSON and as text that looks like Python."""
+
+import dataclasses
+import json
+import math
+from base64 import b64encode
+from datetime import UTC, datetime
+from typing import Any
+
+import typer
+from rich.text import Text
+
+from ..inspection.inert import Instance, Opaque
+from .terminal import plain
+
+LONGEST_TEXT = 2000
+LONGEST_BYTES = 32
+INDENT = "  "
+
+
+def print_json(report: object) -> None:
+    typer.echo(json.dumps(_jsonable(report), indent=2))  # ASCII, so no stored text can steer a terminal
+
+
+def iso_time(unix_seconds: int | None) -> str | None:
+    return None if unix_seconds is None else datetime.fromtimestamp(unix_seconds, UTC).isoformat()
+
+
+def _jsonable(value: Any) -> Any:
+    match value:
+        case Instance():
+            return {"$type": value.type, "value": _jsonable(value.value)}
+        case Opaque():
+            return {"$opaque": value.reason}
+        case bytes():
+            return {"$type": "bytes", "value": b64encode(value).decode()}
+        case float() if not math.isfinite(value):
+            return {"$type": "float", "value": str(value)}
+        case dict() if all(isinstance(key, str) for key in value):
+            return {key: _jsonable(each) for key, each in value.items()}
+        case dict():
+            return {"$type": "dict", "value": _jsonable(list(value.items()))}
+        case list() | tuple():
+            return list(map(_jsonable, value))
+    return _jsonable(vars(value)) if dataclasses.is_dataclass(value) else value
+
+
+def lines_of(label: Text, value: Any, width: int, indent: str = INDENT) -> list[Text]:
+    """On one line where that fits, and otherwise with each member on its own."""
+    opening, members, closing = _parts(value)
+    start = Text.assemble(indent, label)
+    line = _one_line(value, width - start.cell_len if members else math.inf)
+    if line is not None:
+        return [start + line]
+    inner = (line for name, member in members for line in lines_of(name, member, width, indent + INDENT))
+    return [start + opening, *inner, Text(indent + closing)]
+
+
+def _one_line(value: Any, room: float) -> Text | None:
+    line, members, closing = _parts(value)
+    for number, (name, member) in enumerate(members):
+        line.append_text(Text.assemble(", " if number else "", name))
+        if (shown := _one_line(member, room - line.cell_len)) is None:
+            return None
+        line.append_text(shown)
+    line.append(closing)
+    return line if line.cell_len <= room else None
+
+
+def _parts(value: Any) -> tuple[Text, list[tuple[Text, Any]], str]:
+    """An opening, labelled members, and a closing."""
+    match value:
+        case Instance():
+            opening = plain(value.type.rpartition(".")[2], "magenta") + "("
+            return Text.assemble(opening), _arguments(value), ")"
+        case dict():
+            return Text("{"), [(_key(key), each) for key, each in value.items()], "}"
+        case list() | tuple():
+            return Text("["), [(Text(), each) for each in value], "]"
+    return Text.assemble(_scalar(value)), [], ""
+
+
+def _key(key: Any) -> Text:
+    return Text.assemble(_one_line(key, math.inf) or "", ": ")
+
+
+def _arguments(instance: Instance) -> list[tuple[Text, Any]]:
+    if isinstance(instance.value, dict):
+        fields = instance.value
+        if instance.type.startswith("langchain_core.messages."):  # mostly empty fields, which hide the rest
+            fields = {name: each for name, each in fields.items() if name == "content" or each}
+            fields.pop("type", None)
+        return [(plain(f"{name}=", "dim"), each) for name, each in fields.items()]
+    return [
+        (Text(), each) for each in (instance.value if isinstance(instance.value, list) else [instance.value])
+    ]
+
+
+def _scalar(value: Any) -> Text:
+    match value:
+        case Opaque():
+            return plain(f"<{value.reason}>", "yellow")
+        case str() if len(value) > LONGEST_TEXT:
+            rest = plain(f" and {len(value) - LONGEST_TEXT:,} more characters", "dim")
+            return Text.assemble(_scalar(value[:LONGEST_TEXT]), rest)
+        case bytes() if len(value) > LONGEST_BYTES:
+            return plain(f"<{len(value):,} bytes>", "yellow")
+    return plain(repr(value), "green" if isinstance(value, str | bytes) else "cyan")

@@ -1,0 +1,95 @@
+"""Opening checkpoints that may be malformed, or closed to us."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from langgraph.checkpoint.base import WRITES_IDX_MAP
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, TASKS
+from langgraph.constants import START
+
+from ..client.worker import gather
+from ..format import tasks
+from ..format.entries import Entry
+from ..format.records import CheckpointRecord, Record, WriteRecord, unreadable
+from ..threads.thread import Thread
+from ..threads.upkeep import Progress
+from .inert import Instance, Opaque
+
+A = TypeVar("A")
+T = TypeVar("T")
+
+_BRANCH = "branch:to:"
+_JOIN = re.compile(r"join:(?P<sources>.+):(?P<node>[^:]+)")
+
+
+class Contents(NamedTuple):
+    checkpoint: dict[str, Any] | Opaque
+    metadata: dict[str, Any] | Opaque
+
+    @classmethod
+    def of(cls, thread: Thread, record: CheckpointRecord) -> "Contents":
+        contents = cls(thread.undump(record.checkpoint), thread.undump(record.metadata))
+        match contents:
+            case Opaque() | {"channel_values": dict(), "channel_versions": dict()}, Opaque() | dict():
+                return contents
+        raise unreadable("checkpoint", "does not hold a LangGraph checkpoint")
+
+    def told(self, name: str) -> Any:
+        """A field of the metadata, if that can be read."""
+        return None if isinstance(self.metadata, Opaque) else self.metadata.get(name)
+
+    @property
+    def next_nodes(self) -> list[str] | None:
+        """The nodes that a `StateGraph` would run from here. None when the checkpoint is closed."""
+        if isinstance(self.checkpoint, Opaque):
+            return None
+        values = self.checkpoint["channel_values"]
+        return [node for channel, value in values.items() for node in _triggered(str(channel), value)]
+
+
+def is_trigger(channel: str) -> bool:
+    """Whether LangGraph keeps this channel to schedule nodes, rather than to hold state."""
+    return channel.startswith(_BRANCH) or channel == TASKS or bool(_JOIN.fullmatch(channel))
+
+
+def _triggered(channel: str, value: Any) -> list[str]:
+    if channel == START or channel.startswith(_BRANCH):
+        return [channel.removeprefix(_BRANCH)]
+    if channel == TASKS and isinstance(value, list):
+        sent = (send.value for send in value if isinstance(send, Instance))
+        return [str(arguments[0]) for arguments in sent if isinstance(arguments, list) and arguments]
+    if join := _JOIN.fullmatch(channel):
+        match value:  # the sources seen so far, with a flag if the node is deferred
+            case Instance(value=list(seen)) | [Instance(value=list(seen)), _]:
+                return [join["node"]] if len(seen) > join["sources"].count("+") else []
+    return []
+
+
+def halt(writes: Sequence[Entry]) -> str | None:
+    """ "paused" or "failed", if the writes on one checkpoint show a task that stopped so."""
+    slots = {entry.slot for entry in tasks.visible(writes)}
+    finished = {task for task, index in slots if index >= 0}
+    unfinished = {index for task, index in slots if task not in finished}
+    if WRITES_IDX_MAP[INTERRUPT] in unfinished:
+        return "paused"
+    return "failed" if WRITES_IDX_MAP[ERROR] in unfinished else None
+
+
+async def read_record(thread: Thread, entry: Entry) -> Record | None:
+    return await thread.read_listed(entry, CheckpointRecord if entry.kind == "checkpoint" else WriteRecord)
+
+
+async def for_each(things: Sequence[A], action: Callable[[A], Awaitable[T]], progress: Progress) -> list[T]:
+    async def watched(thing: A) -> T:
+        result = await action(thing)
+        progress.advance()
+        return result
+
+    progress.begin(len(things))
+    return await gather(map(watched, things))
+
+
+def cause(error: Exception) -> str:
+    """The first sentence of a saver's error. The rest is advice for someone who is running a graph."""
+    return str(error).partition(". ")[0].removesuffix(".") + "."

@@ -1,0 +1,177 @@
+"""What is wrong with a thread. Every item is read once; nothing is written."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from ..errors import DamagedThreadError
+from ..format import tasks
+from ..format.entries import Entry
+from ..format.records import CheckpointRecord, WriteRecord
+from ..threads.delta import lacks_tasks
+from ..threads.lineage import Chain, Lineage
+from ..threads.renewal import live_heads
+from ..threads.stores import NEVER_EXPIRES
+from ..threads.survey import Place, place
+from ..threads.upkeep import Progress
+from .chains import InertSurvey, TaggedChain
+from .contents import Contents, cause, for_each, read_record
+from .inert import SealedError
+
+Severity = Literal["damage", "unchecked", "warning"]
+
+NEAR_EXPIRY = 0.1  # of the TTL
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: Severity
+    kind: str
+    detail: str
+    ns: str | None = None
+    checkpoint_id: str | None = None
+
+
+async def findings_of(survey: InertSurvey, now: float, progress: Progress) -> list[Finding]:
+    """`now` comes from this machine: State Store tells its time only in reply to a write."""
+    if operations := sorted({marker.unfinished for marker in survey.markers if marker.unfinished}):
+        # Half a thread would fail the other checks too, and bury the one thing to do.
+        advice = "A {0} is in progress or was interrupted. Run the {0} again to finish it."
+        return [Finding("damage", f"interrupted_{each}", advice.format(each)) for each in operations]
+    examination = _Examination(survey)
+    await for_each([*survey.checkpoints, *survey.writes], examination.read, progress)
+    examination.check_tasks()
+    examination.check_ids()
+    await examination.check_chains()
+    ordered = sorted(examination.findings, key=lambda each: (each.checkpoint_id or "", each.detail))
+    return [*ordered, *_near_expiry(survey, examination.needed, now)]
+
+
+class _Examination:
+    def __init__(self, survey: InertSurvey) -> None:
+        self.findings: list[Finding] = []
+        self.needed = set(map(place, live_heads(survey)))  # and then the ancestors that these are built from
+        self._survey = survey
+        self._parents = {place(entry): entry.tags.get("parent", "") for entry in survey.checkpoints}
+        self._visible: defaultdict[str, defaultdict[str, list[Entry]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+
+    async def read(self, entry: Entry) -> None:
+        thread = self._survey.thread
+        try:
+            record = await read_record(thread, entry)
+            if isinstance(record, CheckpointRecord):
+                self._parents[place(entry)] = record.parent_checkpoint_id
+                Contents.of(thread, record)
+            elif isinstance(record, WriteRecord):
+                thread.undump(record.value)
+        except DamagedThreadError as error:
+            kind = "missing_part" if "missing one of its parts" in str(error) else "unreadable_item"
+            self._report("damage", kind, f"{cause(error)} Its key is {entry.key!r}.", place(entry))
+
+    def check_tasks(self) -> None:
+        writes = defaultdict(list)
+        for entry in self._survey.writes:
+            writes[place(entry)].append(entry)
+        for (ns, checkpoint_id), own in writes.items():
+            try:
+                self._visible[ns][checkpoint_id] = tasks.visible(own)
+                # A prune or a step in progress leaves writes without a checkpoint. Nothing reads them.
+                incomplete = _incomplete(own) if (ns, checkpoint_id) in self._parents else ()
+                for detail in incomplete:
+                    self._report("damage", "incomplete_task", detail, (ns, checkpoint_id))
+            except DamagedThreadError as error:
+                self._report("damage", "unreadable_item", cause(error), (ns, checkpoint_id))
+
+    def check_ids(self) -> None:
+        for (ns, checkpoint_id), parent_id in self._parents.items():
+            if checkpoint_id < parent_id:
+                detail = (
+                    f"Its ID is below that of its parent, {parent_id}, so it was never the latest. "
+                    "The clocks of the two writers disagreed."
+                )
+                self._report("damage", "id_below_parent", detail, (ns, checkpoint_id))
+
+    async def check_chains(self) -> None:
+        """Of each namespace's latest checkpoint, and of the last one on every other branch."""
+        live = set(self.needed)
+        with_children = {(ns, parent_id) for (ns, _), parent_id in self._parents.items()}
+        for ns, entries in self._survey.namespaces.items():
+            lineage = None
+            for head in (entries[0], *(each for each in entries[1:] if place(each) not in with_children)):
+                is_live = place(head) in live
+                try:
+                    if (lineage := lineage or await self._survey.lineage(head)) is None:
+                        continue
+                    chain = await lineage.delta_chain(head.checkpoint_id)
+                    if is_live:
+                        self.needed.update((ns, link) for link, read in chain.links.items() if read)
+                    self._check_chain(head, lineage, chain, is_live=is_live)
+                except DamagedThreadError:
+                    continue  # `read` has reported the item
+                except SealedError as error:
+                    detail = f"{error} Whether a DeltaChannel has lost its past cannot be told from the tags."
+                    self._report("unchecked" if is_live else "warning", "delta_chain", detail, place(head))
+
+    def _check_chain(self, head: Entry, lineage: Lineage, chain: Chain, *, is_live: bool) -> None:
+        links = [link for link, read in chain.links.items() if read]
+        path = [head.checkpoint_id, *links]
+        missing_id = self._parents.get((head.ns, path[-1]))
+        if lacks_tasks(lineage, path, self._visible[head.ns]):
+            loss = "an earlier checkpoint has lost the writes of a task"
+        elif chain.broken and isinstance(chain, TaggedChain):
+            raise SealedError(f"Its ancestor {missing_id} is gone, and its values cannot be opened.")
+        elif chain.broken:
+            loss = f"its ancestor {missing_id} has expired or was deleted"
+        else:
+            return
+        channels = chain.broken or chain.links[links[0]]
+        named = "" if isinstance(chain, TaggedChain) else f" {', '.join(map(repr, sorted(channels)))}"
+        detail = f"The DeltaChannel{named} cannot be rebuilt: {loss}."
+        if not is_live:
+            detail += " Only a run that goes back to this checkpoint is affected."
+        self._report("damage" if is_live else "warning", "broken_delta_chain", detail, place(head))
+
+    def _report(self, severity: Severity, kind: str, detail: str, where: Place) -> None:
+        self.findings.append(Finding(severity, kind, detail, *where))
+
+
+def _incomplete(writes: list[Entry]) -> Iterator[str]:
+    """Of the tasks on one checkpoint, those whose stored writes do not count."""
+    counted = {entry.slot for entry in tasks.visible(writes)}
+    finished = {task for task, index in counted if index >= 0} - {tasks.NULL_TASK_ID}
+    hidden = defaultdict(list)
+    for entry in writes:
+        if entry.slot not in counted and entry.slot[0] not in finished:
+            hidden[entry.slot[0]].append(entry)
+    for task, own in hidden.items():
+        named = tasks.WriteSet.named_by(own[0])
+        share = f"{len(own)} of its {named.size}" if named and len(own) < named.size else "only some of its"
+        yield f"Task {task} has {share} writes. They are ignored: a run from here does the task again."
+
+
+def _near_expiry(survey: InertSurvey, needed: set[Place], now: float) -> Iterator[Finding]:
+    ttl = survey.thread.stores.settings.item_ttl_seconds
+    if ttl == NEVER_EXPIRES:
+        return
+    near = [entry for entry in survey.entries if entry.updated_at + ttl - now < NEAR_EXPIRY * ttl]
+    for is_needed, kind, role in (
+        (True, "near_expiry", "Items that the next run needs"),
+        (False, "history_near_expiry", "Items of history, which the next run does not need,"),
+    ):
+        if times := [entry.updated_at for entry in near if (place(entry) in needed) == is_needed]:
+            first = min(times) + ttl
+            detail = f"{role} are near expiry: {len(times):,}, the first {_when(first - now)}."
+            yield Finding("warning", kind, detail + (" Running the thread renews them." if is_needed else ""))
+
+
+def _when(seconds: float) -> str:
+    if seconds <= 0:
+        return "overdue by this machine's clock, which is ahead of the store's"
+    unit, size = next(each for each in _UNITS if seconds >= 2 * each[1] or each[1] == 1)
+    return f"in {seconds // size:.0f} {unit} by this machine's clock"
+
+
+_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1))

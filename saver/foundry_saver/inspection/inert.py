@@ -1,0 +1,108 @@
+"""Stored values as plain data. No class that a value names is imported or run, and nothing is unpickled."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import ormsgpack
+from langgraph.checkpoint.serde.jsonplus import EXT_DELTA_SNAPSHOT, EXT_NUMPY_ARRAY
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+
+from ..errors import SaverError
+from ..format.records import unreadable
+
+MAX_DEPTH = 100
+
+
+class SealedError(SaverError):
+    """The answer is inside a value that only the agent's own serializer can open."""
+
+
+@dataclass(frozen=True, eq=False)  # hashed by identity, so that it can be a key whatever it holds
+class Instance:
+    """An object: the name of its class, and what it would be built from."""
+
+    type: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A value that stays closed. Code that takes it for a checkpoint or for metadata is refused."""
+
+    reason: str
+
+    def __getitem__(self, _: object) -> NoReturn:
+        raise SealedError(f"A checkpoint is {self.reason}.")
+
+    get = __getitem__
+
+
+@dataclass(frozen=True)
+class _Extension:
+    code: int
+    data: bytes
+
+
+class InertSerializer:
+    def dumps_typed(self, obj: Any) -> NoReturn:
+        raise TypeError("What was decoded for display must not be stored.")
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        try:
+            match data:
+                case "null", _:
+                    return None
+                case "bytes" | "bytearray", payload:
+                    return payload
+                case "msgpack", payload:
+                    return _plain(_unpack(payload), 0)
+                case "json", payload:
+                    return _plain(json.loads(payload, object_hook=_constructor), 0)
+        except (RecursionError, TypeError, ValueError):
+            raise unreadable("value", f"is not valid {data[0]}") from None
+        kind, payload = str(data[0]), data[1]
+        how = "encrypted" if "+" in kind else "pickled" if kind == "pickle" else "in an unknown format"
+        return Opaque(f"{how} ({kind}, {len(payload):,} bytes)")
+
+
+def _unpack(data: bytes) -> Any:
+    # Extensions are opened afterwards, so that their nesting counts towards the one limit.
+    return ormsgpack.unpackb(data, ext_hook=_Extension, option=ormsgpack.OPT_NON_STR_KEYS)
+
+
+def _plain(value: Any, depth: int) -> Any:
+    if depth > MAX_DEPTH:
+        return Opaque(f"nested more than {MAX_DEPTH} deep")
+    match value:
+        case dict():
+            return {_plain(key, depth): _plain(each, depth + 1) for key, each in value.items()}
+        case list() | tuple():
+            return type(value)(_plain(each, depth + 1) for each in value)
+        case Instance():
+            return Instance(value.type, _plain(value.value, depth + 1))
+        case _Extension():
+            return _opened(value, depth + 1)
+    return value
+
+
+def _opened(extension: _Extension, depth: int) -> Any:
+    if extension.code == EXT_DELTA_SNAPSHOT:
+        return _DeltaSnapshot(_plain(_unpack(extension.data), depth))
+    if 0 <= extension.code <= EXT_NUMPY_ARRAY:
+        match _unpack(extension.data):
+            case [str(module), str(name), value, *_]:
+                return Instance(f"{module}.{name}", _plain(value, depth))
+            case [str(dtype), shape, order, bytes(data)]:
+                fields = {"dtype": dtype, "shape": shape, "order": order, "data": data}
+                return Instance("numpy.ndarray", _plain(fields, depth))
+    return Opaque(f"in an unknown format (msgpack extension {extension.code}, {len(extension.data):,} bytes)")
+
+
+def _constructor(value: dict[str, Any]) -> Any:
+    match value:
+        case {"lc": 1 | 2, "type": "constructor", "id": list(path)}:
+            args, kwargs = value.get("args"), value.get("kwargs")
+            built_from = {"args": args, "kwargs": kwargs} if args and kwargs else args or kwargs or {}
+            return Instance(".".join(map(str, path)), built_from)
+    return value
