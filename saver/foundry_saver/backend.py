@@ -14,6 +14,7 @@ from .client.connection import Connection
 from .client.target import Target
 from .client.worker import Worker
 from .errors import ConfigurationError
+from .format.names import HASHED_PREFIX_LENGTH
 from .format.records import Record
 from .threads.ledger import Ledger
 from .threads.stores import Address, Settings, Stores
@@ -50,6 +51,10 @@ class Session:
     def __init__(self, backend: Backend) -> None:
         self.pid = os.getpid()
         self.connection = Connection(backend.target)
+        if database := backend.target.database:
+            from .client.embedded import mention_sdk_files
+
+            mention_sdk_files(database, backend.settings.prefix[:HASHED_PREFIX_LENGTH])
         self.worker = backend.worker_type(self.connection.close)
         self.stores = Stores(backend.settings)
         self.cache: LRUCache[str, Record] = LRUCache(CACHE_BYTES, _weight)
@@ -76,14 +81,17 @@ class Call:
     def thread(self, thread_id: object) -> Thread:
         if thread_id is None or thread_id == "":
             raise ConfigurationError("A thread_id is required, and must not be empty.")
-        return self._thread_at(self._session.stores.address(str(thread_id)))
+        address = self._session.stores.address(str(thread_id))
+        return self._thread_at(address, self._session.ledger(self._client.caller, address))
 
     async def all_threads(self) -> list[Thread]:
-        return list(map(self._thread_at, await self._session.stores.all(self._client)))
+        # With ledgers of their own, so as not to push out those of runs in progress.
+        return [
+            self._thread_at(address, Ledger()) for address in await self._session.stores.all(self._client)
+        ]
 
-    def _thread_at(self, address: Address) -> Thread:
+    def _thread_at(self, address: Address, ledger: Ledger) -> Thread:
         session = self._session
-        ledger = session.ledger(self._client.caller, address)
         return Thread(address, self._client, self._serde, ledger, session.stores, session.cache)
 
 

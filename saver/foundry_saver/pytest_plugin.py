@@ -18,5 +18,7 @@ def foundry_saver(foundry_emulator: Emulator) -> Iterator[FoundryCheckpointSaver
     """A saver on `foundry_emulator`, for sync and async tests."""
     from .saver import FoundryCheckpointSaver
 
-    with FoundryCheckpointSaver(transport=foundry_emulator.transport()) as saver:
+    # Named in full, so that a shell set up for hosted Foundry does not bring in a real credential.
+    credential, endpoint = foundry_emulator.credential, foundry_emulator.endpoint
+    with FoundryCheckpointSaver(credential, endpoint, transport=foundry_emulator.transport()) as saver:
         yield saver

@@ -144,3 +144,17 @@ async def test_the_token_endpoint_wants_its_secret(foundry_server):
     assert (await ask("GET", url))[0] == 401
     status, token = await ask("GET", url, headers={"X-IDENTITY-HEADER": environment["IDENTITY_HEADER"]})
     assert (status, token["resource"], token["expires_on"].isdigit()) == (200, "r", True)
+
+
+async def test_a_refused_clock_change_changes_nothing(control, emulator):
+    assert (await control("POST", "/clock", {"frozen": False, "set": -1}))[0] == 400
+    assert emulator.clock.frozen
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "status"),
+    [("/nowhere", {}, 404), ("/faults", {"data": b"plain", "headers": {"Content-Encoding": "gzip"}}, 400)],
+)
+async def test_a_request_that_reaches_no_control_gets_the_error_envelope(control, path, options, status):
+    found, body = await control("POST", path, **options)
+    assert (found, list(body)) == (status, ["error"])

@@ -1,8 +1,11 @@
+from unittest.mock import AsyncMock
+
 import pytest
 
 from foundry_emulator.profile import PROFILES
 from foundry_saver.checks.runner import on_emulator
 from foundry_saver.checks.scenarios import SCENARIOS
+from foundry_saver.threads import history, reading
 
 
 @pytest.mark.parametrize("profile", PROFILES)
@@ -10,3 +13,35 @@ from foundry_saver.checks.scenarios import SCENARIOS
 async def test_scenario_passes(name, profile):
     outcome = await on_emulator(name, profile)
     assert (outcome.status, outcome.detail) == ("passed", "")
+
+
+@pytest.mark.parametrize(
+    "name", ["ties", "backfill", "delayed-write", "limits-across-pages", "before-boundaries"]
+)
+async def test_a_saver_that_trusts_the_listing_fails(name, monkeypatch):
+    monkeypatch.setattr(reading, "newest_first", list)
+    monkeypatch.setattr(history, "newest_first", list)
+    monkeypatch.setattr(history, "sorted", lambda candidates, **_: list(candidates), raising=False)
+    outcome = await on_emulator(name, "hosted")
+    assert outcome.status == "failed"
+    assert "expected" in outcome.detail
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "broken"),
+    [
+        ("weekly-chat", "threads.renewal.DUE_AT", 1000),
+        ("slow-answers", "threads.renewal.live_heads", lambda survey: [survey.heads[""]]),
+        ("parallel-delta", "format.records.WriteRecord.order", property(lambda write: write.task_id)),
+        ("outage-at-every-write", "format.tasks.visible", list),
+        ("no-partial-task", "format.tasks.visible", list),
+        ("interrupted-upkeep", "threads.upkeep._mark", AsyncMock(return_value=[])),
+        ("retries", "client.connection.MAX_FAILURES", 1),
+        ("vanished-cursor", "client.paging.MAX_SETBACKS", 0),
+        ("users-apart", "client.caller.Caller.headers", {}),
+        ("prune-delta", "format.hints.delta_channels", lambda *_: set()),
+    ],
+)
+async def test_a_scenario_fails_without_the_mechanism_it_checks(name, target, broken, monkeypatch):
+    monkeypatch.setattr(f"foundry_saver.{target}", broken)
+    assert (await on_emulator(name, "hosted")).status == "failed"

@@ -10,6 +10,7 @@ from aiohttp.typedefs import Handler
 from cachetools import LRUCache
 from pydantic import BaseModel, ConfigDict, Field
 
+from ..clock import Clock
 from ..errors import EmulatorError
 from ..faults.rule import Rule
 from ..faults.spec import Fault
@@ -65,6 +66,10 @@ def control_app(controls: "Controls", guard: Guard) -> web.Application:
             refusal = Refusal(400, str(error))
         except Refusal as error:
             refusal = error
+        except web.HTTPClientError as error:
+            refusal = Refusal(error.status, f"{error.reason}.")
+        except web.RequestPayloadError:
+            refusal = Refusal(400, "The body could not be read.")
         response = refusal.response
         return web.Response(status=response.status or 500, body=response.body, headers=response.headers)
 
@@ -107,6 +112,8 @@ class Controls:
 
     async def _change_clock(self, request: web.Request) -> web.Response:
         change, clock = validated(_ClockChange, await _body(request)), self._emulator.clock
+        trial = Clock.manual(clock.now() if change.set is None else change.set)
+        trial.advance(change.advance or 0)  # a time out of range is refused before anything changes
         if change.frozen is not None:
             (clock.freeze if change.frozen else clock.resume)()
         if change.set is not None:

@@ -67,6 +67,7 @@ def _prepared(target: str) -> sqlite3.Connection:
     connection.row_factory = sqlite3.Row
     _use_write_ahead_log(connection)
     connection.execute("PRAGMA synchronous = NORMAL")  # a commit survives the process, if not a power cut
+    connection.execute("PRAGMA wal_autocheckpoint = 8000")  # each tag dirties a page; flush per 32 MB, not 4
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         if connection.execute("PRAGMA user_version").fetchone()[0] == 0:

@@ -91,7 +91,7 @@ class Connection:
             if failures == MAX_FAILURES or spent_seconds + wait_seconds > TIME_LIMIT_SECONDS:
                 raise StoreUnavailableError(
                     f"State Store is unavailable ({cause}), and retrying did not help. "
-                    "Run the thread again later: it resumes from what was stored."
+                    "Try again later: what was stored is intact."
                 )
             spent_seconds += await self.pause(max(failures - 1, 0), path, at_least_seconds=wait_seconds)
 

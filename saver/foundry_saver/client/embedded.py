@@ -1,12 +1,20 @@
 """The offline default: an emulator in this process, on a file."""
 
+import logging
 from contextlib import AsyncExitStack
+from functools import cache
 from pathlib import Path
 
 from foundry_emulator import Emulator, EmulatorError
+from foundry_emulator.importing.pending import awaits_import
+from foundry_emulator.storage.files import embedded_database
 
 from ..errors import ConfigurationError
 from .target import Transport
+
+__all__ = ["embedded_database", "mention_sdk_files", "open_embedded"]
+
+logger = logging.getLogger("foundry_saver")
 
 
 def open_embedded(database: Path, resources: AsyncExitStack) -> Transport:
@@ -16,3 +24,12 @@ def open_embedded(database: Path, resources: AsyncExitStack) -> Transport:
         raise ConfigurationError(f"{error} AGENTSERVER_STATE_ROOT chooses the folder.") from None
     resources.push_async_callback(emulator.aclose)
     return emulator.transport()
+
+
+@cache  # once in a process
+def mention_sdk_files(database: Path, start_of_names: str) -> None:
+    if awaits_import(database, start_of_names):
+        logger.warning(
+            "Threads that langchain-azure-ai's saver kept in the Azure SDK's JSON files will look new "
+            "to this saver. Run `foundry-emulator import` to bring them in."
+        )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
+from urllib.request import getproxies
 
 from azure.core.credentials import AccessToken, TokenCredential
 from azure.core.credentials_async import AsyncTokenCredential
@@ -64,7 +65,7 @@ class Target:
 
     @classmethod
     def embedded(cls, api_version: str) -> "Target":
-        from foundry_emulator.storage.files import embedded_database
+        from .embedded import embedded_database
 
         url = _stores_url(_IN_PROCESS_ENDPOINT)
         return cls(url, api_version, _Anyone(), None, embedded_database().absolute())
@@ -84,12 +85,16 @@ class Target:
         elif transport is None:
             from azure.core.pipeline.transport import AioHttpTransport
 
-            transport = AioHttpTransport()
+            # With its environment settings on, aiohttp looks for a proxy in a thread on every request.
+            transport = AioHttpTransport(use_env_settings="https" in getproxies())
         resources.push_async_callback(transport.close)
         if credential is None:
             from azure.identity.aio import DefaultAzureCredential
 
-            credential = DefaultAzureCredential()
+            try:
+                credential = DefaultAzureCredential()
+            except ValueError as error:
+                raise ConfigurationError(f"azure-identity is set up wrongly: {error}") from None
             resources.push_async_callback(credential.close)
         return credential, transport
 

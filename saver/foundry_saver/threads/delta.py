@@ -14,7 +14,7 @@ from .lineage import Chain, Lineage
 from .reading import pending_writes, read_writes
 from .thread import Thread
 
-LAG_TRIES = 6
+LAG_TRIES = 8  # some five seconds in all
 
 
 async def delta_history(
@@ -58,7 +58,7 @@ async def _whole_chain(
         if not lacks_tasks(lineage, [target_id, *chain.links], writes):
             return chain, writes
         await thread.client.pause(failures, target_id)  # the listing may only be behind
-    raise _broken(channels, "a write on an earlier checkpoint")
+    raise _broken(channels, "a write on an earlier checkpoint is not listed yet, or")
 
 
 def visible_by_checkpoint(writes: Iterable[Entry]) -> Mapping[str, list[Entry]]:

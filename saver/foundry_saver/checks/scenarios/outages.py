@@ -100,7 +100,10 @@ async def cut_short(
     for nth in count(1):
         for after_commit in (False, True):
             config = rig.thread()
-            with emulator.fault("outage", nth=nth, after_commit=after_commit) as outage, suppress(Exception):
+            with (
+                emulator.fault("outage", nth=nth, after_commit=after_commit, required=False) as outage,
+                suppress(Exception),
+            ):
                 await build(rig.saver()).ainvoke({"log": ["in"]}, config, durability=durability)
             if not outage.fired:
                 expect("the run wrote something", nth > 1, True)

@@ -1,0 +1,192 @@
+"""Sync and async on one object, from any thread or loop, and the life of its worker."""
+
+import asyncio
+import gc
+import os
+import sys
+import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pytest
+from azure.ai.agentserver.core import FoundryAgentRequestContext, reset_request_context, set_request_context
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.types import Command
+
+from foundry_saver import ConfigurationError, FoundryCheckpointSaver
+from foundry_saver.checks.graphs import Plain, asks, chat, line, transcript
+from foundry_saver.checks.series import Series
+from tests.commands import run
+
+THREAD = {"configurable": {"thread_id": "t"}}
+
+
+@dataclass
+class Point:
+    x: int
+
+
+@contextmanager
+def serving_request(call_id):
+    token = set_request_context(FoundryAgentRequestContext(call_id=call_id))
+    try:
+        yield
+    finally:
+        reset_request_context(token)
+
+
+def test_one_saver_serves_sync_calls_and_successive_loops(foundry_server):
+    server = foundry_server
+    with FoundryCheckpointSaver(server.credential, server.endpoint, transport=server.transport()) as saver:
+        graph = chat(saver)
+
+        async def blocking_inside_a_loop():
+            graph.invoke({"log": [3]}, THREAD)
+
+        graph.invoke({"log": [0]}, THREAD)
+        asyncio.run(graph.ainvoke({"log": [1]}, THREAD))
+        asyncio.run(graph.ainvoke({"log": [2]}, THREAD))
+        asyncio.run(blocking_inside_a_loop())
+        assert graph.get_state(THREAD).values["log"] == transcript(4)
+
+
+def test_the_sync_door_has_the_whole_interface(foundry_saver):
+    graph, copy = chat(foundry_saver, snapshot_frequency=2), {"configurable": {"thread_id": "copy"}}
+    for turn in range(2):
+        graph.invoke({"log": [turn]}, {**THREAD, "metadata": {"run_id": f"run-{turn}"}})
+    foundry_saver.copy_thread("t", "copy")
+    assert len(list(foundry_saver.list(None))) == 12
+    foundry_saver.prune(["copy"])
+    foundry_saver.delete_for_runs(["unknown"])
+    assert [len(list(foundry_saver.list(each))) for each in (THREAD, copy)] == [6, 1]
+    foundry_saver.delete_thread("copy")
+    foundry_saver.delete_for_runs(["run-1"])
+    assert [graph.get_state(each).values for each in (THREAD, copy)] == [{"log": transcript(1)}, {}]
+
+
+def test_users_on_many_threads_and_loops_stay_apart(foundry_saver, emulator):
+    graph = line(foundry_saver, Plain, {"ask": asks("who?")})
+
+    def converse(number):
+        emulator.map_user(f"user-{number}", f"ask-{number}", f"answer-{number}")
+        for call, given in (("ask", {"log": [number]}), ("answer", Command(resume=f"me {number}"))):
+            with serving_request(f"{call}-{number}"):
+                result = (
+                    graph.invoke(given, THREAD) if number % 2 else asyncio.run(graph.ainvoke(given, THREAD))
+                )
+        return result["log"]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(converse, range(16))) == [[number, f"me {number}"] for number in range(16)]
+    assert foundry_saver.get_tuple(THREAD) is None
+
+
+async def test_an_iterator_keeps_the_identity_of_whoever_made_it(series, emulator):
+    emulator.map_user("ada", "call")
+    with serving_request("call"):
+        await series.put_each(range(9))
+        history, async_history = series.saver.list(series.thread), series.saver.alist(series.thread)
+    assert len(list(history)) == len([each async for each in async_history]) == 9
+
+
+@pytest.mark.parametrize(
+    "thread_id", [0, 7, uuid.UUID(int=1), "x" * 5000, "a/b?c=d #é\0"], ids=lambda id: repr(id)[:12]
+)
+def test_any_thread_id_works(foundry_saver, thread_id):
+    config = {"configurable": {"thread_id": thread_id}}
+    for turn in range(2):
+        result = chat(foundry_saver).invoke({"log": [turn]}, config)
+    assert result["log"] == transcript(2)
+    assert {each.config["configurable"]["thread_id"] for each in foundry_saver.list(None)} == {str(thread_id)}
+    foundry_saver.delete_thread(thread_id)
+    assert foundry_saver.get_tuple(config) is None
+
+
+@pytest.mark.parametrize(
+    ("call", "named"),
+    [
+        (lambda saver: saver.get_tuple({"configurable": {}}), "thread_id"),
+        (lambda saver: saver.delete_thread(""), "thread_id"),
+        (lambda saver: saver.put_writes(THREAD, [("a", 1)], "task"), "checkpoint_id"),
+        (
+            lambda saver: saver.get_tuple({"configurable": {"thread_id": 1, "checkpoint_id": "x" * 257}}),
+            "256",
+        ),
+        (lambda saver: saver.prune("thread"), "list of ids"),
+        (lambda saver: saver.prune(["t"], strategy="oldest"), "strategy"),
+    ],
+)
+def test_a_wrong_call_is_named_before_any_request(foundry_saver, emulator, call, named):
+    with pytest.raises(ConfigurationError, match=named):
+        call(foundry_saver)
+    assert len(emulator.journal) == 0
+
+
+async def test_a_copy_with_an_allowlist_shares_connections_and_uses_its_own_serde(rig):
+    saver = rig.saver(serde=JsonPlusSerializer(allowed_msgpack_modules=None))
+    await (series := Series(saver, rig.thread())).put(0)
+    await series.write(0, "task", [("a", Point(1))])
+    allowing = saver.with_allowlist([(__name__, "Point")])
+    assert await series.through(allowing).written(0) == [Point(1)]
+    assert await series.written(0) == [{"x": 1}]
+    assert allowing._backend is saver._backend
+
+
+@pytest.mark.parametrize("operation", ["get_store", "list_keys", "get_item"])
+async def test_a_cancelled_read_leaves_nothing_running(rig, series, emulator, operation):
+    await series.put(0)
+    series = series.through(rig.saver())
+    with emulator.fault("hold", operation=operation) as hold:
+        reading = asyncio.create_task(series.latest())
+        await asyncio.to_thread(hold.wait)
+        reading.cancel()
+        await series.saver.aclose()  # which would wait for the held request
+    assert reading.cancelled()
+    assert await series.latest() == 0
+
+
+async def test_closing_waits_for_a_write_in_progress(series, emulator):
+    with emulator.fault("hold", operation="put_item") as hold:
+        writing = asyncio.create_task(series.put(0))
+        await asyncio.to_thread(hold.wait)
+        closing = asyncio.create_task(series.saver.aclose())
+        await asyncio.sleep(0)
+    await asyncio.gather(closing, writing)
+    assert await series.latest() == 0
+
+
+def test_a_saver_that_is_dropped_stops_its_threads():
+    before = set(threading.enumerate())
+    FoundryCheckpointSaver().get_tuple(THREAD)
+    gc.collect()
+    for thread in set(threading.enumerate()) - before:
+        thread.join(30)
+        assert not thread.is_alive()
+
+
+SCRIPT = """
+import os, sys
+from foundry_saver import FoundryCheckpointSaver
+from foundry_saver.checks.graphs import chat
+graph = chat(FoundryCheckpointSaver())
+print(len(graph.invoke({"log": [0]}, {"configurable": {"thread_id": "t"}})["log"]), flush=True)
+if "fork" in sys.argv:
+    if os.fork():
+        sys.exit(os.wait()[1])
+    print(len(graph.invoke({"log": [0]}, {"configurable": {"thread_id": "t"}})["log"]))
+"""
+
+
+def test_a_script_that_never_closes_the_saver_exits_quietly_and_keeps_its_state(state_root):
+    runs = [run(sys.executable, "-W", "error::ResourceWarning", "-c", SCRIPT) for _ in range(2)]
+    assert [(each.returncode, each.stdout, each.stderr) for each in runs] == [(0, "2\n", ""), (0, "4\n", "")]
+    assert (state_root / "foundry-statestore.db").exists()
+
+
+def test_the_hosted_variables_are_followed_also_in_a_forked_worker(foundry_server, state_root):
+    environment = os.environ | foundry_server.environment()
+    done = run(sys.executable, "-W", "ignore::DeprecationWarning", "-c", SCRIPT, "fork", env=environment)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "2\n4\n", "")
+    assert not state_root.exists()

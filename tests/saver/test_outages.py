@@ -1,0 +1,154 @@
+"""Failures in the middle of a run or of a task's writes, beyond the scenarios."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+
+import pytest
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command
+
+from foundry_saver import DamagedThreadError, FoundryCheckpointSaver, StoreUnavailableError
+from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, line, log_of, says, transcript
+from foundry_saver.checks.scenarios.outages import cut_short
+from foundry_saver.format.tasks import NULL_TASK_ID
+
+STEPS = {name: says(name) for name in "abc"}
+
+
+@pytest.mark.parametrize("durability", ["sync", "async"])
+async def test_a_delta_thread_finishes_right_after_an_outage_at_any_write(rig, durability):
+    async for config, when in cut_short(rig, lambda saver: line(saver, delta_state(), STEPS), durability):
+        graph = line(saver := rig.saver(), delta_state(), STEPS)
+        await graph.ainvoke(None if await saver.aget_tuple(config) else {"log": ["in"]}, config)
+        assert await log_of(graph, config) == ["in", "a", "b", "c"], when
+
+
+@pytest.mark.parametrize("state", [Plain, delta_state()], ids=["plain", "delta"])
+async def test_under_exit_durability_no_task_is_partly_visible(rig, state):
+    sent, shown = {}, defaultdict(list)
+
+    class Recording(FoundryCheckpointSaver):
+        async def aput_writes(self, config, writes, task_id, task_path=""):
+            sent[config["configurable"]["checkpoint_id"], task_id] = [channel for channel, _ in writes]
+            await super().aput_writes(config, writes, task_id, task_path)
+
+    def build(saver):
+        builder = (
+            StateGraph(state).add_sequence([("a", says("a")), ("b", says("b"))]).add_node("ask", asks("go?"))
+        )
+        return builder.add_edge(START, "a").add_edge(START, "ask").compile(saver)
+
+    rig.saver_type = Recording
+    async for config, _ in cut_short(rig, build, "exit"):
+        async for found in rig.saver().alist(config):
+            for task_id, channel, _ in found.pending_writes:
+                shown[found.checkpoint["id"], task_id].append(channel)
+    assert shown.items() < sent.items()
+
+
+@pytest.mark.parametrize("durability", ["sync", "async"])
+@pytest.mark.parametrize("lost", [{"kind": "write", "channel": "log"}, {"kind": "checkpoint", "step": "1"}])
+async def test_one_lost_write_leaves_no_gap_in_a_delta_channel(rig, emulator, lost, durability):
+    config, graph = rig.thread(), line(rig.saver(), delta_state(), STEPS)
+    fault = emulator.fault("status", status=400, operation="write", tags=lost, first=1)
+    with fault, pytest.raises(Exception, match=r"refused|not stored"):
+        await graph.ainvoke({"log": ["in"]}, config, durability=durability)
+    await graph.ainvoke(None if await graph.checkpointer.aget_tuple(config) else {"log": ["in"]}, config)
+    assert await log_of(line(rig.saver(), delta_state(), STEPS), config) == ["in", "a", "b", "c"]
+
+
+async def test_a_second_resume_with_an_update_keeps_the_first(rig):
+    config, nodes = rig.thread(), {"ask": asks("1?", "2?")}
+    await line(rig.saver(), Plain, nodes).ainvoke({"log": []}, config)
+    for answer in "ab":
+        command = Command(resume=answer, update={"log": [answer.upper()]})
+        result = await line(rig.saver(), Plain, nodes).ainvoke(command, config)
+    assert result["log"] == ["A", "B", "a", "b"]
+
+
+async def test_an_addition_to_the_null_task_is_all_or_nothing(series, emulator):
+    await series.put(0)
+    await series.write(0, NULL_TASK_ID, [("a", 1)])
+    with emulator.fault("outage", nth=3), pytest.raises(StoreUnavailableError):
+        await series.write(0, NULL_TASK_ID, [("a", 1), ("b", 2), ("c", 3), ("d", 4)])
+    assert await series.written(0) == [1]
+    await series.write(0, NULL_TASK_ID, [("a", 1), ("b", 5)])
+    assert await series.written(0) == [1, 5]
+    await series.write(0, NULL_TASK_ID, [("a", 1), ("b", 5), ("c", 6), ("d", 7)])
+    assert await series.written(0) == [1, 5, 6, 7]
+
+
+async def test_a_failed_task_never_looks_successful(series, emulator):
+    await series.put(0)
+    with emulator.fault("status", status=400, key="*/-1"), pytest.raises(Exception, match="refused"):
+        await series.write(0, "task", [("a", 1), ("__error__", "boom")])
+    assert await series.written(0) == []
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_the_first_set_wins_even_when_the_two_share_no_index(series, order):
+    await series.put(0)
+    attempts = [[("a", "plain")], [("__resume__", "answer"), ("a", "resumed")]][::order]
+    for writes in attempts:
+        await series.write(0, "task", writes)
+    assert await series.written(0) == ["answer", attempts[0][-1][1]]
+
+
+@pytest.mark.parametrize("rival_size", [1, 2, 3])
+@pytest.mark.parametrize("rival_stops_at", range(1, 8))
+async def test_a_rival_that_crashes_cannot_undo_an_acknowledged_task(
+    rig, series, emulator, rival_size, rival_stops_at
+):
+    await series.put(0)
+    with emulator.fault("hold", key="*/task/1", first=1) as slow:
+        first = asyncio.create_task(series.write(0, "task", [("a", "first"), ("b", "first")]))
+        await asyncio.to_thread(slow.wait)
+        with emulator.fault("outage", nth=rival_stops_at, required=False), suppress(StoreUnavailableError):
+            await series.through(rig.saver()).write(0, "task", [("a", "rival")] * rival_size)
+    await first
+    assert await series.through(rig.saver()).written(0) in (["first"] * 2, ["rival"] * rival_size)
+
+
+async def test_a_wide_rerun_gets_through_although_every_reply_is_lost_once(rig, series, emulator):
+    await series.put(0)
+    with emulator.fault("outage", nth=20), pytest.raises(StoreUnavailableError):
+        await series.write(0, "task", [("log", "old")] * 40)
+    emulator.fault("lose_reply", probability=0.4)
+    await series.write(0, "task", [("log", index) for index in range(30)])
+    assert await series.written(0) == list(range(30))
+    assert len(await rig.listed(series.thread)) == 31
+
+
+async def test_a_delta_channel_that_lost_a_write_raises(rig):
+    config = rig.thread()
+    await chat(rig.saver()).ainvoke({"log": [0]}, config)
+    await rig.delete_item(
+        config, next(e.key for e in await rig.listed(config) if e.tags.get("channel") == "log")
+    )
+    with pytest.raises(DamagedThreadError, match="a write"):
+        await log_of(chat(rig.saver()), config)
+
+
+async def test_a_delta_channel_waits_for_a_listing_that_lags(rig, emulator):
+    config = rig.thread()
+    with emulator.fault("lag", seconds=1, tags={"kind": "write"}):
+        await chat(rig.saver()).ainvoke({"log": [0]}, config)
+    assert await log_of(chat(rig.saver()), config) == transcript(1)
+
+
+async def test_a_checkpoint_that_vanishes_before_its_history_is_read_raises(rig):
+    config, saver = rig.thread(), rig.saver()
+    await chat(saver).ainvoke({"log": [0]}, config)
+    head = await saver.aget_tuple(config)
+    await rig.delete_store(config)
+    with pytest.raises(DamagedThreadError):
+        await saver.aget_delta_channel_history(config=head.config, channels=["log"])
+
+
+async def test_a_write_that_vanishes_takes_its_whole_task_with_it(rig, series, emulator):
+    await series.put(0)
+    await series.write(0, "one", [("a", 1), ("b", 2)])
+    await series.write(0, "two", [("a", 3)])
+    emulator.fault("vanish", key="*/one/1")
+    assert await series.through(rig.saver()).written(0) == [3]
