@@ -112,6 +112,7 @@ class _Examination:
                 except DamagedThreadError:
                     continue  # `read` has reported the item
                 except SealedError as error:
+                    self.needed.update(map(place, entries if is_live else ()))  # for all that can be told
                     detail = f"{error} Whether a DeltaChannel has lost its past cannot be told from the tags."
                     self._report("unchecked" if is_live else "warning", "delta_chain", detail, place(head))
 
@@ -119,12 +120,12 @@ class _Examination:
         links = [link for link, read in chain.links.items() if read]
         path = [head.checkpoint_id, *links]
         missing_id = self._parents.get((head.ns, path[-1]))
-        if lacks_tasks(lineage, path, self._visible[head.ns]):
-            loss = "an earlier checkpoint has lost the writes of a task"
-        elif chain.broken and isinstance(chain, TaggedChain):
-            raise SealedError(f"Its ancestor {missing_id} is gone, and its values cannot be opened.")
-        elif chain.broken:
+        if chain.broken and not isinstance(chain, TaggedChain):
             loss = f"its ancestor {missing_id} has expired or was deleted"
+        elif lacks_tasks(lineage, path, self._visible[head.ns]):
+            loss = "an earlier checkpoint has lost the writes of a task"
+        elif chain.broken:
+            raise SealedError(f"Its ancestor {missing_id} is gone, and its values cannot be opened.")
         else:
             return
         channels = chain.broken or chain.links[links[0]]
@@ -158,12 +159,12 @@ def _near_expiry(survey: InertSurvey, needed: set[Place], now: float) -> Iterato
         return
     near = [entry for entry in survey.entries if entry.updated_at + ttl - now < NEAR_EXPIRY * ttl]
     for is_needed, kind, role in (
-        (True, "near_expiry", "Items that the next run needs"),
-        (False, "history_near_expiry", "Items of history, which the next run does not need,"),
+        (True, "near_expiry", "that the next run needs"),
+        (False, "history_near_expiry", "of history, which the next run does not need"),
     ):
         if times := [entry.updated_at for entry in near if (place(entry) in needed) == is_needed]:
             first = min(times) + ttl
-            detail = f"{role} are near expiry: {len(times):,}, the first {_when(first - now)}."
+            detail = f"Items {role}: {len(times):,}. The first to expire is {_when(first - now)}."
             yield Finding("warning", kind, detail + (" Running the thread renews them." if is_needed else ""))
 
 
@@ -171,7 +172,7 @@ def _when(seconds: float) -> str:
     if seconds <= 0:
         return "overdue by this machine's clock, which is ahead of the store's"
     unit, size = next(each for each in _UNITS if seconds >= 2 * each[1] or each[1] == 1)
-    return f"in {seconds // size:.0f} {unit} by this machine's clock"
+    return f"due in {seconds // size:.0f} {unit} by this machine's clock"
 
 
 _UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
