@@ -51,7 +51,7 @@ def history(
         return named or await call.all_threads()
 
     query = Query(fields.get("checkpoint_ns"), _checkpoint_id(config), _checkpoint_id(before), metadata or {})
-    batches = History(threads, query, limit)
+    batches = History(threads, query, limit, skip_unfinished=named is None)
     return lambda: _logged(batches.next_batch())
 
 
@@ -60,7 +60,9 @@ def put(
 ) -> Work[RunnableConfig]:
     thread, ns, parent_id = _locate(call, config)
     _require_id(checkpoint["id"])
-    return writing.put(thread, ns, parent_id or "", checkpoint, get_checkpoint_metadata(config, metadata))
+    return writing.put(
+        thread, ns, parent_id or "", checkpoint, get_checkpoint_metadata(config, metadata), _run(config)
+    )
 
 
 def put_writes(
@@ -69,7 +71,11 @@ def put_writes(
     thread, ns, checkpoint_id = _locate(call, config)
     if not checkpoint_id or not task_id:
         raise ConfigurationError("Writes need a task_id, and a checkpoint_id in their config.")
-    return writing.put_writes(thread, ns, checkpoint_id, writes, task_id, task_path)
+    return writing.put_writes(thread, ns, checkpoint_id, writes, task_id, task_path, _run(config))
+
+
+def delete_thread(call: Call, thread_id: str) -> Work[None]:
+    return upkeep.delete(call.thread(thread_id))
 
 
 async def prune(call: Call, thread_ids: Sequence[str], strategy: str) -> None:
@@ -94,6 +100,11 @@ async def delete_for_runs(call: Call, run_ids: Sequence[str]) -> None:
 
 def _fields(config: RunnableConfig | None) -> Mapping[str, Any]:
     return (config or {}).get("configurable") or {}
+
+
+def _run(config: RunnableConfig) -> object:
+    """LangGraph gives a run no id that a saver can rely on, but one metadata object throughout."""
+    return config.get("metadata")
 
 
 def _locate(call: Call, config: RunnableConfig) -> tuple[Thread, str, str | None]:

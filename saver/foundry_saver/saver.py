@@ -142,10 +142,10 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
         return await self._arun(operations.delta_history, config, channels)
 
     def delete_thread(self, thread_id: str) -> None:
-        self._run(operations.prune, [thread_id], "delete")
+        self._run(operations.delete_thread, thread_id)
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await self._arun(operations.prune, [thread_id], "delete")
+        await self._arun(operations.delete_thread, thread_id)
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         self._run(operations.prune, thread_ids, strategy)
@@ -173,7 +173,10 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
         return f"{int(number) + 1:0{len(number)}}{dot}{suffix}"
 
     def close(self) -> None:
-        """Wait for calls in progress, and release connections. A later call opens them again."""
+        """Wait for calls in progress, and release connections. A later call opens new ones.
+
+        A `transport` is closed too, and azure-core's aiohttp transport cannot be used after that.
+        """
         if closed := self._backend.close():
             closed.result()
 

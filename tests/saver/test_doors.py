@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import pytest
 from azure.ai.agentserver.core import FoundryAgentRequestContext, reset_request_context, set_request_context
+from azure.core.credentials import AccessToken
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
 
@@ -190,3 +191,29 @@ def test_the_hosted_variables_are_followed_also_in_a_forked_worker(foundry_serve
     done = run(sys.executable, "-W", "ignore::DeprecationWarning", "-c", SCRIPT, "fork", env=environment)
     assert (done.returncode, done.stdout, done.stderr) == (0, "2\n4\n", "")
     assert not state_root.exists()
+
+
+async def test_a_sync_call_does_not_wait_for_a_token_that_its_own_blocked_loop_must_fetch(
+    emulator, monkeypatch
+):
+    monkeypatch.setattr("foundry_saver.client.connection.ATTEMPT_TIMEOUT_SECONDS", 5)
+    monkeypatch.setattr("foundry_saver.client.connection.MAX_FAILURES", 1)
+    async with FoundryCheckpointSaver(emulator.credential, transport=emulator.transport()) as saver:
+        waiting = asyncio.create_task(saver.aget_tuple(THREAD))
+        await asyncio.sleep(0)
+        assert saver.get_tuple(THREAD) is None
+        assert await waiting is None
+
+
+async def test_a_sync_credential_does_not_block_the_callers_loop(emulator):
+    threads = set()
+
+    class Credential:
+        def get_token(self, *scopes, **options):
+            threads.add(threading.current_thread())
+            return AccessToken("token", 2**40)
+
+    async with FoundryCheckpointSaver(Credential(), transport=emulator.transport()) as saver:
+        await saver.aget_tuple(THREAD)
+    assert threads
+    assert threading.current_thread() not in threads

@@ -1,6 +1,7 @@
 """Failures in the middle of a run or of a task's writes, beyond the scenarios."""
 
 import asyncio
+import threading
 from collections import defaultdict
 from contextlib import suppress
 
@@ -8,8 +9,8 @@ import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command
 
-from foundry_saver import DamagedThreadError, FoundryCheckpointSaver, StoreUnavailableError
-from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, line, log_of, says, transcript
+from foundry_saver import DamagedThreadError, FoundryCheckpointSaver, SaverError, StoreUnavailableError
+from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, fan, line, log_of, says, transcript
 from foundry_saver.checks.scenarios.outages import cut_short
 from foundry_saver.format.tasks import NULL_TASK_ID
 
@@ -152,3 +153,65 @@ async def test_a_write_that_vanishes_takes_its_whole_task_with_it(rig, series, e
     await series.write(0, "two", [("a", 3)])
     emulator.fault("vanish", key="*/one/1")
     assert await series.through(rig.saver()).written(0) == [3]
+
+
+async def test_a_resumed_step_notices_the_loss_of_a_write_from_before_the_pause(rig):
+    config, nodes = rig.thread(), {"a": says("a"), "b": asks("go?")}
+    for given in ({"log": []}, Command(resume="b")):
+        await fan(rig.saver(), delta_state(), nodes).ainvoke(given, config)
+    writes = [entry for entry in await rig.listed(config) if entry.tags.get("channel") == "log"]
+    await rig.delete_item(config, max(writes, key=lambda entry: entry.checkpoint_id).key)
+    with pytest.raises(DamagedThreadError):
+        await log_of(fan(rig.saver(), delta_state(), nodes), config)
+
+
+@pytest.mark.parametrize("durability", ["sync", "async"])
+def test_polling_a_run_that_has_lost_a_write_lets_no_gap_through(rig, emulator, durability):
+    config, faults, has_failed = rig.thread(), [], threading.Event()
+
+    class Watched(FoundryCheckpointSaver):
+        def put_writes(self, *arguments):
+            try:
+                super().put_writes(*arguments)
+            except StoreUnavailableError:
+                has_failed.set()
+                raise
+
+    def a(state):
+        while not any(entry.tags.get("step") == "0" for entry in emulator.journal):
+            graph.get_state(config)  # until this step's checkpoint, and the input's writes, are stored
+        faults.append(emulator.fault("status", status=503, operation="write", tags={"channel": "log"}))
+        return {"log": ["a"]}
+
+    def b(state):
+        assert has_failed.wait(30)
+        faults[0].disarm()
+        graph.get_state(config)
+        return {"log": ["b"]}
+
+    rig.saver_type = Watched
+    graph = fan(rig.saver(), delta_state(), {"a": a, "b": b})
+    with pytest.raises(SaverError):
+        graph.invoke({"log": ["in"]}, config, durability=durability)
+    resumed = fan(rig.saver(), delta_state(), {"a": says("a"), "b": says("b")})
+    assert resumed.invoke(None, config) == {"log": ["in", "a", "b"]}
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+async def test_a_failed_run_does_not_hinder_the_next_in_the_same_process(rig, emulator, durability):
+    config, graph = rig.thread(), chat(rig.saver())
+    await graph.ainvoke({"log": [0]}, config, durability=durability)
+    with emulator.fault("outage", tags={"channel": "log"}), pytest.raises(SaverError):
+        await graph.ainvoke({"log": ["lost"]}, config, durability=durability)
+    await graph.ainvoke({"log": [1]}, config, durability=durability)
+    assert await log_of(graph, config) == transcript(2)
+
+
+async def test_an_old_checkpoint_that_cannot_be_rebuilt_does_not_condemn_the_thread(rig):
+    config, graph = rig.thread(), chat(rig.saver(), snapshot_frequency=4)
+    for turn in range(3):
+        await graph.ainvoke({"log": [turn]}, config)
+    await rig.delete_item(config, min(entry.key for entry in await rig.listed(config, "checkpoint")))
+    with pytest.raises(DamagedThreadError, match="not the latest"):
+        [each async for each in graph.aget_state_history(config)]
+    assert await log_of(graph, config) == transcript(3)

@@ -163,3 +163,47 @@ async def test_listing_all_threads_keeps_to_its_own_prefix(rig, prefix):
     await Series(own, long := rig.thread("x" * 200)).put(0)
     await Series(nested, rig.thread()).put(0)
     assert [thread_id(each.config) async for each in own.alist(None)] == [thread_id(long)]
+
+
+async def test_a_subgraph_paused_on_a_pinned_branch_is_renewed(rig, emulator):
+    config, charges = rig.thread(), []
+    inner = line(None, Plain, {"charge": lambda state: charges.append(1), "ask": asks("1?", "2?")})
+    graph = line(rig.saver(), Plain, {"sub": inner})
+    await graph.ainvoke({"log": []}, config)
+    pinned = (await graph.aget_state(config)).config
+    emulator.clock.advance(5)
+    await graph.aupdate_state(pinned, {"log": ["another branch"]}, as_node="sub")
+    for answer in "ab":
+        emulator.clock.advance(0.7 * TTL)
+        result = await line(rig.saver(), Plain, {"sub": inner}).ainvoke(Command(resume=answer), pinned)
+    assert (result["log"], charges) == (["a", "b"], [1])
+
+
+async def test_the_checkpoint_a_run_began_at_is_renewed_when_a_subgraph_writes_first(rig, series, emulator):
+    await series.put_each(range(2))
+    emulator.clock.advance(0.7 * TTL)
+    series = series.through(rig.saver())
+    await series.get(0)
+    await series.within("child").put(5)
+    emulator.clock.advance(0.7 * TTL)
+    assert await series.history() == [1, 0]
+
+
+@pytest.mark.parametrize("nth", range(1, 7))
+async def test_an_interrupted_deletion_of_runs_can_be_finished(rig, series, emulator, nth):
+    await series.put(0, run_id="kept")
+    await series.put(1, {"noise": NOISE}, run_id="doomed")
+    await series.write(1, "task", [("a", 1)])
+    with emulator.fault("outage", nth=nth), pytest.raises(StoreUnavailableError):
+        await series.saver.adelete_for_runs(["doomed"])
+    await series.saver.adelete_for_runs(["doomed"])
+    assert [entry.checkpoint_id for entry in await rig.listed(series.thread)] == [series.id(0)]
+
+
+async def test_a_half_deleted_thread_does_not_stop_a_listing_of_all(rig, series, emulator, caplog):
+    await series.put(0)
+    await (other := Series(series.saver, rig.thread("-other"))).put_each(range(2))
+    with emulator.fault("outage", nth=3), pytest.raises(StoreUnavailableError):
+        await series.saver.adelete_thread(thread_id(other.thread))
+    assert [each.config async for each in series.saver.alist(None)] == [series.config(0)]
+    assert thread_id(other.thread) in caplog.text

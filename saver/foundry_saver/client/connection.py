@@ -10,7 +10,7 @@ import json
 import ssl
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from typing import Any, NamedTuple, cast
 
@@ -51,13 +51,13 @@ class Connection:
         self._headers = {"Accept": "application/json", "User-Agent": "foundry-statestore", **target.headers}
         self._resources = AsyncExitStack()
         credential, self._transport = target.open(self._resources)
+        # Sync and async callers share a pool but not a token. A sync call may be blocking the very loop
+        # on which an async call is waiting for one, so it must never queue behind that call.
+        self._sync_pipeline = self._async_pipeline = self._pipeline(credential)
         if credential is target.credential:
-            credential = _OnCallerLoop(credential)
-        policies: list[Any] = [
-            AsyncBearerTokenCredentialPolicy(credential, SCOPE),
-            DistributedTracingPolicy(),
-        ]
-        self._pipeline = AsyncPipeline(self._transport, policies)
+            self._sync_pipeline, self._async_pipeline = (
+                self._pipeline(_Borrowed(credential)) for _ in range(2)
+            )
 
     async def close(self) -> None:
         await self._resources.aclose()
@@ -90,15 +90,22 @@ class Connection:
             failures += not (wait_seconds and cause == "HTTP 429")
             if failures == MAX_FAILURES or spent_seconds + wait_seconds > TIME_LIMIT_SECONDS:
                 raise StoreUnavailableError(
-                    f"State Store is unavailable ({cause}), and retrying did not help. "
-                    "Try again later: what was stored is intact."
+                    f"State Store is unavailable ({cause}), and retrying did not help. Try again later."
                 )
             spent_seconds += await self.pause(max(failures - 1, 0), path, at_least_seconds=wait_seconds)
 
+    def _pipeline(self, credential: Any) -> AsyncPipeline[Any, Any]:
+        policies: list[Any] = [
+            AsyncBearerTokenCredentialPolicy(credential, SCOPE),
+            DistributedTracingPolicy(),
+        ]
+        return AsyncPipeline(self._transport, policies)
+
     async def _attempt(self, request: HttpRequest) -> Reply:
+        pipeline = self._async_pipeline if CALLER_LOOP.get() else self._sync_pipeline
         try:
             async with asyncio.timeout(ATTEMPT_TIMEOUT_SECONDS):
-                response = (await self._pipeline.run(request)).http_response
+                response = (await pipeline.run(request)).http_response
         except ClientAuthenticationError as error:
             raise AccessDeniedError(
                 f"No token for State Store could be had ({type(error).__name__}). "
@@ -129,16 +136,20 @@ class Connection:
             return Reply(status, {})
 
 
-class _OnCallerLoop:
-    """A user's async credential has connections on the user's loop, so that is where it is asked."""
+class _Borrowed:
+    """A user's credential. An async one has connections on the user's loop, so that is where it is asked."""
 
     def __init__(self, credential: Any) -> None:
-        self._credential = credential
+        self._get_token: Callable[..., Any] = credential.get_token
 
     async def get_token(self, *scopes: str, **options: Any) -> AccessToken:
-        async def ask() -> AccessToken:
-            token = self._credential.get_token(*scopes, **options)
-            return cast(AccessToken, await token if inspect.isawaitable(token) else token)
-
-        loop = CALLER_LOOP.get()
-        return await (asyncio.wrap_future(asyncio.run_coroutine_threadsafe(ask(), loop)) if loop else ask())
+        asking: Any
+        if not inspect.iscoroutinefunction(self._get_token):
+            asking = asyncio.to_thread(self._get_token, *scopes, **options)
+        elif loop := CALLER_LOOP.get():
+            asking = asyncio.wrap_future(
+                asyncio.run_coroutine_threadsafe(self._get_token(*scopes, **options), loop)
+            )
+        else:
+            asking = self._get_token(*scopes, **options)
+        return cast(AccessToken, await asking)

@@ -79,6 +79,12 @@ def unfinished_marker(ns: str, operation: str) -> Item:
     return Item(names.checkpoint_key(ns, _UNFINISHED), {"unfinished": operation}, tags)
 
 
+def doomed_marker(ns: str, checkpoint_id: str, run: str) -> Item:
+    """Outlasts a checkpoint that is being deleted, so that a second try still finds its run's writes."""
+    tags = {"kind": "doomed", "fmt": VERSION, "ns": ns, "ckpt": checkpoint_id, "run": run}
+    return Item(names.checkpoint_key(ns, f"{checkpoint_id}/~doomed"), {}, tags)
+
+
 def newest_first(checkpoints: Iterable[Entry]) -> list[Entry]:
     """Each checkpoint once, by descending ID. This is the only order that the saver trusts."""
     distinct = {}

@@ -133,8 +133,14 @@ _FIELDS = {
 }
 
 
-def unreadable(kind: str, reason: str) -> DamagedThreadError:
-    return DamagedThreadError(
+class MissingPartError(DamagedThreadError):
+    pass
+
+
+def unreadable(
+    kind: str, reason: str, error: type[DamagedThreadError] = DamagedThreadError
+) -> DamagedThreadError:
+    return error(
         f"A stored {kind} {reason}. `foundry-saver verify` shows the damage; "
         "resume from an earlier checkpoint, or delete the thread."
     )

@@ -8,7 +8,7 @@ from typing import Literal
 from ..errors import DamagedThreadError
 from ..format import tasks
 from ..format.entries import Entry
-from ..format.records import CheckpointRecord, WriteRecord
+from ..format.records import CheckpointRecord, MissingPartError, WriteRecord
 from ..threads.delta import lacks_tasks
 from ..threads.lineage import Chain, Lineage
 from ..threads.renewal import live_heads
@@ -68,7 +68,7 @@ class _Examination:
             elif isinstance(record, WriteRecord):
                 thread.undump(record.value)
         except DamagedThreadError as error:
-            kind = "missing_part" if "missing one of its parts" in str(error) else "unreadable_item"
+            kind = "missing_part" if isinstance(error, MissingPartError) else "unreadable_item"
             self._report("damage", kind, f"{cause(error)} Its key is {entry.key!r}.", place(entry))
 
     def check_tasks(self) -> None:

@@ -16,6 +16,9 @@ from .thread import Thread
 
 LAG_TRIES = 8  # some five seconds in all
 
+_VERIFY = "Try again; if it lasts, `foundry-saver verify` shows what is left of the thread."
+_NOT_LATEST = "This checkpoint is not the latest, which may well be whole. To read history, give a limit."
+
 
 async def delta_history(
     thread: Thread, ns: str, checkpoint_id: str | None, channels: Sequence[str]
@@ -31,7 +34,7 @@ async def delta_history(
     fetched = await gather(read_writes(thread, entries) for entries in wanted.values())
     for ancestor_id, writes in zip(wanted, fetched, strict=True):
         if not all(writes):
-            raise _broken(channels, "a write on an earlier checkpoint")
+            raise _broken(channels, "a write that it needs has just expired or been deleted")
         relevant = (write for write in writes if write and write.channel in chain.links[ancestor_id])
         for write in pending_writes(thread, relevant):
             histories[write[1]]["writes"].append(write)
@@ -51,14 +54,15 @@ async def _whole_chain(
         chain = await lineage.chain(target_id, channels)
         if chain is None:
             if thread.ledger.has_read(ns, target_id):
-                raise _broken(channels, "the checkpoint that was just read")
+                raise _broken(channels, "the checkpoint that was just read has expired or been deleted")
             return Chain(), writes
         if chain.broken:
-            raise _broken(chain.broken, "an earlier checkpoint")
+            cause = "an earlier checkpoint has expired or been deleted"
+            raise _broken(chain.broken, cause, _VERIFY if target_id == max(lineage.entries) else _NOT_LATEST)
         if not lacks_tasks(lineage, [target_id, *chain.links], writes):
             return chain, writes
         await thread.client.pause(failures, target_id)  # the listing may only be behind
-    raise _broken(channels, "a write on an earlier checkpoint is not listed yet, or")
+    raise _broken(channels, "a write that it needs is gone, or is not listed yet")
 
 
 def visible_by_checkpoint(writes: Iterable[Entry]) -> Mapping[str, list[Entry]]:
@@ -81,8 +85,6 @@ def _may_write(entry: Entry, channels: Iterable[str]) -> bool:
     return "channel" not in entry.tags or entry.tags["channel"] in map(names.fit, channels)
 
 
-def _broken(channels: Iterable[str], missing: str) -> DamagedThreadError:
-    return DamagedThreadError(
-        f"The DeltaChannel {', '.join(map(repr, sorted(channels)))} cannot be rebuilt: {missing} has expired "
-        "or was deleted. Start a new thread, or delete this one; `foundry-saver verify` shows what is left."
-    )
+def _broken(channels: Iterable[str], cause: str, advice: str = _VERIFY) -> DamagedThreadError:
+    named = ", ".join(map(repr, sorted(channels)))
+    return DamagedThreadError(f"The DeltaChannel {named} cannot be rebuilt: {cause}. {advice}")

@@ -4,6 +4,7 @@ Keys are listed in full first; values are fetched in growing batches as the read
 Nothing runs between batches, so a reader that stops halfway holds nothing.
 """
 
+import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from ..format.entries import Entry, newest_first
 from ..format.records import CheckpointRecord
 from .reading import as_tuple, load_listed
 from .thread import Thread
+
+logger = logging.getLogger("foundry_saver")
 
 FIRST_BATCH = 4
 LARGEST_BATCH = 64
@@ -42,10 +45,16 @@ class Query:
 
 class History:
     def __init__(
-        self, threads: Callable[[], Awaitable[list[Thread]]], query: Query, limit: int | None
+        self,
+        threads: Callable[[], Awaitable[list[Thread]]],
+        query: Query,
+        limit: int | None,
+        *,
+        skip_unfinished: bool,
     ) -> None:
         self._threads = threads
         self._query = query
+        self._skip_unfinished = skip_unfinished
         self._wanted = float("inf") if limit is None else limit
         self._batch_size = FIRST_BATCH
         self._candidates: deque[tuple[Thread, Entry]] | None = None
@@ -73,7 +82,13 @@ class History:
             found = await thread.read_checkpoint(ns, checkpoint_id)
             entries = [found[0]] if found else []
         else:
-            entries = newest_first(await thread.scan("checkpoint", ns and names.fit(ns)))
+            listed = await thread.scan("checkpoint", ns and names.fit(ns))
+            if self._skip_unfinished and any(entry.unfinished for entry in listed):
+                logger.warning(
+                    "Skipped thread %r: its delete or copy is unfinished.", thread.address.thread_id
+                )
+                return []
+            entries = newest_first(listed)
         return [(thread, entry) for entry in entries if self._query.admits(entry)]
 
     async def _load(self, thread: Thread, entry: Entry) -> CheckpointTuple | None:

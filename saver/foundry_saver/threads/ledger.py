@@ -11,30 +11,39 @@ from cachetools import LRUCache
 from ..errors import DamagedThreadError
 
 REMEMBERED_CHECKPOINTS = 512
+REMEMBERED_STARTS = 64
 
 
 @dataclass(slots=True)
 class _Notes:
     read: bool = False
-    lost: bool = False
     stored_tasks: set[str] = field(default_factory=set)
-    lost_tasks: dict[str, set[str]] = field(default_factory=dict)  # with the channels they wrote
+    failed_run: object = None  # which could not store this checkpoint, or a task on it
 
 
 class Ledger:
+    """A checkpoint is named by its namespace and ID, and a run by any object that is its alone."""
+
     def __init__(self) -> None:
         self.fresh_since: int | None = None  # nothing that the thread needs was last written before this
         self.renewing = asyncio.Lock()
+        # Where runs may have begun since the last renewal, each with its own `since`.
+        self.starts: LRUCache[tuple[str, str], int] = LRUCache(REMEMBERED_STARTS)
         self._lock = threading.Lock()
         self._notes: LRUCache[tuple[str, str], _Notes] = LRUCache(REMEMBERED_CHECKPOINTS)
 
     def saw_age(self, since: int) -> None:
         self.fresh_since = since if self.fresh_since is None else min(since, self.fresh_since)
 
-    def restart_from(self, ns: str, checkpoint_id: str) -> None:
-        """A reader sees only what was stored, so earlier failures no longer bear on what it writes next."""
-        with self._lock:
-            self._notes[ns, checkpoint_id] = _Notes()
+    def may_start_from(self, ns: str, checkpoint_id: str, since: int, stored_tasks: set[str]) -> None:
+        self.saw_age(since)
+        self.starts[ns, checkpoint_id] = since
+        self._about(ns, checkpoint_id).stored_tasks = stored_tasks
+
+    def renewed(self, starts: Collection[tuple[str, str]], now: int) -> None:
+        for start in starts:
+            self.starts.pop(start, None)
+        self.fresh_since = min([now, *self.starts.values()])
 
     def saw(self, ns: str, checkpoint_id: str, *, present: bool) -> None:
         self._about(ns, checkpoint_id).read = present
@@ -43,44 +52,29 @@ class Ledger:
         return self._about(ns, checkpoint_id).read
 
     @contextmanager
-    def storing_checkpoint(self, ns: str, checkpoint_id: str) -> Iterator[None]:
-        notes = self._about(ns, checkpoint_id)
+    def storing(self, ns: str, checkpoint_id: str, run: object, task_id: str | None = None) -> Iterator[None]:
+        """Around the storing of a checkpoint, or of a task's results on it."""
         try:
             yield
         except BaseException:
-            notes.lost = True
+            self._about(ns, checkpoint_id).failed_run = run
             raise
-        notes.lost = False
+        if task_id:
+            self._about(ns, checkpoint_id).stored_tasks.add(task_id)
 
-    @contextmanager
-    def storing_task(self, ns: str, checkpoint_id: str, task_id: str, channels: set[str]) -> Iterator[None]:
-        """`channels` are those of the task's ordinary writes."""
-        notes = self._about(ns, checkpoint_id)
-        try:
-            yield
-        except BaseException:
-            with self._lock:
-                notes.lost_tasks[task_id] = channels
-            raise
-        if channels:
-            with self._lock:
-                notes.lost_tasks.pop(task_id, None)
-                notes.stored_tasks.add(task_id)
-
-    def tasks_needed(self, ns: str, parent_id: str, delta_channels: Collection[str]) -> int:
+    def tasks_needed(self, ns: str, parent_id: str, run: object) -> int:
         """How many tasks a delta checkpoint can count on finding on its parent.
 
         LangGraph 1.2.11 goes on to store a checkpoint whose parent, or whose parent's writes, it failed
         to store. Refusing that child leaves the thread at its last whole state.
         """
         notes = self._about(ns, parent_id)
-        with self._lock:
-            if notes.lost or any(lost.intersection(delta_channels) for lost in notes.lost_tasks.values()):
-                raise DamagedThreadError(
-                    "This checkpoint was not stored, because the step before it could not be, and its "
-                    "DeltaChannel would have a gap. Run the thread again: it resumes from before the gap."
-                )
-            return len(notes.stored_tasks)
+        if run is not None and notes.failed_run is run:
+            raise DamagedThreadError(
+                "This checkpoint was not stored, because the step before it could not be, and its "
+                "DeltaChannel would have a gap. Run the thread again: it resumes from before the gap."
+            )
+        return len(notes.stored_tasks)
 
     def clear(self) -> None:
         with self._lock:

@@ -33,8 +33,9 @@ async def get(thread: Thread, ns: str, checkpoint_id: str | None) -> CheckpointT
         if checkpoint_id:
             thread.ledger.saw(ns, checkpoint_id, present=False)
         return None
-    thread.ledger.restart_from(ns, loaded.record.checkpoint_id)
-    thread.ledger.saw_age(min(hints.number(loaded.entry, "since"), loaded.entry.updated_at))
+    since = min(hints.number(loaded.entry, "since"), loaded.entry.updated_at)
+    finished = {write.task_id for write in loaded.writes if write.index >= 0}
+    thread.ledger.may_start_from(ns, loaded.record.checkpoint_id, since, finished)
     return as_tuple(thread, loaded)
 
 

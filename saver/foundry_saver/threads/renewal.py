@@ -6,6 +6,7 @@ checkpoint in the tag `since`, which lets every other write skip this at no cost
 """
 
 import logging
+from collections.abc import Sequence
 
 from ..client.worker import gather
 from ..errors import DamagedThreadError, StoreRefusedError
@@ -34,15 +35,17 @@ async def renew_if_due(thread: Thread, store: Store, now: int | None, ns: str, c
     async with thread.ledger.renewing:
         if now - fresh_since(thread, store) < DUE_AT * store.item_ttl_seconds:
             return
-        written = await thread.read_checkpoint(ns, checkpoint_id)
-        await _renew(thread, written[0] if written else None, now)
-        if written:  # else these writes came before their checkpoint, whose own `put` must still look
-            thread.ledger.fresh_since = now
+        # A run need not be on the latest branch, and its first write need not be in the root namespace.
+        starts = list(dict.fromkeys([(ns, checkpoint_id), *thread.ledger.starts]))
+        found = await gather(thread.read_checkpoint(*start) for start in starts)
+        await _renew(thread, [each[0] for each in found if each], now)
+        if found[0]:  # else these writes came before their checkpoint, whose own `put` must still look
+            thread.ledger.renewed(starts, now)
 
 
-async def _renew(thread: Thread, written: Entry | None, now: int) -> None:
+async def _renew(thread: Thread, in_use: Sequence[Entry], now: int) -> None:
     survey = await Survey.of(thread)
-    heads = {entry.key: entry for entry in [*live_heads(survey), *filter(None, [written])]}
+    heads = {entry.key: entry for entry in [*live_heads(survey, in_use), *in_use]}
     needed = set(map(place, heads.values()))
     needed.update(*await gather(_ancestors(survey, head) for head in heads.values()))
     # Heads last, so that an interrupted renewal is not taken for a finished one.
@@ -52,16 +55,15 @@ async def _renew(thread: Thread, written: Entry | None, now: int) -> None:
     await gather(_rewrite(thread, head, {"since": str(now)}) for head in heads.values())
 
 
-def live_heads(survey: Survey) -> list[Entry]:
+def live_heads(survey: Survey, in_use: Sequence[Entry] = ()) -> list[Entry]:
     """The heads that a next run may read: not those of subgraph calls that have returned."""
-    root = survey.heads.get("")
+    roots = [entry for entry in [*survey.heads.values(), *in_use] if entry.ns == ""]
     return [
         head
         for ns, head in survey.heads.items()
-        if root is None
+        if not roots
         or ":" not in ns  # no task id: the root, or a subgraph that keeps its state between calls
-        or head.checkpoint_id > root.checkpoint_id
-        or head.created_at > root.created_at
+        or any(head.checkpoint_id > root.checkpoint_id or head.created_at > root.created_at for root in roots)
     ]
 
 

@@ -14,7 +14,7 @@ from ..errors import StoreRefusedError
 from ..format import items, names
 from ..format.entries import Entry
 from ..format.items import Item
-from ..format.records import Blob, CheckpointRecord, Record, unreadable
+from ..format.records import Blob, CheckpointRecord, MissingPartError, Record, unreadable
 from .ledger import Ledger
 from .stores import Address, Store, Stores, kept_being_deleted
 
@@ -87,7 +87,7 @@ class Thread:
             # Parts go after their item is deleted or replaced. Only if it was neither is this damage.
             before, found = found, await self.get(key)
             if found is not None and found.value == before.value:
-                raise unreadable(kind.kind, "is missing one of its parts")
+                raise unreadable(kind.kind, "is missing one of its parts", MissingPartError)
         return None
 
     async def read_listed(self, entry: Entry, kind: type[R]) -> R | None:

@@ -6,13 +6,14 @@ namespace makes readers raise until the work is done.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ..client.api import MAX_CONCURRENT_REQUESTS, NoSuchStore
 from ..client.worker import gather
 from ..errors import StoreUnavailableError
 from ..format import hints
-from ..format.entries import Entry, unfinished_marker
+from ..format.entries import Entry, doomed_marker, unfinished_marker
 from ..format.records import CheckpointRecord, WriteRecord
 from .stores import Store
 from .survey import Place, Survey, place
@@ -81,16 +82,22 @@ async def prune(thread: Thread, progress: Progress = UNWATCHED) -> None:
 async def delete_runs(thread: Thread, run_ids: Collection[str]) -> None:
     run_tags = set(map(hints.run_tag, run_ids))
 
-    async def is_doomed(checkpoint: Entry) -> bool:
-        if "run" in checkpoint.tags:
-            return checkpoint.tags["run"] in run_tags
-        found = await thread.read(checkpoint.key, CheckpointRecord)
-        return found is not None and hints.run_tag(thread.undump(found[1].metadata).get("run_id")) in run_tags
+    async def run_of(entry: Entry) -> str:
+        if "run" in entry.tags:
+            return entry.tags["run"]
+        found = await thread.read(entry.key, CheckpointRecord)
+        return hints.run_tag(thread.undump(found[1].metadata).get("run_id")) if found else ""
 
     survey = await Survey.of(thread)
-    verdicts = await gather(map(is_doomed, survey.checkpoints))
-    doomed = {place(entry) for entry, verdict in zip(survey.checkpoints, verdicts, strict=True) if verdict}
-    await remove(thread, [entry for entry in survey.entries if place(entry) in doomed], UNWATCHED)
+    named = [*survey.checkpoints, *(entry for entry in survey.entries if entry.kind == "doomed")]
+    runs = zip(map(place, named), await gather(map(run_of, named)), strict=True)
+    doomed = {where: doomed_marker(*where, run) for where, run in runs if run in run_tags}
+    with suppress(NoSuchStore):
+        await gather(map(thread.put, doomed.values()))
+        await remove(
+            thread, [each for each in survey.entries if place(each) in doomed and each.kind != "doomed"]
+        )
+        await gather(thread.delete(marker.key) for marker in doomed.values())
 
 
 async def copy(source: Thread, target: Thread, progress: Progress = UNWATCHED) -> None:
@@ -133,7 +140,7 @@ async def _unmark(thread: Thread, keys: Sequence[str]) -> None:
         await gather(map(thread.delete, stage))
 
 
-async def remove(thread: Thread, entries: Sequence[Entry], progress: Progress) -> None:
+async def remove(thread: Thread, entries: Sequence[Entry], progress: Progress = UNWATCHED) -> None:
     checkpoints, writes = (
         [entry for entry in entries if entry.kind == kind] for kind in ("checkpoint", "write")
     )

@@ -25,7 +25,7 @@ logger = logging.getLogger("foundry_saver")
 
 
 def put(
-    thread: Thread, ns: str, parent_id: str, checkpoint: Checkpoint, metadata: CheckpointMetadata
+    thread: Thread, ns: str, parent_id: str, checkpoint: Checkpoint, metadata: CheckpointMetadata, run: object
 ) -> Work[RunnableConfig]:
     """A checkpoint replaces any other with its ID. A failed call may leave parts that nothing names."""
     checkpoint_id = checkpoint["id"]
@@ -47,7 +47,7 @@ def put(
         return config_of(thread.address.thread_id, ns, checkpoint_id)
 
     with ExitStack() as tracking:
-        tracking.enter_context(thread.ledger.storing_checkpoint(ns, checkpoint_id))
+        tracking.enter_context(thread.ledger.storing(ns, checkpoint_id, run))
         record = CheckpointRecord(
             checkpoint_ns=ns,
             checkpoint_id=checkpoint_id,
@@ -56,8 +56,8 @@ def put(
             metadata=thread.dump(metadata),
         )
         tags = hints.checkpoint_hints(checkpoint, metadata)
-        if unstored := hints.delta_channels(checkpoint, metadata).difference(checkpoint["channel_values"]):
-            tags["needs"] = str(thread.ledger.tasks_needed(ns, parent_id, unstored))
+        if hints.delta_channels(checkpoint, metadata).difference(checkpoint["channel_values"]):
+            tags["needs"] = str(thread.ledger.tasks_needed(ns, parent_id, run))
         return finish(tracking.pop_all())
 
 
@@ -68,6 +68,7 @@ def put_writes(
     writes: Sequence[tuple[str, Any]],
     task_id: str,
     task_path: str,
+    run: object,
 ) -> Work[None]:
     """See task_writes.py for what a repeated or failed call leaves."""
 
@@ -81,8 +82,8 @@ def put_writes(
                 await thread.writing(write)
 
     with ExitStack() as tracking:
-        ordinary = {channel for channel, _ in writes if channel not in WRITES_IDX_MAP}
-        tracking.enter_context(thread.ledger.storing_task(ns, checkpoint_id, task_id, ordinary))
+        if any(channel not in WRITES_IDX_MAP for channel, _ in writes):
+            tracking.enter_context(thread.ledger.storing(ns, checkpoint_id, run, task_id))
         records = {}
         for position, (channel, value) in enumerate(writes):
             index = WRITES_IDX_MAP.get(channel, position)
