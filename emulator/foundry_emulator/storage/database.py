@@ -41,6 +41,7 @@ class Database(aiosqlite.Connection):
         super().__init__(lambda: connection, iter_chunk_size=64)
         connection = connect(path)
         self.generation = 0  # how often the content has been replaced as a whole
+        self.has_one_loop = False  # set by an owner whose only event loop can afford to wait for SQLite
         self._thread.daemon = True  # a program that never closes the emulator must still exit
         blocking(self.__aenter__())
 
@@ -55,6 +56,9 @@ class Database(aiosqlite.Connection):
         """Run `work` on the database thread, with no other statement in between."""
         if not self._running:
             raise EmulatorError("The emulator is closed.")
+        if self.has_one_loop:
+            await asyncio.sleep(0)
+            return work(self._conn)
         connection, outcome = self._conn, Future[T]()
 
         def run() -> None:

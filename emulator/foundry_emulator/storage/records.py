@@ -6,6 +6,7 @@ An expired item is deleted before anything looks at the table, so no other state
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -39,6 +40,7 @@ class Content:
     listed_at: int = 0
 
 
+@lru_cache(1024)
 def term(name: str, value: str) -> int:
     """How a tag is indexed. Hashing keeps the index small and lets any text be a value."""
     return int(digest(name, value)[:16], 16) - 2**63

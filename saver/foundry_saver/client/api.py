@@ -12,7 +12,7 @@ from .caller import Caller
 from .connection import Connection, Json, Reply
 from .paging import pages
 
-MAX_CONCURRENT_REQUESTS = 32
+MAX_CONCURRENT_REQUESTS = 16  # more would cost a new saver more in TLS handshakes than it gains
 PAGE_SIZE = 100
 
 

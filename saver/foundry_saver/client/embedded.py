@@ -22,6 +22,7 @@ def open_embedded(database: Path, resources: AsyncExitStack) -> Transport:
         emulator = Emulator(database)
     except EmulatorError as error:
         raise ConfigurationError(f"{error} AGENTSERVER_STATE_ROOT chooses the folder.") from None
+    emulator._database.has_one_loop = True  # the saver's own, which saves two thread switches a request
     resources.push_async_callback(emulator.aclose)
     return emulator.transport()
 

@@ -41,7 +41,7 @@ class Record:
         """What a listing needs in order to place this record without fetching it."""
         return {"kind": self.kind, "ns": names.fit(self.checkpoint_ns), "ckpt": self.checkpoint_id}
 
-    @property
+    @cached_property
     def size_bytes(self) -> int:
         return sum(len(value.data) for value in self.fields().values() if isinstance(value, Blob))
 
