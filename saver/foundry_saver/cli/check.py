@@ -15,7 +15,6 @@ from typing import Annotated, Any, get_args
 import typer
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from rich.console import Console
-from rich.progress import Progress
 from rich.table import Column, Table
 
 from foundry_emulator.profile import PROFILES
@@ -25,7 +24,8 @@ from ..checks.runner import Outcome, Status, on_emulator, on_store
 from ..checks.scenarios import SCENARIOS
 from ..client.caller import Caller, acting_as
 from ..errors import ConfigurationError, StoreUnavailableError
-from .terminal import explaining_mistakes, plain
+from ..inspection.contents import cause
+from .terminal import explaining_mistakes, plain, progress_bar
 
 Results = dict[str, dict[str, Outcome]]  # by scenario, then by where it ran
 
@@ -145,8 +145,9 @@ async def _on_endpoint(
             ):
                 yield "result", outcome
         except StoreUnavailableError as error:
-            cause = str(error).partition(". ")[0]  # the rest is advice for an agent's user
-            raise StoreUnavailableError(f"{cause}. Is {endpoint} right, and reachable from here?") from None
+            raise StoreUnavailableError(
+                f"{cause(error)} Is {endpoint} right, and reachable from here?"
+            ) from None
 
 
 def _cancel_on_signals() -> None:
@@ -171,12 +172,11 @@ def _cancel_on_signals() -> None:
 async def _collect(outcomes: AsyncIterator[tuple[str, Outcome]], total: int) -> Results:
     _cancel_on_signals()
     results: Results = {}
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("Checking", total=total)
+    with progress_bar("Checking") as progress:
+        progress.begin(total)
         async for place, outcome in outcomes:
             results.setdefault(outcome.name, {})[place] = outcome
-            progress.advance(bar)
+            progress.advance()
     return results
 
 
