@@ -31,7 +31,7 @@ def is_large(record: Record) -> bool:
 
 def lay_out(record: Record, hints: Mapping[str, str], *, pack: bool = False) -> list[Item]:
     """The items to store. The last is the record's own, and names the parts before it."""
-    tags = {**hints, **record.tags, "fmt": VERSION}
+    tags = {**record.tags, **hints, "fmt": VERSION}
     if not pack and record.size_bytes < MAX_VALUE_BYTES:
         value = record.to_json()
         if len(json.dumps(value, separators=(",", ":"))) <= MAX_VALUE_BYTES:
