@@ -207,3 +207,21 @@ async def test_a_half_deleted_thread_does_not_stop_a_listing_of_all(rig, series,
         await series.saver.adelete_thread(thread_id(other.thread))
     assert [each.config async for each in series.saver.alist(None)] == [series.config(0)]
     assert thread_id(other.thread) in caplog.text
+
+
+async def test_a_renewal_that_misses_one_head_is_done_again(rig, series, emulator):
+    """Found by the simulation's seed 4299."""
+    child = series.within("child")
+    await child.put(0)
+    await series.put(1)
+    emulator.clock.advance(0.85 * TTL)
+    with (
+        emulator.fault("status", status=503, operation="put_item", key="child/*"),
+        pytest.raises(StoreUnavailableError),
+    ):
+        await series.put(2)
+    series = series.through(rig.saver())
+    await series.get()
+    await series.put(3)
+    emulator.clock.advance(0.85 * TTL)
+    assert await child.latest() == 0

@@ -48,10 +48,10 @@ async def _renew(thread: Thread, in_use: Sequence[Entry], now: int) -> None:
     heads = {entry.key: entry for entry in [*live_heads(survey, in_use), *in_use]}
     needed = set(map(place, heads.values()))
     needed.update(*await gather(_ancestors(survey, head) for head in heads.values()))
-    # Heads last, so that an interrupted renewal is not taken for a finished one.
     for entries in (survey.parts, survey.writes, survey.checkpoints):
-        stale = (entry for entry in entries if entry.updated_at < now and entry.key not in heads)
+        stale = (entry for entry in entries if entry.updated_at < now)
         await gather(_rewrite(thread, entry, {}) for entry in stale if place(entry) in needed)
+    # Only now may a head say that all is fresh, or an interrupted renewal would pass for a finished one.
     await gather(_rewrite(thread, head, {"since": str(now)}) for head in heads.values())
 
 
