@@ -30,6 +30,7 @@ from foundry_saver.checks.rig import Saver
 from foundry_saver.checks.series import Series
 
 ROUND_TRIP_SECONDS = 0.02
+EMBEDDED_PAIRS = 25  # that job is all CPU, so it varies far more than those that wait for round trips
 Step = Callable[[Saver, Any], Awaitable[object]]
 
 
@@ -183,15 +184,17 @@ async def time_loop(opening: AbstractAsyncContextManager[Saver]) -> float:
         return time.perf_counter() - started
 
 
-async def embedded(repeats: int) -> None:
+async def embedded() -> None:
     sqlite, ours = [], []
-    for _ in range(repeats):
+    for _ in range(EMBEDDED_PAIRS):
         with tempfile.TemporaryDirectory() as folder:
             os.environ["AGENTSERVER_STATE_ROOT"] = folder
             sqlite.append(await time_loop(AsyncSqliteSaver.from_conn_string(str(Path(folder, "peer.db")))))
             ours.append(await time_loop(FoundryCheckpointSaver()))
     peer, own = statistics.median(sqlite), statistics.median(ours)
     print(f"200 steps: AsyncSqliteSaver {peer:.3f} s, embedded {own:.3f} s, {own / peer:.2f} times")
+    ratios = [mine / theirs for mine, theirs in zip(ours, sqlite, strict=True)]
+    print(f"Single pairs: {min(ratios):.2f} to {max(ratios):.2f} times", flush=True)
 
 
 def main() -> None:
@@ -202,7 +205,7 @@ def main() -> None:
     if arguments.client:
         return asyncio.run(over_tls(arguments.repeats))
     os.environ.pop("FOUNDRY_HOSTING_ENVIRONMENT", None)
-    asyncio.run(embedded(arguments.repeats))
+    asyncio.run(embedded())
     with Emulator() as emulator, emulator.serve() as server:
         client = [sys.executable, __file__, "--client", *sys.argv[1:]]
         sys.exit(subprocess.run(client, env=os.environ | server.environment()).returncode)
