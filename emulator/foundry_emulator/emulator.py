@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from .clock import LATEST, Clock
-from .doors.transport import AnyToken, InProcessTransport
 from .errors import EmulatorError
 from .faults.effects import EFFECTS, Hit
 from .faults.rule import Rule
@@ -24,9 +23,10 @@ from .service.calls import DEFAULT_USER, WRITES, Call, parse
 from .service.operations import Service
 from .service.wire import Refusal, Request, Response
 from .storage.database import Database, blocking
+from .transport import AnyToken, InProcessTransport
 
 if TYPE_CHECKING:
-    from .doors.server import Server
+    from .server.app import Server
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Emulator:
 
     def serve(self, *, port: int = 0) -> "Server":
         """Serve HTTPS on loopback until the returned server is closed."""
-        from .doors.server import Server  # slow to import, and the embedded saver never needs it
+        from .server.app import Server  # slow to import, and the embedded saver never needs it
 
         return Server(self, port=port)
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from .doors.server import Server
     from .emulator import Emulator
+    from .server.app import Server
 
 JOURNAL_TAIL = 20
 _EMULATOR: pytest.StashKey[Emulator] = pytest.StashKey()

@@ -41,9 +41,9 @@ class Client:
         self.headers = {"Authorization": "Bearer anything", **(headers or {})}
 
     @classmethod
-    def of(cls, door, base=SDK_BASE):
+    def of(cls, backend, base=SDK_BASE):
         """A client of an emulator or of a server."""
-        return cls(door.transport(), door.endpoint, base)
+        return cls(backend.transport(), backend.endpoint, base)
 
     def sending(self, headers):
         return Client(self.transport, self.endpoint, self.base, self.headers | headers)

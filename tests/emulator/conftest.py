@@ -18,20 +18,20 @@ async def client(emulator):
 
 
 @pytest.fixture(params=["foundry_emulator", "foundry_server"], ids=["in-process", "https"])
-def door(request):
+def backend(request):
     return request.getfixturevalue(request.param)
 
 
 @pytest.fixture
-async def door_client(door, client):
-    """`client`, through each door."""
-    door_client = Client.of(door)
-    async with door_client.transport:
-        yield door_client
+async def backend_client(backend, client):
+    """`client`, in process and over HTTPS."""
+    backend_client = Client.of(backend)
+    async with backend_client.transport:
+        yield backend_client
 
 
 @pytest.fixture(params=[SDK_BASE, AGENT_BASE], ids=["sdk-base", "agent-base"])
-def api(request, door_client):
-    """`client`, through each door and on each route base."""
-    door_client.base = request.param
-    return door_client
+def api(request, backend_client):
+    """`client`, in process and over HTTPS and on each route base."""
+    backend_client.base = request.param
+    return backend_client

@@ -37,13 +37,13 @@ BAD_ITEMS = [
 ]
 
 
-async def test_bad_items(door_client):
+async def test_bad_items(backend_client):
     for body, param in BAD_ITEMS:
-        assert refusal(await door_client.send("POST", ITEMS, body)) == (400, param), str(body)[:80]
-    assert await door_client.keys() == []
+        assert refusal(await backend_client.send("POST", ITEMS, body)) == (400, param), str(body)[:80]
+    assert await backend_client.keys() == []
 
 
-async def test_bad_stores(door_client):
+async def test_bad_stores(backend_client):
     wrong = {
         "name": ["", None, 1],
         "user_isolation": ["true", 1],
@@ -53,22 +53,22 @@ async def test_bad_stores(door_client):
     }
     for field, values in wrong.items():
         for value in values:
-            assert refusal(await door_client.create_store(**{"name": "t", field: value})) == (400, field)
-    assert len(ok(await door_client.send("GET"))["data"]) == 1
+            assert refusal(await backend_client.create_store(**{"name": "t", field: value})) == (400, field)
+    assert len(ok(await backend_client.send("GET"))["data"]) == 1
 
 
-async def test_bad_paths(door_client):
+async def test_bad_paths(backend_client):
     for encoded in ("a", "aw==", "a$b", "ax", "_w", "%C3%A9", segment("k" * 129), segment("k" * 20_000)):
         for method in ("GET", "DELETE"):
-            assert refusal(await door_client.send(method, f"/{encoded}")) == (400, "name")
-            assert refusal(await door_client.send(method, f"{ITEMS}/{encoded}")) == (400, "key")
+            assert refusal(await backend_client.send(method, f"/{encoded}")) == (400, "name")
+            assert refusal(await backend_client.send(method, f"{ITEMS}/{encoded}")) == (400, "key")
     for path in ("x", "/", f"{ITEMS}:values", f"{item_path('k')}/more"):
-        assert refusal(await door_client.send("GET", path)) == (404, None)
-    wrong_method = await door_client.send("PUT", ITEMS, {})
+        assert refusal(await backend_client.send("GET", path)) == (404, None)
+    wrong_method = await backend_client.send("PUT", ITEMS, {})
     assert (refusal(wrong_method), wrong_method.headers["Allow"]) == ((405, None), "POST")
 
 
-async def test_bad_queries(door_client):
+async def test_bad_queries(backend_client):
     queries = {
         "limit=0": "limit",
         "limit=ten": "limit",
@@ -81,14 +81,14 @@ async def test_bad_queries(door_client):
         "&".join(f"tags.t{n}=1" for n in range(2000)): "tags",
     }
     for query, param in queries.items():
-        response = await door_client.send("GET", f"{ITEMS}:keys", query=f"api-version=v1&{query}")
+        response = await backend_client.send("GET", f"{ITEMS}:keys", query=f"api-version=v1&{query}")
         assert refusal(response) == (400, param)
 
 
-async def test_a_value_nested_within_the_limit_is_kept(door_client):
+async def test_a_value_nested_within_the_limit_is_kept(backend_client):
     value = json.loads('{"v":' * 190 + "1" + "}" * 190)
-    ok(await door_client.put("k", value))
-    assert ok(await door_client.get("k"))["value"] == value
+    ok(await backend_client.put("k", value))
+    assert ok(await backend_client.get("k"))["value"] == value
 
 
 @pytest.mark.parametrize(

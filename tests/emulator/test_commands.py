@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from foundry_emulator import Clock, Emulator, EmulatorError
 from foundry_emulator.cli import app
-from foundry_emulator.doors.server import Server
+from foundry_emulator.server.app import Server
 from tests.commands import EMULATOR, run, serving
 from tests.emulator.client import Client, ok, served_client
 

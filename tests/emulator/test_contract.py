@@ -1,4 +1,4 @@
-"""The ten operations, through both doors and on both route bases."""
+"""The ten operations, in process and over HTTPS and on both route bases."""
 
 import asyncio
 from unittest.mock import ANY

@@ -35,11 +35,11 @@ def test_a_clock_refuses_impossible_times(seconds):
     assert clock.now() == 100
 
 
-async def test_the_journal_records_each_request_its_outcome_and_its_fault(door_client, emulator):
+async def test_the_journal_records_each_request_its_outcome_and_its_fault(backend_client, emulator):
     emulator.fault("status", status=503, nth=2)
-    await door_client.sending({"x-ms-user-id": "ann"}).put("k\x1b", tags={"a": "1"})
-    await door_client.list()
-    await door_client.create("")
+    await backend_client.sending({"x-ms-user-id": "ann"}).put("k\x1b", tags={"a": "1"})
+    await backend_client.list()
+    await backend_client.create("")
     assert [str(entry) for entry in emulator.journal] == [
         r"1767225600.000 put_item 's' 'k\x1b' -> 201",
         "1767225600.000 list_keys 's' -> 503 [status]",

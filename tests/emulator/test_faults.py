@@ -1,4 +1,4 @@
-"""What each effect does, through both doors where the door matters."""
+"""What each effect does, in process and over HTTPS where that matters."""
 
 import asyncio
 import time
@@ -18,20 +18,20 @@ async def held(rule, request):
     return task
 
 
-async def test_a_status_is_sent_in_place_of_running_the_request(door_client, emulator):
+async def test_a_status_is_sent_in_place_of_running_the_request(backend_client, emulator):
     for status in (401, 403, 408, 429, 500, 503, 599):
         with emulator.fault("status", status=status):
-            response = await door_client.put("k")
+            response = await backend_client.put("k")
         assert refusal(response) == (status, None)
         assert response.headers.get("Retry-After") == ("1" if status == 429 else None)
     with emulator.fault("status", status=503, retry_after_seconds=7):
-        assert (await door_client.put("k")).headers["Retry-After"] == "7"
-    assert await door_client.keys() == []
+        assert (await backend_client.put("k")).headers["Retry-After"] == "7"
+    assert await backend_client.keys() == []
 
 
-async def test_a_status_can_follow_the_commit(door_client, emulator):
+async def test_a_status_can_follow_the_commit(backend_client, emulator):
     emulator.fault("status", status=500, after_commit=True, first=1)
-    assert [(await door_client.create("k")).status_code for _ in range(2)] == [500, 409]
+    assert [(await backend_client.create("k")).status_code for _ in range(2)] == [500, 409]
 
 
 @pytest.mark.parametrize(
@@ -42,18 +42,18 @@ async def test_a_status_can_follow_the_commit(door_client, emulator):
         ("cut_body", IncompleteReadError, ["k"], 201),
     ],
 )
-async def test_broken_connections(door_client, emulator, caplog, effect, error, stored, status):
+async def test_broken_connections(backend_client, emulator, caplog, effect, error, stored, status):
     with emulator.fault(effect), pytest.raises(error):
-        await door_client.create("k")
+        await backend_client.create("k")
     assert [(entry.status, entry.faults) for entry in emulator.journal] == [(status, (effect,))]
-    assert await door_client.keys() == stored
+    assert await backend_client.keys() == stored
     assert caplog.records == []
 
 
-async def test_latency_moves_a_frozen_clock(door_client, emulator):
+async def test_latency_moves_a_frozen_clock(backend_client, emulator):
     start = emulator.clock.now()
     emulator.fault("latency", seconds=600)
-    assert ok(await door_client.put("k"))["created_at"] == start + 600
+    assert ok(await backend_client.put("k"))["created_at"] == start + 600
 
 
 async def test_latencies_that_begin_together_overlap(client, emulator):
@@ -81,13 +81,13 @@ async def test_an_outage_starts_at_a_write_and_takes_everything_with_it(client, 
     assert sorted(await client.keys()) == (["a", "b"] if after_commit else ["a"])
 
 
-async def test_an_item_vanishes_between_listing_and_fetch(door_client, emulator):
-    await door_client.put("doomed", tags={"kind": "x"})
-    await door_client.put("safe")
+async def test_an_item_vanishes_between_listing_and_fetch(backend_client, emulator):
+    await backend_client.put("doomed", tags={"kind": "x"})
+    await backend_client.put("safe")
     with emulator.fault("vanish", tags={"kind": "x"}):
-        assert sorted(await door_client.keys()) == ["doomed", "safe"]
-        assert [(await door_client.get(key)).status_code for key in ("doomed", "safe")] == [404, 200]
-    assert await door_client.keys() == ["safe"]
+        assert sorted(await backend_client.keys()) == ["doomed", "safe"]
+        assert [(await backend_client.get(key)).status_code for key in ("doomed", "safe")] == [404, 200]
+    assert await backend_client.keys() == ["safe"]
 
 
 async def test_a_cursor_vanishes_between_pages(client, emulator):
@@ -99,22 +99,22 @@ async def test_a_cursor_vanishes_between_pages(client, emulator):
     assert await client.keys() == list({"a", "b"} - {cursor})
 
 
-async def test_a_rate_limit_starts_afresh_each_second(door_client, emulator):
+async def test_a_rate_limit_starts_afresh_each_second(backend_client, emulator):
     emulator.fault("rate_limit", per_second=2)
     for _ in range(2):
-        replies = [await door_client.list() for _ in range(4)]
+        replies = [await backend_client.list() for _ in range(4)]
         assert [reply.status_code for reply in replies] == [200, 200, 429, 429]
         emulator.clock.advance(int(replies[-1].headers["Retry-After"]))
 
 
-async def test_a_held_write_lands_after_later_ones(door_client, emulator):
+async def test_a_held_write_lands_after_later_ones(backend_client, emulator):
     with emulator.fault("hold", key="early") as rule:
-        early = await held(rule, door_client.put("early"))
-        await door_client.put("late")
-        assert await door_client.keys() == ["late"]
+        early = await held(rule, backend_client.put("early"))
+        await backend_client.put("late")
+        assert await backend_client.keys() == ["late"]
         emulator.clock.advance(1)
     ok(await early)
-    assert await door_client.keys() == ["late", "early"]
+    assert await backend_client.keys() == ["late", "early"]
 
 
 @pytest.mark.parametrize("rule", [{"effect": "hold"}, {"effect": "latency", "seconds": 0.01}], ids=str)
@@ -144,8 +144,8 @@ async def test_one_reader_giving_up_leaves_the_others_held(client, emulator):
 
 
 @pytest.mark.parametrize("end", ["reset", "close"])
-async def test_a_held_write_is_dropped_when_the_emulator_ends(door_client, emulator, end):
-    write = await held(emulator.fault("hold", required=False), door_client.create_store("late"))
+async def test_a_held_write_is_dropped_when_the_emulator_ends(backend_client, emulator, end):
+    write = await held(emulator.fault("hold", required=False), backend_client.create_store("late"))
     getattr(emulator, end)()
     with pytest.raises(CONNECTION_LOST):
         await write
@@ -167,14 +167,14 @@ async def test_a_backfill_lists_in_the_past_and_expires_from_now(client, emulato
     assert ok(await client.get("by call"))["value"] == {"n": 1}
 
 
-async def test_a_listing_lags_behind_a_write(door_client, emulator):
+async def test_a_listing_lags_behind_a_write(backend_client, emulator):
     with emulator.fault("lag", seconds=2):
-        await door_client.put("k", tags={"a": "1"})
+        await backend_client.put("k", tags={"a": "1"})
     emulator.clock.advance(1)
-    ok(await door_client.get("k"))
-    assert await door_client.keys() == await door_client.keys(tags={"a": "1"}) == []
+    ok(await backend_client.get("k"))
+    assert await backend_client.keys() == await backend_client.keys(tags={"a": "1"}) == []
     emulator.clock.advance(1)
-    assert await door_client.keys() == await door_client.keys(tags={"a": "1"}) == ["k"]
+    assert await backend_client.keys() == await backend_client.keys(tags={"a": "1"}) == ["k"]
 
 
 async def test_rules_apply_in_the_order_they_were_armed(client, emulator):

@@ -7,8 +7,8 @@ import ssl
 import aiohttp
 import pytest
 
-from foundry_emulator.doors import server as server_module
-from foundry_emulator.doors.server import Server
+from foundry_emulator.server import app as server_module
+from foundry_emulator.server.app import Server
 from tests.emulator.client import ok
 
 

@@ -10,8 +10,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from foundry_emulator.clock import MANUAL_START
-from foundry_emulator.doors.server import Server
 from foundry_emulator.faults.spec import Effect
+from foundry_emulator.server.app import Server
 from foundry_emulator.storage.database import blocking
 from tests.commands import serving
 from tests.emulator.client import Client

@@ -28,14 +28,14 @@ async def fill(client, clock=None):
 
 
 @under(*EXACT_PROFILES, "hostile")
-async def test_pages_cover_every_item_once_in_a_stable_order(door_client, client, profile):
+async def test_pages_cover_every_item_once_in_a_stable_order(backend_client, client, profile):
     await fill(client)
-    order = await door_client.keys(limit=100)
+    order = await backend_client.keys(limit=100)
     assert sorted(order) == KEYS
     await client.put(order[3], {"replaced": True})
     for limit in (1, 7, 30):
-        assert await door_client.keys(limit=limit) == order
-        assert await door_client.keys("desc", limit=limit) == order[::-1]
+        assert await backend_client.keys(limit=limit) == order
+        assert await backend_client.keys("desc", limit=limit) == order[::-1]
 
 
 @under(*EXACT_PROFILES)
@@ -160,8 +160,8 @@ async def test_an_empty_filter_value_can_be_ignored(client):
 
 
 @pytest.mark.foundry(profile=Profile().relaxed())
-async def test_limits_can_be_relaxed(door_client):
+async def test_limits_can_be_relaxed(backend_client):
     key, value, tags = "é" * 4096, {"v": "x" * 7_000_000}, {f"t{n}": "v" * 300 for n in range(20)}
-    ok(await door_client.put(key, value, tags=tags))
-    assert ok(await door_client.get(key))["value"] == value
-    assert await door_client.keys(tags=tags) == [key]
+    ok(await backend_client.put(key, value, tags=tags))
+    assert ok(await backend_client.get(key))["value"] == value
+    assert await backend_client.keys(tags=tags) == [key]

@@ -97,10 +97,10 @@ async def compare(profile, ttl, first_tags, script):
                 assert await emulated.do(method, **arguments) == await files.do(method, **arguments)
 
 
-async def sdk_store(door, name, **options):
+async def sdk_store(backend, name, **options):
     with patch.dict(os.environ, HOSTED):
         return await FoundryStateStore.get_or_create(
-            name, door.credential, door.endpoint, transport=door.transport(), **options
+            name, backend.credential, backend.endpoint, transport=backend.transport(), **options
         )
 
 
@@ -120,13 +120,13 @@ async def test_the_comparison_tells_another_profile_apart():
         )
 
 
-async def test_the_sdk_works_through_both_doors(door):
-    async with await sdk_store(door, "s", user_isolation=True, user_id="ann") as store:
+async def test_the_sdk_works_in_process_and_over_https(backend):
+    async with await sdk_store(backend, "s", user_isolation=True, user_id="ann") as store:
         reference = await store.create_item("k", {"n": 1}, tags={"a": "1"})
         await store.set_item("k", {"n": 2}, tags={"a": "2"}, if_match=reference.etag)
         assert (await store.get_item("k")).value == {"n": 2}
         assert [entry.key for entry in (await store.list_keys(tags={"a": "2"})).keys] == ["k"]
-    async with await sdk_store(door, "s", user_id="bob") as store:
+    async with await sdk_store(backend, "s", user_id="bob") as store:
         assert await store.get_item("k") is None
 
 

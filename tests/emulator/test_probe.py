@@ -9,13 +9,13 @@ from dataclasses import replace
 import pytest
 
 from foundry_emulator import Clock, Emulator, EmulatorError, Profile
-from foundry_emulator.doors.transport import InProcessTransport
 from foundry_emulator.probe import scratch
 from foundry_emulator.probe.questions import Answer, probe
 from foundry_emulator.probe.scratch import ScratchStore, stores_url
 from foundry_emulator.profile import PROFILES
 from foundry_emulator.service.wire import reply
 from foundry_emulator.storage.database import blocking
+from foundry_emulator.transport import InProcessTransport
 from tests.commands import EMULATOR, run
 from tests.emulator.client import Client, ok
 

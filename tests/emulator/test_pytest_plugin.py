@@ -16,8 +16,6 @@ from tests.emulator.client import Client, ok
 @pytest.fixture
 def suite(pytester):
     # pytester unloads what a run imports, and compiled modules cannot be loaded twice.
-    import foundry_emulator.doors.server
-    import foundry_emulator.emulator  # noqa: F401
     import tests.emulator.client  # noqa: F401
 
     def run_suite(source, *options):

@@ -15,11 +15,11 @@ from typing import Annotated
 import typer
 
 from ..clock import Clock
-from ..doors.server import Server
 from ..emulator import Emulator
 from ..errors import EmulatorError
 from ..faults.spec import load_faults
 from ..profile import PROFILES, Profile
+from ..server.app import Server
 from ..storage.files import embedded_database
 from .terminal import explaining_mistakes, printable
 

@@ -1,4 +1,4 @@
-"""The network door.
+"""The emulator over HTTPS.
 
 State Store is served over HTTPS, on which Azure's clients insist. A second, plain HTTP port, always
 on loopback, stands in for the managed identity endpoint. The controls are on both.

@@ -1,4 +1,4 @@
-"""The in-process door: an azure-core transport that needs no socket."""
+"""An azure-core transport that needs no socket."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from http.client import responses
@@ -11,8 +11,8 @@ from azure.core.pipeline.transport import AsyncHttpTransport
 from azure.core.rest import AsyncHttpResponse, HttpRequest
 from azure.core.utils import case_insensitive_dict
 
-from ..clock import LATEST, Clock
-from ..service.wire import Request, Response
+from .clock import LATEST, Clock
+from .service.wire import Request, Response
 
 
 class AnyToken:

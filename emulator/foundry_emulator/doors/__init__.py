@@ -1,1 +1,0 @@
-"""The ways in: an in-process transport and an HTTPS server."""
