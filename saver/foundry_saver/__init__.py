@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from .client.caller import acting_as
 from .errors import (
     AccessDeniedError,
     ConfigurationError,
@@ -24,6 +25,7 @@ __all__ = [
     "StateTooLargeError",
     "StoreRefusedError",
     "StoreUnavailableError",
+    "acting_as",
 ]
 
 

@@ -1,9 +1,6 @@
 """What a saver shares with the shallow copies that LangGraph makes of it: connections and caches."""
 
-import os
 import threading
-import weakref
-from concurrent.futures import Future
 
 from cachetools import LRUCache
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -11,8 +8,8 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from .client.api import Client
 from .client.caller import Caller, current_caller
 from .client.connection import Connection
-from .client.target import Target
-from .client.worker import Worker
+from .client.endpoint import Endpoint
+from .client.session import Session
 from .errors import ConfigurationError
 from .format.names import HASHED_PREFIX_LENGTH
 from .format.records import Record
@@ -26,41 +23,22 @@ REMEMBERED_RUNS = 4096
 
 
 class Backend:
-    """Opens on first use, and again after it is closed or the process has forked."""
-
-    def __init__(self, target: Target, settings: Settings) -> None:
-        self.target = target
+    def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
         self.settings = settings
-        self.worker_type = Worker
-        self._lock = threading.Lock()
-        self._session: Session | None = None
+        self.session = Session(endpoint, lambda connection: Shared(connection, settings))
 
     def call(self, serde: SerializerProtocol) -> "Call":
-        with self._lock:
-            if self._session is None or self._session.pid != os.getpid():
-                self._session = Session(self)
-            return Call(self._session, serde)
-
-    def close(self) -> Future[None] | None:
-        with self._lock:
-            session, self._session = self._session, None
-        return session.worker.stop() if session and session.pid == os.getpid() else None
+        return Call(self.session, serde)
 
 
-class Session:
-    def __init__(self, backend: Backend) -> None:
-        self.pid = os.getpid()
-        self.connection = Connection(backend.target)
-        if database := backend.target.database:
-            from .client.embedded import mention_sdk_files
-
-            mention_sdk_files(database, backend.settings.prefix[:HASHED_PREFIX_LENGTH])
-        self.worker = backend.worker_type(self.connection.close)
-        self.stores = Stores(backend.settings)
+class Shared:
+    def __init__(self, connection: Connection, settings: Settings) -> None:
+        self.connection = connection
+        connection.warn_of_sdk_files(settings.prefix[:HASHED_PREFIX_LENGTH])
+        self.stores = Stores(settings)
         self.cache: LRUCache[str, Record] = LRUCache(CACHE_BYTES, _weight)
         self._lock = threading.Lock()
         self._ledgers: LRUCache[tuple[Caller, Address], Ledger] = LRUCache(REMEMBERED_RUNS)
-        weakref.finalize(self, self.worker.stop)
 
     def ledger(self, caller: Caller, address: Address) -> Ledger:
         with self._lock:
@@ -72,11 +50,11 @@ class Session:
 class Call:
     """One call of the saver. Who is calling is settled here, before any change of thread or task."""
 
-    def __init__(self, session: Session, serde: SerializerProtocol) -> None:
-        self.worker = session.worker
-        self._session = session
+    def __init__(self, session: Session[Shared], serde: SerializerProtocol) -> None:
+        self.worker = session
+        self._session = session.state()
         self._serde = serde
-        self._client = Client(session.connection, current_caller())
+        self._client = Client(self._session.connection, current_caller())
 
     def thread(self, thread_id: object) -> Thread:
         if thread_id is None or thread_id == "":

@@ -14,7 +14,7 @@ from langgraph.checkpoint.base import (
 )
 
 from .backend import Call
-from .client.worker import Work, gather
+from .client.concurrency import Work, gather
 from .errors import ConfigurationError, SaverError
 from .format import names
 from .threads import delta, reading, upkeep, writing

@@ -1,6 +1,5 @@
 """LangGraph's saver interface. Each operation is written once; sync and async are two doors onto it."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -17,8 +16,8 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from . import operations
 from .backend import Backend, Call
-from .client.target import Credential, StorageEndpoint, Target, Transport
-from .client.worker import Work
+from .client.concurrency import Work
+from .client.endpoint import Credential, Endpoint, StorageEndpoint, Transport
 from .threads.stores import Settings
 
 P = ParamSpec("P")
@@ -60,7 +59,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
     ) -> None:
         super().__init__(serde=serde)
         settings = Settings(store_name_prefix.rstrip("/"), user_isolation, item_ttl_seconds)
-        self._backend = Backend(Target.choose(credential, endpoint, api_version, transport), settings)
+        self._backend = Backend(Endpoint.choose(credential, endpoint, api_version, transport), settings)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return self._run(operations.get, config)
@@ -177,12 +176,10 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
 
         A `transport` is closed too, and azure-core's aiohttp transport cannot be used after that.
         """
-        if closed := self._backend.close():
-            closed.result()
+        self._backend.session.close()
 
     async def aclose(self) -> None:
-        if closed := self._backend.close():
-            await asyncio.wrap_future(closed)
+        await self._backend.session.aclose()
 
     def __enter__(self) -> Self:
         return self

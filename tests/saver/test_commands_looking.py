@@ -16,7 +16,7 @@ from langgraph.types import Command
 
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import Plain, asks, chat, fan, line, says
-from foundry_saver.client.caller import Caller, acting_as
+from foundry_saver.client.caller import Caller, calling_as
 from tests.saver.stored_threads import (
     ENCRYPTED,
     approval,
@@ -65,7 +65,7 @@ def test_threads_tells_where_each_thread_stands():
 
 
 def test_each_user_sees_their_own_threads():
-    with acting_as(Caller(user_id="alice")):
+    with calling_as(Caller(user_id="alice")):
         keep("hers")
     assert list(listed("--user", "alice")) == ["t"]
     assert "No threads" in command("threads")

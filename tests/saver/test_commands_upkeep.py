@@ -9,7 +9,7 @@ from langgraph.types import Command
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import chat, transcript
 from foundry_saver.client import connection
-from foundry_saver.client.caller import Caller, acting_as
+from foundry_saver.client.caller import Caller, calling_as
 from foundry_saver.format import hints
 from tests.commands import SAVER, run
 from tests.saver.stored_threads import (
@@ -85,7 +85,7 @@ def test_the_published_savers_thread_is_pruned_unless_it_is_encrypted():
 
 def test_delete_takes_one_users_thread_or_a_whole_shared_store():
     for user in ("alice", "bob"):
-        with acting_as(Caller(user_id=user)):
+        with calling_as(Caller(user_id=user)):
             keep("something")
     keep("something", "shared", user_isolation=False)
     assert "(user alice)" in command("delete", "t", "--user", "alice", "--yes")
@@ -111,13 +111,13 @@ def test_copy_to_another_prefix_and_user_keeps_a_hidden_id():
     long_id = "x" * 150
     talk(1, long_id)
     command("copy", listed()[long_id]["store"][-64:], "--to-prefix", "debug", "--to-user", "bob")
-    with acting_as(Caller(user_id="bob")):
+    with calling_as(Caller(user_id="bob")):
         assert chat_log(long_id, store_name_prefix="debug") == transcript(1)
 
 
 def test_a_served_thread_is_pulled_down_resumed_and_pushed_back(foundry_emulator, served, state_root):
     foundry_emulator.map_user("alice", "call-1")
-    with acting_as(Caller("call-1")):
+    with calling_as(Caller("call-1")):
         pause(transport=foundry_emulator.transport())
     assert listed("--endpoint", served, "--call-id", "call-1")["t"]["paused"]
     remote = ("--endpoint", served, "--user", "alice")

@@ -200,4 +200,6 @@ def test_a_misspelt_credential_setting_is_named(monkeypatch, foundry_server):
 def test_the_fixture_uses_no_real_credential_in_a_hosted_shell(monkeypatch, request, emulator):
     monkeypatch.setenv("FOUNDRY_HOSTING_ENVIRONMENT", "1")
     monkeypatch.setenv("FOUNDRY_PROJECT_ENDPOINT", PROJECT)
-    assert request.getfixturevalue("foundry_saver")._backend.target.credential is emulator.credential
+    assert (
+        request.getfixturevalue("foundry_saver")._backend.session.endpoint.credential is emulator.credential
+    )

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from foundry_saver import FoundryCheckpointSaver, StoreUnavailableError
 from foundry_saver.cli import app
-from foundry_saver.client.caller import Caller, acting_as
+from foundry_saver.client.caller import Caller, calling_as
 from foundry_saver.simulation import driver
 from foundry_saver.simulation.driver import simulate
 from foundry_saver.threads import renewal
@@ -39,7 +39,7 @@ class TakesTheOldestForLatest(FoundryCheckpointSaver):
 
 class ListsAsAnotherUser(FoundryCheckpointSaver):
     def alist(self, config):
-        with acting_as(Caller("ada-0")):
+        with calling_as(Caller("ada-0")):
             return super().alist(config)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from ..client.worker import Work
+from ..client.concurrency import Work
 from ..errors import SaverError
 from ..format.entries import Entry
 from ..saver import FoundryCheckpointSaver

@@ -22,7 +22,8 @@ from foundry_emulator.profile import PROFILES
 from ..checks.rig import Saver
 from ..checks.runner import Outcome, Status, on_emulator, on_store
 from ..checks.scenarios import SCENARIOS
-from ..client.caller import Caller, acting_as
+from ..client.caller import Caller, calling_as
+from ..client.endpoint import Endpoint
 from ..errors import ConfigurationError, StoreUnavailableError
 from ..inspection.contents import cause
 from .terminal import explaining_mistakes, plain, progress_bar
@@ -58,7 +59,7 @@ def check(
 ) -> None:
     """Run the saver's scenarios. Exit status: 0 passed, 1 a scenario failed, 2 could not run."""
     # Whatever the saver under test prints must stay out of the report.
-    with explaining_mistakes(), redirect_stdout(sys.stderr), acting_as(Caller(call_id)):
+    with explaining_mistakes(), redirect_stdout(sys.stderr), calling_as(Caller(call_id)):
         names = list(dict.fromkeys(only or SCENARIOS))
         if unknown := [name for name in names if name not in SCENARIOS]:
             raise ConfigurationError(
@@ -67,15 +68,15 @@ def check(
         if call_id and not (call_id.isascii() and call_id.isprintable()):
             raise ConfigurationError("--call-id is sent as a header, so it must be printable ASCII.")
         saver_type = _load(saver)
-        if endpoint is None and os.environ.get("FOUNDRY_HOSTING_ENVIRONMENT"):
-            endpoint = os.environ.get("FOUNDRY_PROJECT_ENDPOINT", "")
+        chosen = Endpoint.choose(endpoint=endpoint)
+        endpoint = None if chosen.database else chosen.address
         if endpoint is None:
             places = list(dict.fromkeys(profile or PROFILES))
             outcomes = _on_emulators(names, places, saver_type)
         elif profile:
             raise ConfigurationError("--profile sets up an emulator, and cannot be used with an endpoint.")
         else:
-            places, outcomes = ["result"], _on_endpoint(names, endpoint.strip(), saver_type, call_id)
+            places, outcomes = ["result"], _on_endpoint(names, endpoint, saver_type, call_id)
         try:
             results = asyncio.run(_collect(outcomes, len(names) * len(places)))
         except asyncio.CancelledError:
@@ -125,11 +126,6 @@ async def _on_endpoint(
 ) -> AsyncIterator[tuple[str, Outcome]]:
     from azure.identity.aio import DefaultAzureCredential
 
-    if not endpoint:
-        raise ConfigurationError(
-            "There is no endpoint to check. Set FOUNDRY_PROJECT_ENDPOINT, or give --endpoint, "
-            "in the form https://ACCOUNT.services.ai.azure.com/api/projects/PROJECT."
-        )
     # A saver built on the Azure SDK ignores its endpoint unless hosted, and asks the SDK who is calling.
     os.environ["FOUNDRY_HOSTING_ENVIRONMENT"] = os.environ.get("FOUNDRY_HOSTING_ENVIRONMENT") or "1"
     if sdk := sys.modules.get("azure.ai.agentserver.core"):

@@ -10,9 +10,9 @@ import typer
 from foundry_emulator.importing.sdk_files import SUBFOLDER
 from foundry_emulator.storage.files import state_root
 
+from ..client import endpoint as endpoints
 from ..client.caller import Caller
-from ..client.target import Target
-from ..client.worker import Work
+from ..client.concurrency import Work
 from ..errors import ConfigurationError, StoreUnavailableError
 from ..inspection.catalog import Catalog
 from ..inspection.chains import InertSurvey
@@ -21,8 +21,7 @@ from .terminal import explaining_mistakes, progress_bar
 
 T = TypeVar("T")
 
-EMBEDDED = "embedded"
-API_VERSION = "v1"
+EMBEDDED = endpoints.EMBEDDED
 
 
 def text(value: str | None) -> str | None:
@@ -72,10 +71,7 @@ class Session:
         return self._runner.run(work)
 
     def catalog(self, endpoint: str | None, prefix: str, caller: Caller) -> Catalog:
-        if endpoint == EMBEDDED:
-            target = Target.embedded(API_VERSION)
-        else:
-            target = Target.choose(None, endpoint, API_VERSION, None)
+        target = endpoints.Endpoint.choose(endpoint=endpoint)
         catalog = Catalog(target, prefix.rstrip("/"), caller)
         self._resources.callback(lambda: self.run(catalog.close()))
         return catalog
@@ -129,4 +125,4 @@ def require_database(catalog: Catalog) -> None:
 def name_of(catalog: Catalog) -> str:
     if catalog.target.database:
         return "the embedded database"
-    return catalog.target.url.removesuffix("/state_stores").removesuffix("/storage")
+    return catalog.target.address

@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+
+from ..errors import ConfigurationError
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +31,33 @@ def current_caller() -> Caller:
     return Caller(request_context().call_id if request_context else None)
 
 
+def acting_as(*, user_id: str | None = None, call_id: str | None = None) -> AbstractContextManager[None]:
+    """Make the calls inside a `with` block for this user, or for the user behind this call id.
+
+    It works in sync and async code alike, and holds only in the current thread or task and the tasks that
+    it starts. An inner block replaces an outer one, and either replaces the request that a host is serving.
+
+    Args:
+        user_id: Sent as `x-ms-user-id`, which hosted storage honours for trusted callers only.
+        call_id: The call id of a hosted request, sent as `x-agent-foundry-call-id`.
+    """
+    if user_id is None and call_id is None:
+        raise ConfigurationError("acting_as needs a user_id or a call_id.")
+    for name, value in (("user_id", user_id), ("call_id", call_id)):
+        if value is not None and not is_header_value(value):
+            raise ConfigurationError(
+                f"{name} is sent as a header, so it must be a string that is not empty, "
+                "with no control characters and no space at either end."
+            )
+    return calling_as(Caller(call_id, user_id))
+
+
+def is_header_value(value: object) -> bool:
+    return isinstance(value, str) and value != "" and value.isprintable() and value == value.strip()
+
+
 @contextmanager
-def acting_as(caller: Caller) -> Iterator[None]:
-    """Name the caller where there is no agent host, as the commands do."""
+def calling_as(caller: Caller) -> Iterator[None]:
     token = _ACTING_AS.set(caller)
     try:
         yield

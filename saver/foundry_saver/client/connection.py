@@ -7,12 +7,13 @@ conflict with itself, and whoever sent it must look at what is stored before con
 import asyncio
 import inspect
 import json
+import logging
 import ssl
 import time
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Self, cast
 
 from azure.core.credentials import AccessToken
 from azure.core.exceptions import AzureError, ClientAuthenticationError
@@ -20,11 +21,14 @@ from azure.core.pipeline import AsyncPipeline
 from azure.core.pipeline.policies import AsyncBearerTokenCredentialPolicy, DistributedTracingPolicy
 from azure.core.rest import HttpRequest
 
-from ..errors import AccessDeniedError, ConfigurationError, StoreUnavailableError
-from .target import Target
-from .worker import CALLER_LOOP
+from ..errors import AccessDeniedError, ConfigurationError, SaverError, StoreUnavailableError
+from .concurrency import Work
+from .endpoint import Endpoint
+from .loop import CALLER_LOOP
 
 Json = dict[str, Any]
+
+logger = logging.getLogger("foundry_saver")
 
 SCOPE = "https://ai.azure.com/.default"
 MAX_FAILURES = 10  # throttling is not counted: only the time limit bounds it
@@ -46,24 +50,59 @@ class _Transient(Exception):
 
 
 class Connection:
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self._headers = {"Accept": "application/json", "User-Agent": "foundry-statestore", **target.headers}
+    """Belongs to the event loop of its first request, which opens it."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self._headers = {"Accept": "application/json", "User-Agent": "foundry-statestore", **endpoint.headers}
         self._resources = AsyncExitStack()
-        credential, self._transport = target.open(self._resources)
+        self._background: set[asyncio.Task[None]] = set()
+        self._sdk_prefix: str | None = None
+        self._opened = self._closed = False
+
+    def warn_of_sdk_files(self, start_of_names: str) -> None:
+        """On opening an embedded database, log if the Azure SDK's files hold such stores and it does not."""
+        self._sdk_prefix = start_of_names
+
+    def spawn(self, work: Work[object]) -> None:
+        """Start work that nobody awaits. Closing waits for it, and a failure is only logged."""
+        self._background.add(task := asyncio.create_task(_logging_failure(work)))
+        task.add_done_callback(self._background.discard)
+
+    async def aclose(self) -> None:
+        while self._background:
+            await asyncio.wait(self._background)
+        self._closed = True
+        await self._resources.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _open(self) -> None:
+        if self._closed:
+            raise SaverError("The saver was closed while this call was in progress.")
+        if self._opened:
+            return
+        credential, self._transport = self.endpoint.open(self._resources)
+        if self.endpoint.database and self._sdk_prefix:
+            from .embedded import mention_sdk_files
+
+            mention_sdk_files(self.endpoint.database, self._sdk_prefix)
         # Sync and async callers share a pool but not a token. A sync call may be blocking the very loop
         # on which an async call is waiting for one, so it must never queue behind that call.
         self._sync_pipeline = self._async_pipeline = self._pipeline(credential)
-        if credential is target.credential:
+        if credential is self.endpoint.credential:
             self._sync_pipeline, self._async_pipeline = (
                 self._pipeline(_Borrowed(credential)) for _ in range(2)
             )
-
-    async def close(self) -> None:
-        await self._resources.aclose()
+        self._opened = True
 
     async def pause(self, failures: int, salt: str, *, at_least_seconds: float = 0) -> float:
         """Back off, and say for how long. The jitter follows from `salt`, so that a seeded run repeats."""
+        self._open()
         jitter = 0.5 + zlib.crc32(f"{failures}{salt}".encode()) / 2**33
         seconds = at_least_seconds + jitter * min(FIRST_PAUSE_SECONDS * 2**failures, LONGEST_PAUSE_SECONDS)
         await self._transport.sleep(seconds)  # free on an emulator's manual clock
@@ -72,7 +111,8 @@ class Connection:
     async def send(
         self, method: str, path: str, query: str, headers: Mapping[str, str], body: Json | None
     ) -> Reply:
-        url = f"{self._target.url}{path}?api-version={self._target.api_version}{query}"
+        self._open()
+        url = f"{self.endpoint.url}{path}?api-version={self.endpoint.api_version}{query}"
         headers = {**self._headers, **headers}
         content = None
         if body is not None:
@@ -134,6 +174,13 @@ class Connection:
             if status < 300:
                 raise _Transient("a reply that is not a JSON object") from None
             return Reply(status, {})
+
+
+async def _logging_failure(work: Work[object]) -> None:
+    try:
+        await work
+    except SaverError as error:
+        logger.warning("Background work failed: %s", error)
 
 
 class _Borrowed:

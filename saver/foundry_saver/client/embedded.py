@@ -10,7 +10,7 @@ from foundry_emulator.importing.pending import awaits_import
 from foundry_emulator.storage.files import embedded_database
 
 from ..errors import ConfigurationError
-from .target import Transport
+from .endpoint import Transport
 
 __all__ = ["embedded_database", "mention_sdk_files", "open_embedded"]
 

@@ -10,7 +10,7 @@ from cachetools import LRUCache
 from ..client.api import Client
 from ..client.caller import Caller
 from ..client.connection import Connection, Json
-from ..client.target import Target
+from ..client.endpoint import Endpoint
 from ..errors import ConfigurationError, DamagedThreadError, StoreRefusedError
 from ..format import names
 from ..format.records import CheckpointRecord
@@ -26,7 +26,7 @@ _HASH = re.compile("[0-9a-f]{64}")
 class Catalog:
     """Works on the caller's event loop, so that one copy can span two catalogs."""
 
-    def __init__(self, target: Target, prefix: str, caller: Caller) -> None:
+    def __init__(self, target: Endpoint, prefix: str, caller: Caller) -> None:
         self.target, self.prefix, self.caller = target, prefix, caller
         self._naming = Stores(Settings(prefix, True, NEVER_EXPIRES))  # only the prefix bears on names
         self._resources = AsyncExitStack()
@@ -82,7 +82,7 @@ class Catalog:
     @cached_property
     def _client(self) -> Client:
         connection = Connection(self.target)
-        self._resources.push_async_callback(connection.close)
+        self._resources.push_async_callback(connection.aclose)
         return Client(connection, self.caller)
 
     def _thread(self, address: Address, settings: Settings) -> Thread:

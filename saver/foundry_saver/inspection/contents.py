@@ -8,7 +8,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, TASKS
 from langgraph.constants import START
 
-from ..client.worker import gather
+from ..client.concurrency import gather
 from ..format import tasks
 from ..format.entries import Entry
 from ..format.records import CheckpointRecord, Record, WriteRecord, unreadable

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, PendingWrite, empty_checkpoint
 
-from ..client.worker import gather
+from ..client.concurrency import gather
 from ..errors import DamagedThreadError
 from ..saver import FoundryCheckpointSaver as Saver
 from ..threads.reading import config_of

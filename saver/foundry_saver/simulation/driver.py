@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from foundry_emulator import Clock, Emulator
 
-from ..client.caller import Caller, acting_as
+from ..client.caller import Caller, calling_as
 from ..errors import DamagedThreadError, SaverError
 from ..format.names import digest
 from ..saver import FoundryCheckpointSaver
@@ -17,7 +17,7 @@ from . import actions
 from .actions import Action
 from .invariants import Violation
 from .model import Model
-from .network import Network, SameLoop
+from .network import Network
 from .workload import LAG_SECONDS, NAMESPACES, Workload
 
 ROUNDS = 10
@@ -152,7 +152,7 @@ class _Run:
         async def act() -> object:
             return await action.run(saver)
 
-        with acting_as(Caller(f"{action.model.user}-{self._rng.randrange(2)}")):
+        with calling_as(Caller(f"{action.model.user}-{self._rng.randrange(2)}")):
             return asyncio.create_task(act())
 
     def _new_saver(self) -> FoundryCheckpointSaver:
@@ -164,5 +164,5 @@ class _Run:
             item_ttl_seconds=TTL_SECONDS,
             transport=self.network,
         )
-        saver._backend.worker_type = SameLoop
+        saver._backend.session.uses_callers_loop = True
         return saver

@@ -2,10 +2,9 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from azure.core.exceptions import AzureError
 from azure.core.pipeline.transport import AsyncHttpTransport
@@ -13,9 +12,7 @@ from azure.core.rest import HttpRequest
 
 from foundry_emulator import Emulator
 
-from ..client.worker import Work, Worker
-
-T = TypeVar("T")
+from ..client.loop import LoopThread
 
 REQUEST_SECONDS = 0.01
 TURNS_TO_SETTLE = 6
@@ -39,7 +36,7 @@ class Network(AsyncHttpTransport[Any, Any]):
         self._waiting: list[_Waiting] = []
         # The emulator answers on another thread while this loop stands still, so timing decides nothing.
         self._transport = emulator.transport()
-        self._worker = Worker(self._transport.close)
+        self._worker = LoopThread(self._transport.close)
 
     async def send(self, request: HttpRequest, **options: Any) -> Any:
         return await self._wait(0, f"{request.method} {request.url}", request)
@@ -90,18 +87,3 @@ class Network(AsyncHttpTransport[Any, Any]):
             )
         except AzureError as error:
             waiting.reply.set_exception(error)
-
-
-class SameLoop(Worker):
-    """Stands in for a saver's own thread, whose timing the seed could not decide."""
-
-    def __init__(self, clean_up: Callable[[], Awaitable[None]]) -> None:
-        pass
-
-    async def arun(self, work: Work[T]) -> T:
-        return await work
-
-    def stop(self) -> Future[None]:
-        stopped: Future[None] = Future()
-        stopped.set_result(None)
-        return stopped

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from langgraph.checkpoint.base import DeltaChannelHistory
 
-from ..client.worker import gather
+from ..client.concurrency import gather
 from ..errors import DamagedThreadError
 from ..format import hints, names, tasks
 from ..format.entries import Entry

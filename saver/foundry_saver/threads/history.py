@@ -12,7 +12,7 @@ from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
 
-from ..client.worker import gather
+from ..client.concurrency import gather
 from ..format import hints, names
 from ..format.entries import Entry, newest_first
 from ..format.records import CheckpointRecord

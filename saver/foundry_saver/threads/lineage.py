@@ -6,7 +6,7 @@ from typing import Any
 
 from langgraph.checkpoint.base import Checkpoint
 
-from ..client.worker import gather
+from ..client.concurrency import gather
 from ..format.entries import Entry, newest_first
 from ..format.hints import Outline, fingerprint
 from ..format.records import CheckpointRecord

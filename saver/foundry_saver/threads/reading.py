@@ -10,7 +10,7 @@ from typing import NamedTuple
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
 
-from ..client.worker import both, gather
+from ..client.concurrency import both, gather
 from ..errors import StoreUnavailableError
 from ..format import hints, names, tasks
 from ..format.entries import Entry, newest_first

@@ -8,7 +8,7 @@ checkpoint in the tag `since`, which lets every other write skip this at no cost
 import logging
 from collections.abc import Sequence
 
-from ..client.worker import gather
+from ..client.concurrency import gather
 from ..errors import DamagedThreadError, StoreRefusedError
 from ..format import hints
 from ..format.entries import Entry

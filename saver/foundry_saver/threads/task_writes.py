@@ -14,7 +14,7 @@ A failed call leaves an incomplete set, which format/tasks.py hides.
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ..client.worker import gather
+from ..client.concurrency import gather
 from ..errors import StoreUnavailableError
 from ..format import items, tasks
 from ..format.items import Item

@@ -8,8 +8,8 @@ from cachetools import LRUCache
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ..client.api import Client, NoSuchStore
+from ..client.concurrency import both, gather
 from ..client.connection import Json
-from ..client.worker import both, gather
 from ..errors import StoreRefusedError
 from ..format import items, names
 from ..format.entries import Entry

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ..client.api import MAX_CONCURRENT_REQUESTS, NoSuchStore
-from ..client.worker import gather
+from ..client.concurrency import gather
 from ..errors import StoreUnavailableError
 from ..format import hints
 from ..format.entries import Entry, doomed_marker, unfinished_marker

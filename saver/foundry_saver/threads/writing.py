@@ -12,7 +12,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointMetadata
 
-from ..client.worker import Work
+from ..client.concurrency import Work
 from ..format import hints
 from ..format.records import CheckpointRecord, WriteRecord
 from .reading import config_of

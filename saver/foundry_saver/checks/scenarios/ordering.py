@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections.abc import Awaitable, Callable
 
-from ...client.worker import gather
+from ...client.concurrency import gather
 from ...format.entries import Entry
 from ..rig import Rig
 from ..series import Series, step_of

@@ -1,6 +1,6 @@
 """Users, and the settings that a store is created with."""
 
-from ...client.caller import Caller, acting_as
+from ...client.caller import Caller, calling_as
 from ...saver import FoundryCheckpointSaver
 from ..rig import SHORT_TTL_SECONDS, Rig, thread_id
 from ..series import Series
@@ -15,14 +15,14 @@ async def users_apart(rig: Rig) -> None:
         raise Skipped("cannot name the caller to this saver")
     for user in ("ada", "bob"):
         emulator.map_user(user, f"{user}-1", f"{user}-2")
-        with acting_as(Caller(f"{user}-1")):
+        with calling_as(Caller(f"{user}-1")):
             expect(f"what {user} finds at first", await series.latest(), None)
             await series.put(0, {"user": user})
             await series.write(0, "task", [("user", user)])
-    with acting_as(Caller("bob-2")):
+    with calling_as(Caller("bob-2")):
         await series.saver.adelete_thread(thread_id(series.thread))
         expect("bob's thread after his delete", await series.latest(), None)
-    with acting_as(Caller("ada-2")):
+    with calling_as(Caller("ada-2")):
         expect("ada's state", (await series.get()).checkpoint["channel_values"], {"user": "ada"})
         expect("ada's writes", await series.written(0), ["ada"])
 

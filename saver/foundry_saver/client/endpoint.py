@@ -1,4 +1,4 @@
-"""Which State Store a saver talks to, and with which credential and transport."""
+"""Which State Store to talk to, and with which credential and transport."""
 
 import os
 import re
@@ -18,6 +18,7 @@ from ..errors import ConfigurationError
 Credential = AsyncTokenCredential | TokenCredential
 Transport = AsyncHttpTransport[Any, Any]
 
+EMBEDDED = "embedded"  # in place of an address
 _IN_PROCESS_ENDPOINT = "https://emulator.invalid/api/projects/local"
 _AGENT_SCOPE = re.compile(r"(/api/projects/[^/]+/agents/[^/]+)(/endpoint)?$")
 
@@ -32,7 +33,7 @@ class StorageEndpoint(Protocol):
 
 
 @dataclass(frozen=True)
-class Target:
+class Endpoint:
     url: str  # of the collection of stores
     api_version: str
     credential: Any  # None for azure-identity's default
@@ -42,33 +43,40 @@ class Target:
     @classmethod
     def choose(
         cls,
-        credential: Credential | None,
-        endpoint: str | StorageEndpoint | None,
-        api_version: str,
-        transport: Transport | None,
-    ) -> "Target":
+        credential: Credential | None = None,
+        endpoint: str | StorageEndpoint | None = None,
+        api_version: str = "v1",
+        transport: Transport | None = None,
+    ) -> "Endpoint":
         """An explicit endpoint, else the hosted one, else whatever `transport` reaches, else embedded."""
         if endpoint is None and os.environ.get("FOUNDRY_HOSTING_ENVIRONMENT"):
             endpoint = os.environ.get("FOUNDRY_PROJECT_ENDPOINT")
             if not endpoint:
                 raise ConfigurationError(
-                    "FOUNDRY_HOSTING_ENVIRONMENT is set but FOUNDRY_PROJECT_ENDPOINT is not. "
-                    "Set it, or pass an endpoint."
+                    "FOUNDRY_HOSTING_ENVIRONMENT is set, but there is no endpoint. "
+                    "Set FOUNDRY_PROJECT_ENDPOINT, or give an endpoint."
                 )
+        if endpoint == EMBEDDED:
+            return cls._embedded(api_version)
         if isinstance(endpoint, str):
             return cls(_stores_url(endpoint), api_version, credential, transport)
         if endpoint is not None:
             return cls(_stores_url(endpoint.storage_base_url), endpoint.api_version, credential, transport)
         if transport is not None:
             return cls(_stores_url(_IN_PROCESS_ENDPOINT), api_version, credential or _Anyone(), transport)
-        return cls.embedded(api_version)
+        return cls._embedded(api_version)
 
     @classmethod
-    def embedded(cls, api_version: str) -> "Target":
+    def _embedded(cls, api_version: str) -> "Endpoint":
         from .embedded import embedded_database
 
         url = _stores_url(_IN_PROCESS_ENDPOINT)
         return cls(url, api_version, _Anyone(), None, embedded_database().absolute())
+
+    @property
+    def address(self) -> str:
+        """As a user would give it."""
+        return self.url.removesuffix("/state_stores").removesuffix("/storage")
 
     @property
     def headers(self) -> dict[str, str]:
@@ -114,7 +122,8 @@ def _stores_url(endpoint: str) -> str:
         usable = False
     if not usable:
         raise ConfigurationError(
-            "The endpoint must be a project's https address with no query, ending in /api/projects/NAME."
+            "The endpoint, given or in FOUNDRY_PROJECT_ENDPOINT, must be a project's https address "
+            "with no query, ending in /api/projects/NAME."
         )
     path = parts.path.rstrip("/").removesuffix("/state_stores")
     if _AGENT_SCOPE.search(path):

@@ -1,23 +1,23 @@
-"""The one event loop on which a saver does its I/O, so that every thread and loop can share one pool."""
+"""An event loop on a thread of its own, so that callers on every thread and loop can share one pool."""
 
 import asyncio
 import atexit
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from ..errors import SaverError
+from .concurrency import Work
 
 T = TypeVar("T")
-Work = Coroutine[Any, Any, T]
 
 EXIT_GRACE_SECONDS = 5
 CALLER_LOOP: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("caller_loop", default=None)
 
 
-class Worker:
+class LoopThread:
     """Runs work in the context of whoever hands it in, and `clean_up` after the last of it."""
 
     def __init__(self, clean_up: Callable[[], Awaitable[None]]) -> None:
@@ -82,27 +82,3 @@ class Worker:
     def _finish_at_exit(self) -> None:
         self.stop()
         self._thread.join(EXIT_GRACE_SECONDS)
-
-
-async def gather(works: Iterable[Awaitable[T]]) -> list[T]:
-    """All the results, in order. The first failure cancels the rest, so that none is left running."""
-    works = list(works)
-    if len(works) < 2:
-        return [await work for work in works]
-    tasks = [asyncio.ensure_future(work) for work in works]
-    try:
-        return await asyncio.gather(*tasks)
-    except BaseException:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        raise
-
-
-A = TypeVar("A")
-B = TypeVar("B")
-
-
-async def both(first: Awaitable[A], second: Awaitable[B]) -> tuple[A, B]:
-    results: list[Any] = await gather([first, second])
-    return results[0], results[1]

@@ -1,4 +1,4 @@
-"""Sync and async on one object, from any thread or loop, and the life of its worker."""
+"""Sync and async on one object, from any thread or loop, and the life of its session."""
 
 import asyncio
 import gc
@@ -53,7 +53,7 @@ def test_one_saver_serves_sync_calls_and_successive_loops(foundry_server):
         assert graph.get_state(THREAD).values["log"] == transcript(4)
 
 
-def test_the_sync_door_has_the_whole_interface(foundry_saver):
+def test_sync_callers_have_the_whole_interface(foundry_saver):
     graph, copy = chat(foundry_saver, snapshot_frequency=2), {"configurable": {"thread_id": "copy"}}
     for turn in range(2):
         graph.invoke({"log": [turn]}, {**THREAD, "metadata": {"run_id": f"run-{turn}"}})
