@@ -28,6 +28,8 @@ class Profile(BaseModel):
     short_pages: bool = False
     tag_filter: Literal["exact", "loose"] = "exact"
     empty_tag_filter: Literal["exact", "ignored"] = "exact"
+    listed_tags: Literal["all", "null", "partial"] = "all"
+    absent_store_listing: Literal[404, 400] = 404
 
     max_key_length: PositiveInt = 128
     max_value_bytes: PositiveInt = 1_048_576

@@ -159,6 +159,32 @@ async def test_an_empty_filter_value_can_be_ignored(client):
     assert await client.keys(tags={"a": ""}) == ["k"]
 
 
+@with_settings(listed_tags="null")
+async def test_a_listing_can_have_null_tags_and_still_filter(client, emulator):
+    await fill(client, emulator.clock)
+    assert [entry["tags"] for entry in ok(await client.list())["data"]] == [None] * 20
+    assert await client.keys(tags={"two": "1"}) == KEYS[1::2]
+    assert ok(await client.get("k05"))["tags"] == {"two": "1", "three": "2"}
+
+
+@with_settings(listed_tags="partial")
+async def test_a_listing_can_show_only_some_tags_and_still_filter(client, emulator):
+    await fill(client, emulator.clock)
+    entries = ok(await client.list(limit=100))["data"]
+    assert entries == ok(await client.list(limit=100))["data"]
+    assert {len(entry["tags"] or {}) for entry in entries} == {0, 1, 2}
+    for entry in entries:
+        whole = ok(await client.get(entry["key"]))["tags"]
+        assert len(whole) == 2 and (entry["tags"] or {}).items() <= whole.items()
+    assert await client.keys(tags={"two": "1"}) == KEYS[1::2]
+
+
+@with_settings(absent_store_listing=400)
+async def test_listing_an_absent_store_can_be_a_bad_request(client):
+    assert (await client.list("absent")).status_code == 400
+    assert (await client.get("k", "absent")).status_code == 404
+
+
 @pytest.mark.foundry(profile=Profile().relaxed())
 async def test_limits_can_be_relaxed(backend_client):
     key, value, tags = "é" * 4096, {"v": "x" * 7_000_000}, {f"t{n}": "v" * 300 for n in range(20)}

@@ -77,6 +77,9 @@ async def test_each_built_in_profile_is_recovered(name):
         {"max_page_size": 1},
         {"max_page_size": 99},
         {"tag_filter": "loose"},
+        {"listed_tags": "null"},
+        {"listed_tags": "partial"},
+        {"absent_store_listing": 400},
         {"empty_tag_filter": "ignored"},
         {"tag_filter": "loose", "empty_tag_filter": "ignored"},
         {"max_key_length": 129, "max_value_bytes": 1000, "max_tags": 15, "max_tag_length": 300},
@@ -131,6 +134,7 @@ async def test_behaviour_without_a_setting_is_described(emulator):
     assert {setting: answer.note for setting, answer in answers.items() if answer.value is None} == {
         "vanished_cursor": "the listing goes on",
         "before": "refused",
+        "absent_store_listing": "a listing",
         "tag_filter": "refused",
         "empty_tag_filter": "misses an item that matches",
     }
@@ -240,7 +244,7 @@ async def test_an_agents_endpoint_is_sent_the_preview_header(emulator):
 def test_under_run_the_hosted_profile_agrees():
     result = run(*EMULATOR, "run", "--", *EMULATOR, "probe")
     assert result.returncode == 0, result.stderr
-    assert "14 of 14 answers agree" in result.stdout
+    assert f"{len(HOSTED)} of {len(HOSTED)} answers agree" in result.stdout
 
 
 def test_a_difference_exits_1_and_the_saved_profile_loads(tmp_path):

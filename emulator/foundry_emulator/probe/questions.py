@@ -57,9 +57,11 @@ async def probe(store: ScratchStore) -> dict[str, Answer]:
             "tag_filter": await _filter(store, {"a": "rare"}, _RARE_KEY, too_many="loose"),
             # Two tags, so that a loose filter, which honours only some, is not taken for this.
             "empty_tag_filter": await _filter(store, _TAGS[_BLANK_KEY], _BLANK_KEY, too_many="ignored"),
+            "listed_tags": _listed_tags(listed),
             "replace_moves": await _replace_moves(store, listed[0], lag_seconds),
             "vanished_cursor": await _vanished_cursor(store, pages[0], lag_seconds),
             **await _limits(store),
+            "absent_store_listing": await _absent_store_listing(store),
         }
     return {setting: answers[setting] for setting in Profile.model_fields}
 
@@ -140,6 +142,25 @@ async def _filter(store: ScratchStore, tags: dict[str, str], only_match: str, *,
     except Refused:
         return Answer(None, "refused")
     return Answer("exact") if keys else Answer(None, "misses an item that matches")
+
+
+def _listed_tags(listed: Sequence[Entry]) -> Answer:
+    if all(entry.tags == _TAGS.get(entry.key, _USUAL_TAGS) for entry in listed):
+        return Answer("all")
+    return Answer("partial" if any(entry.tags for entry in listed) else "null")
+
+
+async def _absent_store_listing(store: ScratchStore) -> Answer:
+    await store.delete_store()
+    try:
+        await store.page(1)
+    except Refused as refusal:
+        return (
+            Answer(refusal.status)
+            if refusal.status in (400, 404)
+            else Answer(None, f"status {refusal.status}")
+        )
+    return Answer(None, "a listing")
 
 
 async def _replace_moves(store: ScratchStore, first: Entry, lag_seconds: int) -> Answer:

@@ -37,6 +37,7 @@ class Entry(BaseModel):
     key: str
     created_at: int
     updated_at: int
+    tags: dict[str, str] | None = None
 
 
 class Page(BaseModel):
@@ -50,6 +51,10 @@ Shape = TypeVar("Shape", Entry, Page)
 
 class Refused(EmulatorError):
     """The store found a request itself at fault. For some questions, that is the answer."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 def stores_url(endpoint: str) -> str:
@@ -103,8 +108,7 @@ class ScratchStore:
                 # A deletion must not overtake the creation, which may have landed even if it failed.
                 await asyncio.gather(creation, return_exceptions=True)
                 with suppress(EmulatorError):
-                    await self._send("DELETE", self._path)
-                    self.left_behind = False
+                    await self.delete_store()
 
     async def add(self, key: str) -> None:
         """Create an item with its key in the body, where no limit on URLs can be mistaken for the key's."""
@@ -131,6 +135,10 @@ class ScratchStore:
                 raise EmulatorError("The store says that a listing has more, but gives no cursor.")
             query["after"] = page.last_id
 
+    async def delete_store(self) -> None:
+        await self._send("DELETE", self._path)
+        self.left_behind = False
+
     async def _create(self) -> None:
         await self._send("POST", "", body={"name": self.name, "item_ttl_seconds": ITEM_TTL_SECONDS})
         self.left_behind = True
@@ -155,9 +163,11 @@ class ScratchStore:
         # The names are unique, so a conflict is a retry meeting its own first attempt.
         if reply.status_code in (200, 201) or (method, reply.status_code) == ("POST", 409):
             return bytes(reply.content)
-        failure = Refused if reply.status_code in (400, 404, 410, 413, 422) else EmulatorError
         said = reply.content[:300].decode(errors="replace")
-        raise failure(f"{self._url} answered a {method} with {reply.status_code}: {said}")
+        message = f"{self._url} answered a {method} with {reply.status_code}: {said}"
+        if reply.status_code in (400, 404, 410, 413, 422):
+            raise Refused(message, reply.status_code)
+        raise EmulatorError(message)
 
 
 def _segment(text: str) -> str:

@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from ..clock import Clock
 from ..profile import Profile
@@ -17,7 +18,7 @@ from ..storage.records import Content, Records
 from . import wire
 from .calls import Call
 from .limits import check_name
-from .paging import applied_filter, page
+from .paging import applied_filter, listed_key, page
 from .wire import Refusal, Response, reply
 
 
@@ -107,12 +108,16 @@ class Service:
 
     async def _list_keys(self, call: Call, now: int) -> Response:
         tags = applied_filter(call, self._profile, self._seed)
-        listing = ItemListing(self.database, await self._existing_store(call), call.user, now, tags)
+        store = await self.records.get_store(call.store)
+        if store is None:
+            raise self._no_store(call, self._profile.absent_store_listing)
+        listing = ItemListing(self.database, store, call.user, now, tags)
         if call.vanishes and (
             item := await listing.find(call.cursor or "", by_id=self._profile.cursor == "id")
         ):
             await self.records.delete_item(replace(call.address, key=item["key"]))
-        return reply(200, await page(call, listing, wire.key_shape, self._profile, self._seed))
+        shape = partial(listed_key, profile=self._profile, seed=self._seed)
+        return reply(200, await page(call, listing, shape, self._profile, self._seed))
 
     def _content(self, call: Call, now: int) -> Content:
         lag_seconds = math.ceil(max(call.lag_seconds, self._profile.listing_lag_seconds))
@@ -130,9 +135,9 @@ class Service:
             raise self._no_store(call)
         return store
 
-    def _no_store(self, call: Call) -> Refusal:
+    def _no_store(self, call: Call, status: int = 404) -> Refusal:
         check_name("name", call.store, self._profile)
-        return Refusal(404, "No such store.")
+        return Refusal(status, "No such store.")
 
     async def _precondition_failed(self, call: Call) -> Refusal:
         item = await self.records.get_item(call.address)

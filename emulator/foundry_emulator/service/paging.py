@@ -8,7 +8,7 @@ from ..seed import fraction
 from ..storage.database import Row
 from ..storage.listings import Listing
 from .calls import Call, Paging
-from .wire import Json, bad_request
+from .wire import Json, bad_request, key_shape
 
 
 def applied_filter(call: Call, profile: Profile, seed: int) -> Mapping[str, str]:
@@ -17,6 +17,17 @@ def applied_filter(call: Call, profile: Profile, seed: int) -> Mapping[str, str]
     if tags and profile.tag_filter == "loose":
         del tags[sorted(tags)[int(len(tags) * fraction(seed, call.store, sorted(tags.items())))]]
     return tags
+
+
+def listed_key(row: Row, profile: Profile, seed: int) -> Json:
+    """An entry of a key listing, which shows the same part of an item's tags each time."""
+    entry = key_shape(row)
+    if profile.listed_tags == "null":
+        entry["tags"] = None
+    elif profile.listed_tags == "partial":
+        tags = entry["tags"] or {}
+        entry["tags"] = {name: tags[name] for name in tags if fraction(seed, row["key"], name) < 0.5} or None
+    return entry
 
 
 async def page(

@@ -1,4 +1,4 @@
-"""Requests and responses as the server and the in-process transport see them, and the JSON shapes of the contract."""
+"""Requests and responses, whatever carried them, and the JSON shapes of the contract."""
 
 import json
 from collections.abc import Mapping
