@@ -35,7 +35,7 @@ class Clock:
 
     def now(self) -> float:
         with self._lock:
-            return self._base() + self._offset_seconds
+            return min(self._base() + self._offset_seconds, LATEST)
 
     def set(self, unix_seconds: float) -> None:
         if not 0 <= unix_seconds <= LATEST:

@@ -170,13 +170,14 @@ class Emulator:
     async def _answer(self, call: Call, rules: list[Rule]) -> Response:
         effects: list[str] = []
         status = None
+        request = (call.operation, call.store, call.key, call.tags, call.user)
+        number = self.journal.begin(Entry(self.clock.now(), *request, None, ()), effects)
         try:
             response = await self._run(call, rules, effects)
             status = response.status
             return response
         finally:
-            request = (call.operation, call.store, call.key, call.tags, call.user)
-            self.journal.record(Entry(self.clock.now(), *request, status, tuple(effects)))
+            self.journal.record(Entry(self.clock.now(), *request, status, tuple(effects)), number)
 
     async def _run(self, call: Call, rules: list[Rule], effects: list[str]) -> Response:
         """Pass a call through the rules, in the order they were armed, and then to the service."""

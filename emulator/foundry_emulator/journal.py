@@ -1,9 +1,10 @@
 """A bounded record of the requests, in the order in which they ended."""
 
+import itertools
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 CAPACITY = 10_000
 
@@ -19,6 +20,7 @@ class Entry:
     status: int | None  # None when the connection was reset before the request ran, or its sender gave up
     faults: tuple[str, ...]
     problem: str = ""  # why an invalid request was refused
+    number: int = field(default=0, compare=False)  # counts requests in the order in which they began
 
     def __str__(self) -> str:
         subject = [self.operation, *(repr(part) for part in (self.store, self.key, self.problem) if part)]
@@ -32,10 +34,31 @@ class Journal:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._entries: deque[Entry] = deque(maxlen=CAPACITY)
+        self._numbers = itertools.count(1)
+        self._waiting: dict[int, tuple[Entry, Sequence[str]]] = {}
 
-    def record(self, entry: Entry) -> None:
+    def begin(self, entry: Entry, faults: Sequence[str]) -> int:
+        """Number a request that may have to wait. The caller adds to `faults` as the request meets them."""
         with self._lock:
-            self._entries.append(entry)
+            number = next(self._numbers)
+            self._waiting[number] = (entry, faults)
+            return number
+
+    def record(self, entry: Entry, number: int | None = None) -> None:
+        """Add a request that has ended, with its number if `begin` gave it one."""
+        with self._lock:
+            number = number or next(self._numbers)
+            self._waiting.pop(number, None)
+            self._entries.append(replace(entry, number=number))
+
+    @property
+    def waiting(self) -> list[Entry]:
+        """The requests that have begun and not ended, as when a rule holds them."""
+        with self._lock:
+            return [
+                replace(entry, number=number, faults=tuple(faults))
+                for number, (entry, faults) in self._waiting.items()
+            ]
 
     def clear(self) -> None:
         with self._lock:

@@ -42,8 +42,13 @@ async def test_disarming_releases_a_held_write(control, client, emulator):
     await control("POST", "/faults", {"effect": "hold"})
     write = asyncio.create_task(client.put("k"))
     await asyncio.to_thread(emulator.rules[0].wait)
+    ok(await client.list())
+    [held] = (await control("GET", "/journal"))[1]["waiting"]
+    assert (held["key"], held["faults"]) == ("k", ["hold"])
     await control("DELETE", "/faults/1")
     ok(await write)
+    assert [entry.number for entry in emulator.journal] == [held["number"] + 1, held["number"]]
+    assert emulator.journal.waiting == []
 
 
 async def test_the_clock(control, emulator):

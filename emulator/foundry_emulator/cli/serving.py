@@ -11,6 +11,7 @@ from enum import StrEnum
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Annotated
+from urllib.parse import quote
 
 import typer
 
@@ -178,7 +179,7 @@ def _as_json(server: Server) -> str:
 
 
 def _greeting(server: Server) -> str:
-    token = f"?token={server.control_token}" if server.control_token else ""
+    token = f"?token={quote(server.control_token, safe='')}" if server.control_token else ""
     exports = (f"export {name}={shlex.quote(value)}" for name, value in server.environment().items())
     return "\n".join(
         [

@@ -80,7 +80,7 @@ class Server:
             self._certificates = Certificates(folder)
             self.ca_file = self._certificates.ca_file
             self._start_loop(stack)
-            controls = Controls(emulator)
+            controls = Controls(emulator, self.environment)
             context = self._certificates.server_context(self._names)
             self._open(stack, controls, web.route("*", "/{path:(?s:.*)}", self._state_store), secure, context)
             self._open(stack, controls, web.get("/msi/token", self._token), plain, None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -79,8 +80,9 @@ def control_app(controls: "Controls", guard: Guard) -> web.Application:
 
 
 class Controls:
-    def __init__(self, emulator: "Emulator") -> None:
+    def __init__(self, emulator: "Emulator", environment: Callable[[], dict[str, str]]) -> None:
         self._emulator = emulator
+        self._environment = environment
         self._snapshots: LRUCache[str, Snapshot] = LRUCache(KEPT_SNAPSHOTS)
         self._snapshot_numbers = itertools.count(1)
 
@@ -138,7 +140,9 @@ class Controls:
 
     async def _read_journal(self, request: web.Request) -> web.Response:
         limit = validated(_Tail, dict(request.query)).limit
-        return web.json_response({"data": [asdict(entry) for entry in list(self._emulator.journal)[-limit:]]})
+        journal = self._emulator.journal
+        ended, waiting = list(journal)[-limit:], journal.waiting
+        return web.json_response({"data": list(map(asdict, ended)), "waiting": list(map(asdict, waiting))})
 
     async def _map_user(self, request: web.Request) -> web.Response:
         mapping = validated(_User, await _body(request))

@@ -30,10 +30,11 @@ class Service:
         self._profile = profile
         self._seed = seed
 
-    async def run(self, call: Call) -> Response:
-        """The reply to a call, or a raised `Refusal`."""
+    async def run(self, call: Call, *, expire: bool = True) -> Response:
+        """The reply to a call, or a raised `Refusal`. The inspector reads without deleting expired items."""
         now = int(self._clock.now())
-        await self.records.expire(now)
+        if expire:
+            await self.records.expire(now)
         operation: Callable[[Call, int], Awaitable[Response]] = getattr(self, f"_{call.operation}")
         return await operation(call, now)
 
