@@ -20,7 +20,7 @@ class Entry:
     status: int | None  # None when the connection was reset before the request ran, or its sender gave up
     faults: tuple[str, ...]
     problem: str = ""  # why an invalid request was refused
-    number: int = field(default=0, compare=False)  # counts requests in the order in which they began
+    number: int = field(default=0, compare=False)  # counts valid requests, as they begin
 
     def __str__(self) -> str:
         subject = [self.operation, *(repr(part) for part in (self.store, self.key, self.problem) if part)]
@@ -45,11 +45,12 @@ class Journal:
             return number
 
     def record(self, entry: Entry, number: int | None = None) -> None:
-        """Add a request that has ended, with its number if `begin` gave it one."""
+        """Add a request that has ended, with the number that `begin` gave it."""
         with self._lock:
-            number = number or next(self._numbers)
-            self._waiting.pop(number, None)
-            self._entries.append(replace(entry, number=number))
+            if number is not None:
+                del self._waiting[number]
+                entry = replace(entry, number=number)
+            self._entries.append(entry)
 
     @property
     def waiting(self) -> list[Entry]:
