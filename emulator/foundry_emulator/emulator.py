@@ -18,10 +18,11 @@ from .faults.rule import Rule
 from .faults.spec import Effect, Fault
 from .journal import Entry, Journal
 from .profile import Profile
-from .service import limits
-from .service.calls import DEFAULT_USER, WRITES, Call, parse
-from .service.operations import Service
-from .service.wire import Refusal, Request, Response
+from .service.calls import DEFAULT_USER, WRITES, Call, serialize
+from .service.routing import Services, parse
+from .service.state_store import limits
+from .service.state_store.calls import StoreCall
+from .service.wire import Refusal, Request, Response, with_request_id
 from .storage.database import Database, blocking
 from .transport import AnyToken, InProcessTransport
 
@@ -64,7 +65,7 @@ class Emulator:
         self._rule_numbers = itertools.count(1)
         self._users: dict[str, str] = {}
         self._database = Database(None if database is None else Path(database).expanduser())
-        self._service = Service(self._database, self.clock, self.profile, seed)
+        self._service = Services(self._database, self.clock, self.profile, seed)
 
     def transport(self) -> InProcessTransport:
         """An azure-core transport that reaches this emulator without a socket."""
@@ -105,7 +106,7 @@ class Emulator:
         if not 0 <= created_at <= LATEST:
             raise EmulatorError(f"Cannot backfill: created_at: must be from 0 to {LATEST}")
         try:
-            call = Call("create_item", user, store, key, tags or {}, limits.serialize(dict(value)))
+            call = StoreCall("create_item", user, store, key, tags or {}, value_json=serialize(dict(value)))
             call.created_at = int(created_at)
             limits.check_item(key, call.tags, call.value_json, self.profile)
             blocking(self._service.run(call))
@@ -155,6 +156,9 @@ class Emulator:
             rule.abandon()
 
     async def _handle(self, request: Request) -> Response:
+        return with_request_id(await self._respond(request), request.headers)
+
+    async def _respond(self, request: Request) -> Response:
         try:
             call = parse(request, self._users, self.profile)
         except Refusal as refusal:

@@ -56,7 +56,7 @@ async def test_stores_are_listed_in_pages(api, emulator):
     assert ok(await api.send("GET", query={"order": "asc"}))["data"] == stores[::-1]
 
 
-async def test_deleting_a_store_removes_its_items_and_no_others(api):
+async def test_deleting_a_store_removes_its_items_and_no_others(api, emulator):
     await api.create_store("other")
     for store in ("s", "other"):
         await api.put("k", store=store, tags={"a": "1"})
@@ -67,6 +67,27 @@ async def test_deleting_a_store_removes_its_items_and_no_others(api):
     await api.create_store()
     assert await api.keys() == await api.keys(tags={"a": "1"}) == []
     assert await api.keys(store="other", tags={"a": "1"}) == ["k"]
+    # No request can reach an orphan, so look in the database.
+    count = "SELECT (SELECT count(*) FROM items), (SELECT count(*) FROM tagged)"
+    snapshot = emulator.snapshot()
+    assert tuple(snapshot._data.execute(count).fetchone()) == (1, 1)
+
+
+async def test_every_reply_echoes_the_request_id(api, emulator):
+    api = api.sending({"x-ms-client-request-id": "id-1"})
+    replies = [await api.put("k"), await api.get("absent"), await api.send("GET", "/no/route")]
+    with emulator.fault("status", status=503):
+        replies.append(await api.get("k"))
+    assert [reply.status_code for reply in replies] == [201, 404, 404, 503]
+    assert [reply.headers.get("x-ms-client-request-id") for reply in replies] == ["id-1"] * 4
+
+
+async def test_the_routes_of_resilient_tasks_say_that_they_are_not_emulated(backend_client):
+    backend_client.base = "tasks"
+    for method, path in [("POST", ""), ("GET", ""), ("GET", "/t"), ("PATCH", "/t"), ("DELETE", "/t")]:
+        reply = await backend_client.send(method, path)
+        assert refusal(reply) == (501, None)
+        assert "tasks are not emulated" in reply.text()
 
 
 async def test_nothing_but_create_makes_a_store(api):

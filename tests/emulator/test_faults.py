@@ -6,8 +6,8 @@ import time
 import pytest
 from azure.core.exceptions import IncompleteReadError, ServiceRequestError, ServiceResponseError
 
-from foundry_emulator import Clock
-from tests.emulator.client import ok, refusal
+from foundry_emulator import Clock, Emulator
+from tests.emulator.client import Client, ok, refusal
 
 CONNECTION_LOST = (ServiceRequestError, ServiceResponseError)
 
@@ -144,11 +144,19 @@ async def test_one_reader_giving_up_leaves_the_others_held(client, emulator):
 
 
 @pytest.mark.parametrize("end", ["reset", "close"])
-async def test_a_held_write_is_dropped_when_the_emulator_ends(backend_client, emulator, end):
-    write = await held(emulator.fault("hold", required=False), backend_client.create_store("late"))
-    getattr(emulator, end)()
-    with pytest.raises(CONNECTION_LOST):
-        await write
+@pytest.mark.parametrize("over_https", [False, True])
+async def test_a_held_write_is_dropped_when_the_emulator_ends(tmp_path, end, over_https):
+    with Emulator(tmp_path / "a.db") as emulator, emulator.serve() as server:
+        client = Client.of(server if over_https else emulator)
+        async with client.transport:
+            write = await held(emulator.fault("hold"), client.create_store("late"))
+            getattr(emulator, end)()
+            with pytest.raises(CONNECTION_LOST):
+                await write
+    # A write that ran too soon is removed by the reset, so only the journal can tell of it.
+    assert [entry.status for entry in emulator.journal if entry.status] == []
+    async with Emulator(tmp_path / "a.db") as reopened:
+        assert refusal(await Client.of(reopened).store("GET", "late")) == (404, None)
 
 
 def test_waiting_for_a_rule_that_never_fires_times_out(emulator):

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from ..clock import LATEST
 from ..errors import EmulatorError, invalid
 from ..profile import PROFILES
-from ..service import limits
-from ..service.calls import json_object
+from ..service.calls import json_object, serialize
+from ..service.state_store import limits
 from ..service.wire import Json, Refusal
 from ..storage.files import state_root
 from ..storage.records import Content
@@ -115,7 +115,7 @@ def read(path: Path, now: float) -> SdkFile:
 
 def _item(key: str, fields: object) -> SdkItem:
     item = _Item.model_validate(fields)
-    content = Content(limits.serialize(item.value), item.tags or {}, item.created_at, item.updated_at)
+    content = Content(serialize(item.value), item.tags or {}, item.created_at, item.updated_at)
     # Python's JSON allows more than the service's: deeper nesting, and half a surrogate pair.
-    json_object(limits.serialize({"key": key, "tags": item.tags, "value": item.value}).encode())
+    json_object(serialize({"key": key, "tags": item.tags, "value": item.value}).encode())
     return SdkItem(key, item.etag, content)

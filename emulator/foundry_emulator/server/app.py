@@ -22,8 +22,8 @@ from aiohttp import web
 from azure.core.pipeline.transport import AioHttpTransport
 
 from ..errors import EmulatorError
-from ..service.limits import max_body_bytes
-from ..service.wire import Request, bad_request
+from ..service.routing import largest_body_bytes
+from ..service.wire import Request, bad_request, with_request_id
 from .certificates import Certificates
 from .control import PREFIX, Controls, control_app
 from .guard import Guard, same_secret
@@ -82,7 +82,7 @@ class Server:
             self._start_loop(stack)
             controls = Controls(emulator, self.environment)
             context = self._certificates.server_context(self._names)
-            self._open(stack, controls, web.route("*", "/{path:(?s:.*)}", self._state_store), secure, context)
+            self._open(stack, controls, web.route("*", "/{path:(?s:.*)}", self._services), secure, context)
             self._open(stack, controls, web.get("/msi/token", self._token), plain, None)
             self._resources = stack.pop_all()
 
@@ -141,7 +141,7 @@ class Server:
         listener: socket.socket,
         context: ssl.SSLContext | None,
     ) -> None:
-        app = web.Application(client_max_size=max_body_bytes(self.emulator.profile))
+        app = web.Application(client_max_size=largest_body_bytes(self.emulator.profile))
         app.add_subapp(PREFIX, control_app(controls, Guard(self._names, self.control_token)))
         app.add_routes([route])
         runner = web.AppRunner(
@@ -151,15 +151,15 @@ class Server:
         stack.callback(lambda: self._wait_for(runner.cleanup()))
         self._wait_for(web.SockSite(runner, listener, ssl_context=context, backlog=1024).start())
 
-    async def _state_store(self, request: web.Request) -> web.StreamResponse:
+    async def _services(self, request: web.Request) -> web.StreamResponse:
+        headers = {name.lower(): value for name, value in request.headers.items()}
         try:
             body = await request.content.readexactly(request.client_max_size + 1)
         except asyncio.IncompleteReadError as within_limit:
             body = within_limit.partial
         except (web.RequestPayloadError, ConnectionError):
-            unread = bad_request("body", "could not be read").response
+            unread = with_request_id(bad_request("body", "could not be read").response, headers)
             return web.Response(status=400, body=unread.body, headers=unread.headers)
-        headers = {name.lower(): value for name, value in request.headers.items()}
         response = await self.emulator._handle(Request(request.method, request.raw_path, headers, body))
         reply = web.Response(status=response.status or 500, body=response.body, headers=response.headers)
         if response.delivery == "whole" or (connection := request.transport) is None:

@@ -1,4 +1,4 @@
-"""Requests and responses, whatever carried them, and the JSON shapes of the contract."""
+"""Requests and responses, whatever carried them."""
 
 import json
 from collections.abc import Mapping
@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any, Literal
 
-from ..storage.database import Row
-
 Json = dict[str, Any]
+REQUEST_ID = "x-ms-client-request-id"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +33,16 @@ def reply(status: int, body: Json | str, headers: Mapping[str, str] | None = Non
     )
 
 
+def with_request_id(response: Response, request_headers: Mapping[str, str]) -> Response:
+    """Echo the id by which a client finds a request in its own logs, if a header can hold it."""
+    request_id = request_headers.get(REQUEST_ID)
+    if not (request_id and request_id.isascii() and request_id.isprintable()):
+        return response
+    return Response(
+        response.status, response.body, {**response.headers, REQUEST_ID: request_id}, response.delivery
+    )
+
+
 class Refusal(Exception):
     """An error in the service's envelope."""
 
@@ -50,31 +59,6 @@ def bad_request(param: str, problem: str) -> Refusal:
     return Refusal(400, f"{param}: {problem}", param=param)
 
 
-def store_shape(row: Row) -> Json:
-    return {
-        "object": "state_store",
-        **_fields(row, "id", "name", "item_ttl_seconds", "description", "created_at", "updated_at"),
-        "user_isolation": bool(row["user_isolation"]),
-        "tags": json.loads(row["tags"]),
-    }
-
-
-def reference_shape(row: Row) -> Json:
-    return {"object": "state_store.item", **_fields(row, "id", "key", "etag", "created_at", "updated_at")}
-
-
-def key_shape(row: Row) -> Json:
-    return reference_shape(row) | {"tags": json.loads(row["tags"])}
-
-
-def item_text(row: Row) -> str:
-    # The value is stored as JSON, and can be a megabyte: splice it in unparsed.
-    return f'{json.dumps(key_shape(row))[:-1]}, "value": {row["value"]}}}'
-
-
-def tombstone_shape(kind: str, removed: Row | None, **name: str) -> Json:
-    return {"object": kind, **({"id": removed["id"]} if removed else {}), **name, "deleted": True}
-
-
-def _fields(row: Row, *names: str) -> Json:
-    return {name: row[name] for name in names}
+def page_shape(data: list[Json], cursors: list[str], *, has_more: bool) -> Json:
+    first_id, last_id = (cursors[0], cursors[-1]) if data else (None, None)
+    return {"object": "list", "data": data, "first_id": first_id, "last_id": last_id, "has_more": has_more}

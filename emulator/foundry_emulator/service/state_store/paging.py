@@ -3,12 +3,13 @@
 import json
 from collections.abc import Callable, Mapping
 
-from ..profile import Profile
-from ..seed import fraction
-from ..storage.database import Row
-from ..storage.listings import Listing
-from .calls import Call, Paging
-from .wire import Json, bad_request, key_shape
+from ...profile import Profile
+from ...seed import fraction
+from ...storage.database import Row
+from ...storage.listings import Listing
+from ..calls import Call, Paging
+from ..wire import Json, bad_request, page_shape
+from .shapes import key_shape
 
 
 def applied_filter(call: Call, profile: Profile, seed: int) -> Mapping[str, str]:
@@ -71,5 +72,4 @@ def _precedes(row: Row, other: Row, descending: bool) -> bool:
 
 def _envelope(data: list[Json], profile: Profile, *, has_more: bool) -> Json:
     cursors = [entry["id"] if profile.cursor == "id" else entry.get("key") or entry["name"] for entry in data]
-    first_id, last_id = (cursors[0], cursors[-1]) if data else (None, None)
-    return {"object": "list", "data": data, "first_id": first_id, "last_id": last_id, "has_more": has_more}
+    return page_shape(data, cursors, has_more=has_more)

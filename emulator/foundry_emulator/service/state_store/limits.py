@@ -1,11 +1,10 @@
 """The contract's limits. Lengths are counted in UTF-16 units."""
 
-import json
 import re
 from collections.abc import Mapping
 
-from ..profile import Profile
-from .wire import Json, Refusal, bad_request
+from ...profile import Profile
+from ..wire import Refusal, bad_request
 
 MAX_DESCRIPTION_LENGTH = 1024
 TAG_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
@@ -36,14 +35,6 @@ def check_tags(tags: Mapping[str, str], profile: Profile) -> None:
     check_tag_names(tags, profile)
     for name, value in tags.items():
         check_length(f"tags.{name}", value, profile.max_tag_length)
-
-
-def serialize(value: Json) -> str:
-    """The form in which a value is stored and measured."""
-    try:
-        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
-    except ValueError:
-        raise bad_request("value", "holds a number that JSON cannot express") from None
 
 
 def check_item(key: str, tags: Mapping[str, str], value_json: str, profile: Profile) -> None:

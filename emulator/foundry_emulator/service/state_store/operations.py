@@ -6,78 +6,68 @@ An over-long name is refused only when nothing has it, so that imported data sta
 
 import json
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from ..clock import Clock
-from ..profile import Profile
-from ..storage.database import Database, Row
-from ..storage.listings import ItemListing, StoreListing
-from ..storage.records import Content, Records
-from . import wire
-from .calls import Call
+from ...profile import Profile
+from ...storage.database import Database, Row
+from ...storage.listings import ItemListing, StoreListing
+from ...storage.records import Content, Records
+from ..calls import Call
+from ..wire import Refusal, Response, reply
+from . import shapes
+from .calls import StoreCall
 from .limits import check_name
 from .paging import applied_filter, listed_key, page
-from .wire import Refusal, Response, reply
 
 
-class Service:
-    def __init__(self, database: Database, clock: Clock, profile: Profile, seed: int) -> None:
-        self.database = database
+class StateStore:
+    """Each operation is the method of its name, and gives a reply or raises a `Refusal`."""
+
+    def __init__(self, database: Database, profile: Profile, seed: int) -> None:
         self.records = Records(database, profile, seed)
-        self._clock = clock
+        self._database = database
         self._profile = profile
         self._seed = seed
 
-    async def run(self, call: Call, *, expire: bool = True) -> Response:
-        """The reply to a call, or a raised `Refusal`. The inspector reads without deleting expired items."""
-        now = int(self._clock.now())
-        if expire:
-            await self.records.expire(now)
-        operation: Callable[[Call, int], Awaitable[Response]] = getattr(self, f"_{call.operation}")
-        return await operation(call, now)
-
-    async def tags_of(self, call: Call) -> Mapping[str, str]:
-        """The tags that a request carries or, if it reads or deletes an item, that the item has."""
-        if call.operation not in ("get_item", "delete_item"):
-            return call.tags
+    async def stored_tags(self, call: Call) -> Mapping[str, str]:
         item = await self.records.get_item(call.address)
         return (item and json.loads(item["tags"])) or {}
 
-    async def _create_store(self, call: Call, now: int) -> Response:
+    async def create_store(self, call: StoreCall, now: int) -> Response:
         store = await self.records.create_store(
             call.store, **call.store_fields, created_at=now, updated_at=now
         )
         if store is None:
             raise Refusal(409, "A store with this name already exists.")
-        return reply(201, wire.store_shape(store))
+        return reply(201, shapes.store_shape(store))
 
-    async def _list_stores(self, call: Call, now: int) -> Response:
-        listing = StoreListing(self.database)
-        return reply(200, await page(call, listing, wire.store_shape, self._profile, self._seed))
+    async def list_stores(self, call: StoreCall, now: int) -> Response:
+        listing = StoreListing(self._database)
+        return reply(200, await page(call, listing, shapes.store_shape, self._profile, self._seed))
 
-    async def _get_store(self, call: Call, now: int) -> Response:
-        return reply(200, wire.store_shape(await self._existing_store(call)))
+    async def get_store(self, call: StoreCall, now: int) -> Response:
+        return reply(200, shapes.store_shape(await self._existing_store(call)))
 
-    async def _update_store(self, call: Call, now: int) -> Response:
+    async def update_store(self, call: StoreCall, now: int) -> Response:
         store = await self.records.update_store(call.store, call.store_fields, now)
-        return reply(200, wire.store_shape(store or await self._existing_store(call)))
+        return reply(200, shapes.store_shape(store or await self._existing_store(call)))
 
-    async def _delete_store(self, call: Call, now: int) -> Response:
+    async def delete_store(self, call: StoreCall, now: int) -> Response:
         removed = await self.records.delete_store(call.store)
         if removed is None:
             check_name("name", call.store, self._profile)
-        return reply(200, wire.tombstone_shape("state_store", removed, name=call.store))
+        return reply(200, shapes.tombstone_shape("state_store", removed, name=call.store))
 
-    async def _create_item(self, call: Call, now: int) -> Response:
+    async def create_item(self, call: StoreCall, now: int) -> Response:
         item = await self.records.create_item(call.address, self._content(call, now))
         if item is None:
             await self._existing_store(call)
             raise Refusal(409, "An item with this key already exists.")
         return _written(item)
 
-    async def _put_item(self, call: Call, now: int) -> Response:
+    async def put_item(self, call: StoreCall, now: int) -> Response:
         item = await self.records.put_item(call.address, self._content(call, now), call.if_match)
         if item is not None:
             return _written(item)
@@ -86,7 +76,7 @@ class Service:
         await self._existing_store(call)
         raise await self._precondition_failed(call)
 
-    async def _get_item(self, call: Call, now: int) -> Response:
+    async def get_item(self, call: StoreCall, now: int) -> Response:
         if call.vanishes:
             await self.records.delete_item(call.address)
         item = await self.records.get_item(call.address)
@@ -94,9 +84,9 @@ class Service:
             check_name("name", call.store, self._profile)
             check_name("key", call.key, self._profile)
             raise Refusal(404, "No such item.")
-        return reply(200, wire.item_text(item), {"ETag": item["etag"]})
+        return reply(200, shapes.item_text(item), {"ETag": item["etag"]})
 
-    async def _delete_item(self, call: Call, now: int) -> Response:
+    async def delete_item(self, call: StoreCall, now: int) -> Response:
         removed = await self.records.delete_item(
             call.address, "*" if call.if_match is None else call.if_match
         )
@@ -105,14 +95,14 @@ class Service:
             check_name("key", call.key, self._profile)
             if call.if_match is not None:
                 raise await self._precondition_failed(call)
-        return reply(200, wire.tombstone_shape("state_store.item", removed, key=call.key))
+        return reply(200, shapes.tombstone_shape("state_store.item", removed, key=call.key))
 
-    async def _list_keys(self, call: Call, now: int) -> Response:
+    async def list_keys(self, call: StoreCall, now: int) -> Response:
         tags = applied_filter(call, self._profile, self._seed)
         store = await self.records.get_store(call.store)
         if store is None:
             raise self._no_store(call, self._profile.absent_store_listing)
-        listing = ItemListing(self.database, store, call.user, now, tags)
+        listing = ItemListing(self._database, store, call.user, now, tags)
         if call.vanishes and (
             item := await listing.find(call.cursor or "", by_id=self._profile.cursor == "id")
         ):
@@ -120,7 +110,7 @@ class Service:
         shape = partial(listed_key, profile=self._profile, seed=self._seed)
         return reply(200, await page(call, listing, shape, self._profile, self._seed))
 
-    def _content(self, call: Call, now: int) -> Content:
+    def _content(self, call: StoreCall, now: int) -> Content:
         lag_seconds = math.ceil(max(call.lag_seconds, self._profile.listing_lag_seconds))
         return Content(
             call.value_json,
@@ -130,20 +120,20 @@ class Service:
             listed_at=now + lag_seconds if lag_seconds else 0,
         )
 
-    async def _existing_store(self, call: Call) -> Row:
+    async def _existing_store(self, call: StoreCall) -> Row:
         store = await self.records.get_store(call.store)
         if store is None:
             raise self._no_store(call)
         return store
 
-    def _no_store(self, call: Call, status: int = 404) -> Refusal:
+    def _no_store(self, call: StoreCall, status: int = 404) -> Refusal:
         check_name("name", call.store, self._profile)
         return Refusal(status, "No such store.")
 
-    async def _precondition_failed(self, call: Call) -> Refusal:
+    async def _precondition_failed(self, call: StoreCall) -> Refusal:
         item = await self.records.get_item(call.address)
         return Refusal(412, "If-Match does not match.", headers={"ETag": item["etag"]} if item else None)
 
 
 def _written(item: Row) -> Response:
-    return reply(201 if item["version"] == 1 else 200, wire.reference_shape(item), {"ETag": item["etag"]})
+    return reply(201 if item["version"] == 1 else 200, shapes.reference_shape(item), {"ETag": item["etag"]})

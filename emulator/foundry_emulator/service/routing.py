@@ -1,0 +1,58 @@
+"""Which service a request is for."""
+
+import re
+from collections.abc import Mapping
+
+from ..clock import Clock
+from ..profile import Profile
+from ..storage.database import Database
+from .calls import Call
+from .state_store import calls as store_calls
+from .state_store.limits import max_body_bytes
+from .state_store.operations import StateStore
+from .wire import Refusal, Request, Response
+
+_TASKS = re.compile(r".*/tasks(?:/[^/]*)?")
+
+
+def parse(request: Request, users: Mapping[str, str], profile: Profile) -> Call:
+    """The validated call, or a raised `Refusal`. `users` maps call ids to the users they stand for."""
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not token.strip():
+        raise Refusal(401, "A bearer token is required.", headers={"WWW-Authenticate": "Bearer"})
+    path = request.url.partition("?")[0]
+    if route := store_calls.PATH.fullmatch(path):
+        return store_calls.parse(request, route, users, profile)
+    if _TASKS.fullmatch(path):
+        raise Refusal(
+            501,
+            "Resilient tasks are not emulated."
+            " Set AGENTSERVER_TASKS_BACKEND=local, and the host keeps them in files.",
+        )
+    raise Refusal(404, "No such route. The emulator serves State Store and Responses storage, and no models.")
+
+
+def largest_body_bytes(profile: Profile) -> int:
+    """Every service refuses a body that is longer, so the rest of it need not be read."""
+    return max_body_bytes(profile)
+
+
+class Services:
+    def __init__(self, database: Database, clock: Clock, profile: Profile, seed: int) -> None:
+        self._clock = clock
+        self._state_store = StateStore(database, profile, seed)
+
+    async def run(self, call: Call, *, expire: bool = True) -> Response:
+        """The reply to a call, or a raised `Refusal`. The inspector reads without deleting expired items."""
+        now = int(self._clock.now())
+        service = self._state_store
+        if expire:
+            await service.records.expire(now)
+        response: Response = await getattr(service, call.operation)(call, now)
+        return response
+
+    async def tags_of(self, call: Call) -> Mapping[str, str]:
+        """The tags that a request carries or, if it reads or deletes an item, that the item has."""
+        if call.operation in ("get_item", "delete_item"):
+            return await self._state_store.stored_tags(call)
+        return call.tags

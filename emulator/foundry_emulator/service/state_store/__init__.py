@@ -1,0 +1,1 @@
+"""State Store's HTTP contract: stores and their items."""

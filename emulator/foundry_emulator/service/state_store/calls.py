@@ -1,0 +1,148 @@
+"""From a request to a validated call of State Store."""
+
+import base64
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ...profile import Profile
+from ..calls import (
+    Call,
+    Operation,
+    Paging,
+    header,
+    json_object,
+    operation_of,
+    query_of,
+    serialize,
+    user_of,
+    validated,
+)
+from ..wire import Json, Request, bad_request
+from . import limits
+
+DEFAULT_TTL_SECONDS = 2_592_000
+
+PATH = re.compile(
+    r".*?/(?:storage|agents/[^/]+/endpoint)/state_stores"
+    r"(?:/(?P<store>[^/]+)(?:/(?P<keys>items(?::|%3[aA])keys)|/(?P<items>items)(?:/(?P<key>[^/]+))?)?)?"
+)
+# By the innermost part of the path, then by method.
+_ROUTES: dict[str | None, dict[str, Operation]] = {
+    None: {"POST": "create_store", "GET": "list_stores"},
+    "store": {"GET": "get_store", "PATCH": "update_store", "DELETE": "delete_store"},
+    "items": {"POST": "create_item"},
+    "key": {"PUT": "put_item", "GET": "get_item", "DELETE": "delete_item"},
+    "keys": {"GET": "list_keys"},
+}
+
+
+class _Tagged(BaseModel):
+    model_config = ConfigDict(strict=True)
+    tags: dict[str, str] | None = None
+
+
+class _StoreChanges(_Tagged):
+    description: str | None = None
+
+
+class _NewStore(_StoreChanges):
+    name: str
+    user_isolation: bool | None = None
+    item_ttl_seconds: int | None = Field(default=None, ge=-1, le=2**31 - 1)
+
+
+class _ItemContent(_Tagged):
+    value: Json
+
+
+class _NewItem(_ItemContent):
+    key: str
+
+
+@dataclass(slots=True)
+class StoreCall(Call):
+    value_json: str = ""
+    store_fields: Json = field(default_factory=dict)
+    if_match: str | None = None
+
+
+def parse(request: Request, route: re.Match[str], users: Mapping[str, str], profile: Profile) -> Call:
+    operation = operation_of(request, _ROUTES[route.lastgroup])
+    query = query_of(request)
+    call = StoreCall(
+        operation,
+        user=user_of(request, users),
+        store=_segment("name", route["store"]),
+        key=_segment("key", route["key"]),
+        if_match=header(request.headers, "if-match"),
+    )
+    match call.operation:
+        case "create_store" | "update_store":
+            _read_store(call, _body(request, profile), profile)
+        case "create_item" | "put_item":
+            _read_item(call, _body(request, profile), profile)
+        case "list_stores" | "list_keys":
+            _read_listing(call, query, profile)
+    return call
+
+
+def _segment(param: str, encoded: str | None) -> str:
+    if encoded is None:
+        return ""
+    try:
+        raw = base64.urlsafe_b64decode(encoded + "==")
+        if base64.urlsafe_b64encode(raw).decode().rstrip("=") == encoded:
+            return raw.decode()
+    except ValueError:
+        pass
+    raise bad_request(param, "must be unpadded base64url of UTF-8 text")
+
+
+def _body(request: Request, profile: Profile) -> Json:
+    if len(request.body) > limits.max_body_bytes(profile):
+        raise limits.value_too_large(profile)
+    return json_object(request.body)
+
+
+def _read_store(call: StoreCall, body: Json, profile: Profile) -> None:
+    fields = validated(_NewStore if call.operation == "create_store" else _StoreChanges, body)
+    call.tags = fields.tags or {}
+    limits.check_tags(call.tags, profile)
+    limits.check_length("description", fields.description or "", limits.MAX_DESCRIPTION_LENGTH)
+    if isinstance(fields, _NewStore):
+        limits.check_name("name", fields.name, profile)
+        if fields.item_ttl_seconds == 0:
+            raise bad_request("item_ttl_seconds", "must be -1 or at least 1")
+        call.store = fields.name
+        call.store_fields = {
+            "user_isolation": bool(fields.user_isolation),
+            "item_ttl_seconds": fields.item_ttl_seconds or DEFAULT_TTL_SECONDS,
+            "description": fields.description,
+            "tags": call.tags,
+        }
+        return
+    for immutable in ("name", "user_isolation", "item_ttl_seconds"):
+        if immutable in body:
+            raise bad_request(immutable, "is fixed when the store is created")
+    call.store_fields = fields.model_dump(exclude_unset=True)
+
+
+def _read_item(call: StoreCall, body: Json, profile: Profile) -> None:
+    fields = validated(_NewItem if call.operation == "create_item" else _ItemContent, body)
+    if isinstance(fields, _NewItem):
+        call.key = fields.key
+    call.tags = fields.tags or {}
+    call.value_json = serialize(fields.value)
+    limits.check_item(call.key, call.tags, call.value_json, profile)
+
+
+def _read_listing(call: StoreCall, query: Mapping[str, str], profile: Profile) -> None:
+    call.paging = validated(Paging, query)
+    if call.paging.after is not None and call.paging.before is not None:
+        raise bad_request("before", "cannot be combined with after")
+    if call.operation == "list_keys":
+        call.tags = {name[5:]: value for name, value in query.items() if name.startswith("tags.")}
+        limits.check_tag_names(call.tags, profile)
