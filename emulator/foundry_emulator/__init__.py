@@ -4,13 +4,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .cli.terminal import printable
     from .clock import Clock
     from .emulator import Emulator
     from .errors import EmulatorError
-    from .profile import Profile
+    from .importing.pending import awaits_import
+    from .paths import embedded_database
+    from .profile import PROFILES, Profile
 
-__all__ = ["Clock", "Emulator", "EmulatorError", "Profile"]
-_HOMES = {"Clock": ".clock", "Emulator": ".emulator", "EmulatorError": ".errors", "Profile": ".profile"}
+__all__ = [
+    "PROFILES",
+    "Clock",
+    "Emulator",
+    "EmulatorError",
+    "Profile",
+    "awaits_import",
+    "embedded_database",
+    "printable",
+]
+_HOMES = {
+    "Clock": ".clock",
+    "Emulator": ".emulator",
+    "EmulatorError": ".errors",
+    "Profile": ".profile",
+    "PROFILES": ".profile",
+    "awaits_import": ".importing.pending",
+    "embedded_database": ".paths",
+    "printable": ".cli.terminal",
+}
 
 
 def __getattr__(name: str) -> object:

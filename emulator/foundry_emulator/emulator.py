@@ -24,6 +24,7 @@ from .service.state_store import limits
 from .service.state_store.calls import StoreCall
 from .service.wire import Refusal, Request, Response, with_request_id
 from .storage.database import Database, blocking
+from .storage.files import cure
 from .transport import AnyToken, InProcessTransport
 
 if TYPE_CHECKING:
@@ -192,8 +193,10 @@ class Emulator:
                     effects.append(rule.fault.effect)
                     proceed = partial(self._run, call, rules[passed:], effects)
                     return await EFFECTS[rule.fault.effect](Hit(rule, firing, call, self.clock, proceed))
-            return await self._service.run(call)
+            return await self._database.together(partial(self._service.run, call))
         except Refusal as refusal:
             return refusal.response
         except sqlite3.DatabaseError as error:
-            return Refusal(500, f"The emulator's database failed: {error}.").response
+            code, advice = cure(error) or (None, "")
+            message = f"The emulator's database failed: {error}. {advice}".rstrip()
+            return Refusal(500, message, code=code).response

@@ -76,6 +76,13 @@ def test_a_path_that_cannot_hold_a_file_is_refused(path):
             Emulator(impossible)
 
 
+def test_an_old_sqlite_is_named(monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.34.1")
+    with pytest.raises(EmulatorError, match=r"SQLite 3\.34\.1.*needs 3\.35"):
+        Emulator()
+
+
 def test_paths_mean_what_they_do_elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
@@ -162,7 +169,7 @@ async def work_and_plans(profile, item_count):
             "a rare tag": client.list(limit=5, tags={"all": "1", "few": "3"}),
             "deep page of stores": client.send("GET", query={"limit": 5, "after": deep_store}),
         }
-        connection, statements, steps, work = emulator._database._conn, [], [], {}
+        connection, statements, steps, work = emulator._database._connection, [], [], {}
         connection.set_trace_callback(statements.append)
         connection.set_progress_handler(lambda: steps.append(None), 1)
         for name, request in requests.items():

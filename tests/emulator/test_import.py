@@ -14,9 +14,8 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 from typer.testing import CliRunner
 
-from foundry_emulator import Clock, Emulator
+from foundry_emulator import Clock, Emulator, embedded_database
 from foundry_emulator.cli import app
-from foundry_emulator.storage.files import embedded_database
 from tests.commands import EMULATOR, run
 from tests.emulator.client import Client, ok, segment
 

@@ -6,8 +6,7 @@ import time
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 
-from foundry_emulator import Clock, Emulator
-from foundry_emulator.storage.files import embedded_database
+from foundry_emulator import Clock, Emulator, embedded_database
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import chat
 from foundry_saver.format.entries import unfinished_marker

@@ -14,8 +14,8 @@ from rich.progress import track
 from ..errors import EmulatorError
 from ..importing import sdk_files
 from ..importing.merge import merge
+from ..paths import embedded_database
 from ..storage.database import Database
-from ..storage.files import embedded_database
 from .terminal import explaining_mistakes, printable
 
 

@@ -19,9 +19,9 @@ from ..clock import Clock
 from ..emulator import Emulator
 from ..errors import EmulatorError
 from ..faults.spec import load_faults
+from ..paths import embedded_database
 from ..profile import PROFILES, Profile
 from ..server.app import Server
-from ..storage.files import embedded_database
 from .terminal import explaining_mistakes, printable
 
 

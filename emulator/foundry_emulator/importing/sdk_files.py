@@ -10,11 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..clock import LATEST
 from ..errors import EmulatorError, invalid
+from ..paths import state_root
 from ..profile import PROFILES
 from ..service.calls import json_object, serialize
 from ..service.state_store import limits
 from ..service.wire import Json, Refusal
-from ..storage.files import state_root
 from ..storage.records import Content
 
 SUBFOLDER = "state_stores"

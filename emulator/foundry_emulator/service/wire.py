@@ -47,10 +47,16 @@ class Refusal(Exception):
     """An error in the service's envelope."""
 
     def __init__(
-        self, status: int, message: str, *, param: str | None = None, headers: Mapping[str, str] | None = None
+        self,
+        status: int,
+        message: str,
+        *,
+        param: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        code: str | None = None,
     ) -> None:
         super().__init__(message)
-        code = next((known.name.lower() for known in HTTPStatus if known == status), "error")
+        code = code or next((known.name.lower() for known in HTTPStatus if known == status), "error")
         error = {"code": code, "message": message} | ({"param": param} if param else {})
         self.response = reply(status, {"error": error}, headers)
 

@@ -1,26 +1,32 @@
 """One SQLite connection that any thread or event loop may use.
 
-Statements are built with SQLAlchemy Core, compiled once, and handed straight to aiosqlite. That is
-one thread hop a statement, where SQLAlchemy's async engine takes several and belongs to one loop.
+Statements are built with SQLAlchemy Core, compiled once, and run on the database's own thread, so no
+event loop waits for SQLite. SQLAlchemy's async engine takes several thread switches for a statement, and
+belongs to one loop.
 """
 
 import asyncio
+import os
 import sqlite3
+import threading
+import weakref
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
-import aiosqlite
 from sqlalchemy import ClauseElement
 
 from ..errors import EmulatorError
-from .files import connect
+from .files import connect, reconnect
 from .schema import DIALECT
 
 T = TypeVar("T")
 Row = sqlite3.Row
+Jobs = SimpleQueue[Callable[[], None] | None]
 
 
 def blocking(work: Coroutine[Any, Any, T]) -> T:
@@ -36,14 +42,19 @@ class Statement:
         self.constants = {name: value for name, value in (compiled.params or {}).items() if value is not None}
 
 
-class Database(aiosqlite.Connection):
+class Database:
     def __init__(self, path: Path | None) -> None:
-        super().__init__(lambda: connection, iter_chunk_size=64)
-        connection = connect(path)
         self.generation = 0  # how often the content has been replaced as a whole
-        self.has_one_loop = False  # set by an owner whose only event loop can afford to wait for SQLite
-        self._thread.daemon = True  # a program that never closes the emulator must still exit
-        blocking(self.__aenter__())
+        self._path = None if path is None or str(path) == ":memory:" else path.absolute()
+        self._lock = threading.Lock()
+        self._holder: int | None = None  # the thread that has the lock
+        self._closed = False
+        self._connection: sqlite3.Connection | None = None
+        with _REGISTERING:
+            _DATABASES.add(self)
+        with self._lock:
+            self._connection = connect(path)
+        self._start_thread()
 
     async def rows(self, statement: Statement, **parameters: object) -> list[Row]:
         parameters = {**statement.constants, **parameters}
@@ -52,31 +63,45 @@ class Database(aiosqlite.Connection):
     async def row(self, statement: Statement, **parameters: object) -> Row | None:
         return next(iter(await self.rows(statement, **parameters)), None)
 
+    async def execute(self, sql: str) -> None:
+        await self.call(lambda connection: connection.execute(sql))
+
+    async def commit(self) -> None:
+        await self.call(sqlite3.Connection.commit)
+
+    async def rollback(self) -> None:
+        await self.call(sqlite3.Connection.rollback)
+
     async def call(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` on the database thread, with no other statement in between."""
-        if not self._running:
+        if self._holder == threading.get_ident():
+            return work(self._connected())
+        if self._closed:
             raise EmulatorError("The emulator is closed.")
-        if self.has_one_loop:
-            await asyncio.sleep(0)
-            return work(self._conn)
-        connection, outcome = self._conn, Future[T]()
+        return await self._on_thread(lambda: work(self._connected()))
 
-        def run() -> None:
-            if outcome.set_running_or_notify_cancel():
+    async def together(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Run a coroutine that awaits nothing but this database, in one trip to its thread."""
+
+        def finish(_: sqlite3.Connection) -> T:
+            with closing(work()) as coroutine:
                 try:
-                    outcome.set_result(work(connection))
-                except Exception as error:
-                    outcome.set_exception(error)
+                    coroutine.send(None)
+                except StopIteration as finished:
+                    result: T = finished.value
+                    return result
+            raise RuntimeError("The coroutine awaited something other than the database.")
 
-        # aiosqlite's thread dies if it reports to a loop that has closed, so it is given none to report to.
-        self._tx.put_nowait((None, run))
-        return await asyncio.wrap_future(outcome)
+        return await self.call(finish)
 
     async def copy(self) -> sqlite3.Connection:
         """The whole database, in memory."""
-        copy = sqlite3.connect(":memory:", check_same_thread=False)
-        await self.call(lambda connection: connection.backup(copy))
-        return copy
+
+        def copy_of(connection: sqlite3.Connection) -> sqlite3.Connection:
+            connection.backup(copy := sqlite3.connect(":memory:", check_same_thread=False))
+            return copy
+
+        return await self.call(copy_of)
 
     async def replace_with(self, copy: sqlite3.Connection) -> None:
         await self.call(copy.backup)
@@ -85,3 +110,90 @@ class Database(aiosqlite.Connection):
     async def clear(self) -> None:
         with closing(connect(None)) as empty:
             await self.replace_with(empty)
+
+    async def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            await self._on_thread(self._disconnect)
+            self._stop_thread()
+
+    def _connected(self) -> sqlite3.Connection:
+        if self._connection is None:
+            if self._closed or self._path is None:
+                raise EmulatorError("The emulator is closed.")
+            self._connection = reconnect(self._path)
+        return self._connection
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def _start_thread(self) -> None:
+        """A daemon, since a program that never closes the emulator must still exit."""
+        self._pid = os.getpid()
+        self._jobs: Jobs | None = None
+        jobs: Jobs = SimpleQueue()
+        self._stop_thread = weakref.finalize(self, jobs.put, None)
+        self._stop_thread.atexit = False
+        with suppress(RuntimeError):  # Python 3.12 starts no thread once it is exiting
+            threading.Thread(target=_serve, args=[jobs], name="foundry-database", daemon=True).start()
+            self._jobs = jobs
+
+    async def _on_thread(self, work: Callable[[], T]) -> T:
+        if self._pid != os.getpid():
+            self._start_thread()
+        if self._jobs is None:
+            return self._locked(work)
+        outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._jobs.put(partial(_report, partial(self._locked, work), outcome))
+        return await outcome
+
+    def _locked(self, work: Callable[[], T]) -> T:
+        with self._lock:
+            self._holder = threading.get_ident()
+            try:
+                return work()
+            finally:
+                self._holder = None
+
+
+def _serve(jobs: Jobs) -> None:
+    while job := jobs.get():
+        job()
+        del job  # or it would keep the database alive
+
+
+def _report(work: Callable[[], T], outcome: asyncio.Future[T]) -> None:
+    if outcome.cancelled():
+        return
+    try:
+        settle = partial(outcome.set_result, work())
+    except Exception as error:
+        settle = partial(outcome.set_exception, error)
+    with suppress(RuntimeError):  # the caller's loop has closed
+        outcome.get_loop().call_soon_threadsafe(lambda: outcome.done() or settle())
+
+
+# A file's connection must not cross a fork. The child would believe that it holds the parent's locks, and
+# the parent, on closing, would delete the write-ahead log to which the child is still writing.
+_DATABASES: weakref.WeakSet[Database] = weakref.WeakSet()
+_REGISTERING = threading.Lock()
+_FORKING = ExitStack()
+
+
+def _disconnect_files() -> None:
+    _REGISTERING.acquire()
+    for database in list(_DATABASES):
+        _FORKING.enter_context(database._lock)
+        if database._path:
+            database._disconnect()
+
+
+def _resume() -> None:
+    _FORKING.close()
+    _REGISTERING.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_disconnect_files, after_in_parent=_resume, after_in_child=_resume)

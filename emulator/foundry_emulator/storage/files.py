@@ -1,6 +1,5 @@
 """Opening a database. A file is only read until it has proved to be ours, whole, and not too new."""
 
-import os
 import sqlite3
 import time
 from contextlib import closing
@@ -10,18 +9,27 @@ from ..errors import EmulatorError
 from .schema import APPLICATION_ID, REQUIRED_NAMES, VERSION, creation_statements
 
 BUSY_TIMEOUT_SECONDS = 30
+OLDEST_SQLITE = (3, 35)  # for RETURNING
+
+# By SQLite's primary result code: the code of the emulator's error reply, and the cure.
+_CURES = {
+    sqlite3.SQLITE_FULL: ("disk_full", "Free some space on its disk."),
+    sqlite3.SQLITE_IOERR: ("disk_error", "Check its disk, and any quota."),
+    sqlite3.SQLITE_READONLY: ("read_only", "Make the file and its folder writable."),
+}
 
 
-def state_root() -> Path:
-    """The folder in which Azure's agent SDK keeps local state."""
-    return Path(os.environ.get("AGENTSERVER_STATE_ROOT") or "~/.agentserver").expanduser()
-
-
-def embedded_database() -> Path:
-    return state_root() / "foundry-statestore.db"
+def cure(error: Exception) -> tuple[str, str] | None:
+    """For a failure that lasts until someone acts: a code that names it, and what to do."""
+    return _CURES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
 
 
 def connect(path: Path | None) -> sqlite3.Connection:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise EmulatorError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and the emulator needs "
+            f"{'.'.join(map(str, OLDEST_SQLITE))} or later. Use a Python with a newer SQLite."
+        )
     if path is None or str(path) == ":memory:":
         return _prepared(":memory:")
     try:
@@ -32,9 +40,15 @@ def connect(path: Path | None) -> sqlite3.Connection:
             path.touch(mode=0o600)
         return _prepared(str(path))
     except (OSError, sqlite3.OperationalError) as error:
-        raise EmulatorError(f"{path} cannot be opened: {error}.") from None
+        _, advice = cure(error) or ("", "Check that it can be written, and that its disk has room.")
+        raise EmulatorError(f"{path} cannot be opened: {error}. {advice}") from None
     except sqlite3.DatabaseError as error:
         raise EmulatorError(f"{path} is damaged or not an emulator database: {error}.") from None
+
+
+def reconnect(path: Path) -> sqlite3.Connection:
+    """To a file that `connect` has already checked."""
+    return _prepared(str(path))
 
 
 def _require_usable(path: Path) -> None:

@@ -17,7 +17,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from rich.console import Console
 from rich.table import Column, Table
 
-from foundry_emulator.profile import PROFILES
+from foundry_emulator import PROFILES
 
 from ..checks.rig import Saver
 from ..checks.runner import Outcome, Status, on_emulator, on_store

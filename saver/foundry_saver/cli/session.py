@@ -7,8 +7,7 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from foundry_emulator.importing.sdk_files import SUBFOLDER
-from foundry_emulator.storage.files import state_root
+from foundry_emulator import awaits_import, embedded_database
 
 from ..client import endpoint as endpoints
 from ..client.caller import Caller
@@ -115,7 +114,7 @@ def reaching(catalog: Catalog) -> Iterator[None]:
 def require_database(catalog: Catalog) -> None:
     if catalog.exists:
         return
-    if any((state_root() / SUBFOLDER).glob("*.json")):
+    if awaits_import(embedded_database()):
         hint = "`foundry-emulator import` brings in the threads that Azure's SDK keeps beside it."
     else:
         hint = "Run a graph with FoundryCheckpointSaver(), or give --endpoint."

@@ -10,8 +10,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from foundry_emulator import EmulatorError
-from foundry_emulator.cli.terminal import printable
+from foundry_emulator import EmulatorError, printable
 
 from ..errors import SaverError
 from ..threads.upkeep import Progress

@@ -5,9 +5,7 @@ from contextlib import AsyncExitStack
 from functools import cache
 from pathlib import Path
 
-from foundry_emulator import Emulator, EmulatorError
-from foundry_emulator.importing.pending import awaits_import
-from foundry_emulator.storage.files import embedded_database
+from foundry_emulator import Emulator, EmulatorError, awaits_import, embedded_database
 
 from ..errors import ConfigurationError
 from .endpoint import Transport
@@ -22,7 +20,6 @@ def open_embedded(database: Path, resources: AsyncExitStack) -> Transport:
         emulator = Emulator(database)
     except EmulatorError as error:
         raise ConfigurationError(f"{error} AGENTSERVER_STATE_ROOT chooses the folder.") from None
-    emulator._database.has_one_loop = True  # the saver's own, which saves two thread switches a request
     resources.push_async_callback(emulator.aclose)
     return emulator.transport()
 

@@ -4,7 +4,7 @@ import itertools
 import random
 from typing import Any
 
-from foundry_emulator.profile import PROFILES
+from foundry_emulator import PROFILES
 
 from . import actions
 from .actions import Action
