@@ -4,6 +4,9 @@
 class SaverError(Exception):
     """The base of every error below."""
 
+    request_id: str | None = None
+    """The `x-ms-client-request-id` of the request that failed, if one did."""
+
 
 class ConfigurationError(SaverError, ValueError):
     """An argument or setting is wrong, or does not match what is stored."""

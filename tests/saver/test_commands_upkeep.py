@@ -8,7 +8,7 @@ from langgraph.types import Command
 
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import chat, transcript
-from foundry_saver.client import connection
+from foundry_saver.client import retries
 from foundry_saver.client.caller import Caller, calling_as
 from foundry_saver.format import hints
 from tests.commands import SAVER, run
@@ -133,7 +133,7 @@ def test_a_served_thread_is_pulled_down_resumed_and_pushed_back(foundry_emulator
 
 
 def test_a_copy_that_an_outage_stops_is_finished_by_the_next(foundry_emulator, served, monkeypatch):
-    monkeypatch.setattr(connection, "MAX_FAILURES", 1)
+    monkeypatch.setattr(retries, "MAX_FAILURES", 1)
     talk(1)
     with foundry_emulator.fault("outage", tags={"kind": "write"}):
         assert "(HTTP 503)" in command("copy", "t", "--to", served, status=2)
@@ -143,7 +143,7 @@ def test_a_copy_that_an_outage_stops_is_finished_by_the_next(foundry_emulator, s
 
 
 def test_an_endpoint_that_does_not_answer_is_named(foundry_emulator, served, monkeypatch):
-    monkeypatch.setattr(connection, "MAX_FAILURES", 1)
+    monkeypatch.setattr(retries, "MAX_FAILURES", 1)
     with foundry_emulator.serve() as stopped:
         pass
     for arguments in (["threads"], ["show", "t"]):

@@ -13,7 +13,7 @@ from azure.core.exceptions import ClientAuthenticationError
 import foundry_saver as errors
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.series import Series
-from foundry_saver.client import connection
+from foundry_saver.client import retries
 from tests.saver.spy import Spy
 
 PROJECT = "https://example.invalid/api/projects/p"
@@ -76,7 +76,7 @@ def test_a_damaged_embedded_database_is_named_and_left_alone(state_root):
     [
         ({"effect": "status", "status": 500}, errors.StoreUnavailableError, 10),
         ({"effect": "reset"}, errors.StoreUnavailableError, 10),
-        ({"effect": "status", "status": 429, "retry_after_seconds": 25}, errors.StoreUnavailableError, 3),
+        ({"effect": "status", "status": 429, "retry_after_seconds": 125}, errors.StoreUnavailableError, 3),
         ({"effect": "status", "status": 429, "retry_after_seconds": 3600}, errors.StoreUnavailableError, 1),
         ({"effect": "status", "status": 403}, errors.AccessDeniedError, 1),
         ({"effect": "status", "status": 400}, errors.StoreRefusedError, 1),
@@ -87,7 +87,7 @@ async def test_errors_are_typed_bounded_and_hold_no_secret(series, emulator, fau
     with emulator.fault(**fault, operation="put_item") as rule, pytest.raises(error_type) as raised:
         await series.put(0, values)
     assert rule.fired == attempts
-    assert emulator.clock.now() - started <= 60
+    assert emulator.clock.now() - started <= 330
     shown = "".join(traceback.format_exception(pickle.loads(pickle.dumps(raised.value)))) + str(raised.value)
     assert not any(secret in shown for secret in ("://", "Bearer", "classified"))
     assert raised.value.__cause__ is None
@@ -108,7 +108,7 @@ async def test_a_wide_task_gets_through_a_rate_limit(series, emulator):
 
 
 async def test_a_request_that_hangs_is_tried_again(series, emulator, monkeypatch):
-    monkeypatch.setattr(connection, "ATTEMPT_TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr(retries, "ATTEMPT_TIMEOUT_SECONDS", 0.2)
     await series.put(0)
     emulator.fault("hold", operation="get_item", first=1)
     assert await series.latest() == 0
@@ -200,6 +200,5 @@ def test_a_misspelt_credential_setting_is_named(monkeypatch, foundry_server):
 def test_the_fixture_uses_no_real_credential_in_a_hosted_shell(monkeypatch, request, emulator):
     monkeypatch.setenv("FOUNDRY_HOSTING_ENVIRONMENT", "1")
     monkeypatch.setenv("FOUNDRY_PROJECT_ENDPOINT", PROJECT)
-    assert (
-        request.getfixturevalue("foundry_saver")._backend.session.endpoint.credential is emulator.credential
-    )
+    assert request.getfixturevalue("foundry_saver").get_tuple(THREAD) is None
+    assert len(emulator.journal) > 0

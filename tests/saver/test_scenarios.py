@@ -36,7 +36,7 @@ async def test_a_saver_that_trusts_the_listing_fails(name, monkeypatch):
         ("outage-at-every-write", "format.tasks.visible", list),
         ("no-partial-task", "format.tasks.visible", list),
         ("interrupted-upkeep", "threads.upkeep._mark", AsyncMock(return_value=[])),
-        ("retries", "client.connection.MAX_FAILURES", 1),
+        ("retries", "client.retries.MAX_FAILURES", 1),
         ("vanished-cursor", "client.paging.MAX_SETBACKS", 0),
         ("users-apart", "client.caller.Caller.headers", {}),
         ("prune-delta", "format.hints.delta_channels", lambda *_: set()),

@@ -196,8 +196,8 @@ def test_the_hosted_variables_are_followed_also_in_a_forked_worker(foundry_serve
 async def test_a_sync_call_does_not_wait_for_a_token_that_its_own_blocked_loop_must_fetch(
     emulator, monkeypatch
 ):
-    monkeypatch.setattr("foundry_saver.client.connection.ATTEMPT_TIMEOUT_SECONDS", 5)
-    monkeypatch.setattr("foundry_saver.client.connection.MAX_FAILURES", 1)
+    monkeypatch.setattr("foundry_saver.client.retries.ATTEMPT_TIMEOUT_SECONDS", 5)
+    monkeypatch.setattr("foundry_saver.client.retries.MAX_FAILURES", 1)
     async with FoundryCheckpointSaver(emulator.credential, transport=emulator.transport()) as saver:
         waiting = asyncio.create_task(saver.aget_tuple(THREAD))
         await asyncio.sleep(0)

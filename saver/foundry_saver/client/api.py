@@ -9,7 +9,8 @@ from urllib.parse import quote, urlencode
 
 from ..errors import StoreRefusedError
 from .caller import Caller
-from .connection import Connection, Json, Reply
+from .connection import Connection, Json, Reply, Request
+from .failures import with_request_id
 from .paging import pages
 
 MAX_CONCURRENT_REQUESTS = 16  # more would cost a new saver more in TLS handshakes than it gains
@@ -68,9 +69,15 @@ class Client:
         # Descending, so that a cursor key which was deleted and made again repeats entries and skips none.
         query = {**filters, "limit": PAGE_SIZE, "order": "desc", **({"after": cursor} if cursor else {})}
         reply = await self._send("GET", path, query="&" + urlencode(query, quote_via=quote))
-        if reply.status == 404 and path and not cursor:
+        if path and not cursor and await self._is_absent(path, reply):
             return {"data": [], "has_more": False}
         return _body(reply, unless=[400, 404] if cursor else [])
+
+    async def _is_absent(self, keys_path: str, listing: Reply) -> bool:
+        """Whether a listing failed for want of its store. The contract leaves open which status says so."""
+        if listing.status != 400:
+            return listing.status == 404
+        return (await self._send("GET", keys_path.removesuffix("/items:keys"))).status == 404
 
     async def _send(
         self,
@@ -82,8 +89,10 @@ class Client:
         if_match: str | None = None,
     ) -> Reply:
         headers = self.caller.headers | ({"If-Match": if_match} if if_match else {})
+        store = _path(body["name"]) if body and not path else path.partition("/items")[0]
+        request = Request(method, path, query, headers, body, scope=(self.caller, store))
         async with self._turns:
-            return await self._connection.send(method, path, query, headers, body)
+            return await self._connection.send(request)
 
 
 def _path(store: str, key: str | None = None) -> str:
@@ -107,8 +116,9 @@ def _body(reply: Reply, unless: Collection[int]) -> Json | None:
     error = reply.body.get("error")
     param = str(error.get("param") or "") if isinstance(error, dict) else ""
     field = f", field {param}" if re.fullmatch(r"[\w.-]{1,80}", param) else ""
-    raise StoreRefusedError(
+    refusal = StoreRefusedError(
         f"State Store refused a request (HTTP {reply.status}{field}). "
-        "Check the saver's endpoint and api_version; `foundry-emulator probe` shows the store's limits.",
+        "Check the endpoint and api_version; `foundry-emulator probe` shows the store's limits.",
         reply.status,
     )
+    raise with_request_id(refusal, reply.request_id)

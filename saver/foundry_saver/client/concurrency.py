@@ -1,7 +1,10 @@
 """Doing several things at once."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar, TypeVarTuple
 
 A = TypeVar("A")
@@ -9,6 +12,10 @@ B = TypeVar("B")
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 Work = Coroutine[Any, Any, T]
+
+# The loop on which the caller of the current work is waiting, or None if the caller is not async.
+CALLER_LOOP: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("caller_loop", default=None)
+SINGLE_THREADED = ContextVar("single_threaded", default=False)  # a seed cannot schedule other threads
 
 
 async def gather(works: Iterable[Awaitable[T]]) -> list[T]:
@@ -33,4 +40,26 @@ async def both(first: Awaitable[A], second: Awaitable[B]) -> tuple[A, B]:
 
 async def off_loop(function: Callable[[*Args], T], *args: *Args) -> T:
     """Run a slow function on another thread, so that the event loop goes on serving other calls."""
-    return await asyncio.to_thread(function, *args)
+    if SINGLE_THREADED.get():
+        return function(*args)
+    return await asyncio.get_running_loop().run_in_executor(Threads(), copy_context().run, function, *args)
+
+
+class Threads(ThreadPoolExecutor):
+    """A thread for each job. Unlike a pool, it still takes jobs while the interpreter exits."""
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        outcome: Future[T] = Future()
+
+        def run() -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(function(*args, **kwargs))
+                except BaseException as error:
+                    outcome.set_exception(error)
+
+        try:
+            threading.Thread(target=run, name="foundry-saver-job", daemon=True).start()
+        except RuntimeError:  # Python 3.12 starts no thread once it is exiting
+            run()
+        return outcome

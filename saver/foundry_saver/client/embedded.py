@@ -5,17 +5,17 @@ from contextlib import AsyncExitStack
 from functools import cache
 from pathlib import Path
 
-from foundry_emulator import Emulator, EmulatorError, awaits_import, embedded_database
+from foundry_emulator import EmulatorError
 
 from ..errors import ConfigurationError
 from .endpoint import Transport
-
-__all__ = ["embedded_database", "mention_sdk_files", "open_embedded"]
 
 logger = logging.getLogger("foundry_saver")
 
 
 def open_embedded(database: Path, resources: AsyncExitStack) -> Transport:
+    from foundry_emulator import Emulator  # slow to import, and a hosted agent never needs it
+
     try:
         emulator = Emulator(database)
     except EmulatorError as error:
@@ -26,6 +26,8 @@ def open_embedded(database: Path, resources: AsyncExitStack) -> Transport:
 
 @cache  # once in a process
 def mention_sdk_files(database: Path, start_of_names: str) -> None:
+    from foundry_emulator import awaits_import
+
     if awaits_import(database, start_of_names):
         logger.warning(
             "Threads that langchain-azure-ai's saver kept in the Azure SDK's JSON files will look new "

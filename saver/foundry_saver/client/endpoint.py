@@ -2,21 +2,21 @@
 
 import os
 import re
-from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
-from urllib.request import getproxies
 
-from azure.core.credentials import AccessToken, TokenCredential
-from azure.core.credentials_async import AsyncTokenCredential
 from azure.core.pipeline.transport import AsyncHttpTransport
 
-from ..errors import ConfigurationError
+from foundry_emulator import embedded_database
 
-Credential = AsyncTokenCredential | TokenCredential
+from ..errors import ConfigurationError
+from .credentials import Credential, EmulatorCredential, UserCredential
+
 Transport = AsyncHttpTransport[Any, Any]
+
+__all__ = ["EMBEDDED", "Credential", "Endpoint", "StorageEndpoint", "Transport"]
 
 EMBEDDED = "embedded"  # in place of an address
 _IN_PROCESS_ENDPOINT = "https://emulator.invalid/api/projects/local"
@@ -36,7 +36,7 @@ class StorageEndpoint(Protocol):
 class Endpoint:
     url: str  # of the collection of stores
     api_version: str
-    credential: Any  # None for azure-identity's default
+    credential: UserCredential | EmulatorCredential | None  # None for azure-identity's default
     transport: Transport | None
     database: Path | None = None  # of the embedded emulator
 
@@ -49,6 +49,7 @@ class Endpoint:
         transport: Transport | None = None,
     ) -> "Endpoint":
         """An explicit endpoint, else the hosted one, else whatever `transport` reaches, else embedded."""
+        given = None if credential is None else UserCredential(credential)
         if endpoint is None and os.environ.get("FOUNDRY_HOSTING_ENVIRONMENT"):
             endpoint = os.environ.get("FOUNDRY_PROJECT_ENDPOINT")
             if not endpoint:
@@ -59,19 +60,19 @@ class Endpoint:
         if endpoint == EMBEDDED:
             return cls._embedded(api_version)
         if isinstance(endpoint, str):
-            return cls(_stores_url(endpoint), api_version, credential, transport)
+            return cls(_stores_url(endpoint), api_version, given, transport)
         if endpoint is not None:
-            return cls(_stores_url(endpoint.storage_base_url), endpoint.api_version, credential, transport)
+            return cls(_stores_url(endpoint.storage_base_url), endpoint.api_version, given, transport)
         if transport is not None:
-            return cls(_stores_url(_IN_PROCESS_ENDPOINT), api_version, credential or _Anyone(), transport)
+            return cls(
+                _stores_url(_IN_PROCESS_ENDPOINT), api_version, given or EmulatorCredential(), transport
+            )
         return cls._embedded(api_version)
 
     @classmethod
     def _embedded(cls, api_version: str) -> "Endpoint":
-        from .embedded import embedded_database
-
         url = _stores_url(_IN_PROCESS_ENDPOINT)
-        return cls(url, api_version, _Anyone(), None, embedded_database().absolute())
+        return cls(url, api_version, EmulatorCredential(), None, embedded_database().absolute())
 
     @property
     def address(self) -> str:
@@ -82,36 +83,6 @@ class Endpoint:
     def headers(self) -> dict[str, str]:
         agent_scoped = self.url.endswith("/endpoint/state_stores")
         return {"Foundry-Features": "StateStores=V1Preview"} if agent_scoped else {}
-
-    def open(self, resources: AsyncExitStack) -> tuple[Any, Transport]:
-        """The credential and the transport. A caller's own credential is not ours to close."""
-        credential, transport = self.credential, self.transport
-        if self.database is not None:
-            from .embedded import open_embedded
-
-            transport = open_embedded(self.database, resources)
-        elif transport is None:
-            from azure.core.pipeline.transport import AioHttpTransport
-
-            # With its environment settings on, aiohttp looks for a proxy in a thread on every request.
-            transport = AioHttpTransport(use_env_settings="https" in getproxies())
-        resources.push_async_callback(transport.close)
-        if credential is None:
-            from azure.identity.aio import DefaultAzureCredential
-
-            try:
-                credential = DefaultAzureCredential()
-            except ValueError as error:
-                raise ConfigurationError(f"azure-identity is set up wrongly: {error}") from None
-            resources.push_async_callback(credential.close)
-        return credential, transport
-
-
-class _Anyone:
-    """A credential for an emulator, which accepts any token."""
-
-    async def get_token(self, *scopes: str, **options: Any) -> AccessToken:
-        return AccessToken("emulator", 2**37)
 
 
 def _stores_url(endpoint: str) -> str:

@@ -5,13 +5,12 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Generic, Self, TypeVar
 
-from .concurrency import Work
+from .concurrency import SINGLE_THREADED, Work
 from .connection import Connection
 from .endpoint import Endpoint
-from .loop import LoopThread
+from .loop import FOREVER_SECONDS, LoopThread
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -26,50 +25,59 @@ class Session(Generic[S]):
 
     def __init__(self, endpoint: Endpoint, make_state: Callable[[Connection], S]) -> None:
         self.endpoint = endpoint
-        self.uses_callers_loop = False  # for a simulation, whose seed cannot schedule another thread
+        self.uses_callers_loop = False  # for a simulation: async calls only, and nothing left to chance
         self._make_state = make_state
-        self._lock = threading.Lock()
-        self._opened: _Opened[S] | None = None
+        # By process. A fork's child leaves alone what it inherits: the lock may be held, the sockets in use.
+        self._locks: dict[int, threading.Lock] = {}
+        self._opened: dict[int, _Opened[S]] = {}
 
     def state(self) -> S:
         return self._open().state
 
     def run(self, work: Work[T]) -> T:
-        return self._open().loop.run(work)
+        loop = self._open().loop
+        assert loop
+        return loop.run(work)
 
     async def arun(self, work: Work[T]) -> T:
-        return await (work if self.uses_callers_loop else self._open().loop.arun(work))
+        if loop := self._open().loop:
+            return await loop.arun(work)
+        token = SINGLE_THREADED.set(True)
+        try:
+            return await work
+        finally:
+            SINGLE_THREADED.reset(token)
 
     def close(self) -> None:
-        """Wait for calls in progress and for background work, then release the connection."""
-        if stopped := self._stop():
-            stopped.result()
+        """Wait for calls in progress and for background work, then close the connection."""
+        if (opened := self._take()) and opened.loop:
+            opened.loop.stop().result(FOREVER_SECONDS)
 
     async def aclose(self) -> None:
-        if self.uses_callers_loop and self._opened:
-            await self._opened.connection.aclose()
-        if stopped := self._stop():
-            await asyncio.wrap_future(stopped)
+        if opened := self._take():
+            await (asyncio.wrap_future(opened.loop.stop()) if opened.loop else opened.connection.aclose())
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
     def _open(self) -> "_Opened[S]":
-        with self._lock:
-            if self._opened is None or self._opened.pid != os.getpid():
-                self._opened = _Opened(Connection(self.endpoint), self._make_state)
-            return self._opened
+        pid = os.getpid()
+        with self._locks.setdefault(pid, threading.Lock()):
+            if pid not in self._opened:
+                connection = Connection(self.endpoint, repeatable=self.uses_callers_loop)
+                self._opened[pid] = _Opened(connection, self._make_state(connection), self.uses_callers_loop)
+            return self._opened[pid]
 
-    def _stop(self) -> Future[None] | None:
-        with self._lock:
-            opened, self._opened = self._opened, None
-        return opened.loop.stop() if opened and opened.pid == os.getpid() else None
+    def _take(self) -> "_Opened[S] | None":
+        pid = os.getpid()
+        with self._locks.setdefault(pid, threading.Lock()):
+            return self._opened.pop(pid, None)
 
 
 class _Opened(Generic[S]):
-    def __init__(self, connection: Connection, make_state: Callable[[Connection], S]) -> None:
-        self.pid = os.getpid()
+    def __init__(self, connection: Connection, state: S, uses_callers_loop: bool) -> None:
         self.connection = connection
-        self.state = make_state(connection)
-        self.loop = LoopThread(connection.aclose)
-        weakref.finalize(self, self.loop.stop).atexit = False
+        self.state = state
+        self.loop = None if uses_callers_loop else LoopThread(connection)
+        if self.loop:
+            weakref.finalize(self, self.loop.stop).atexit = False

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,8 +12,6 @@ from azure.core.pipeline.transport import AsyncHttpTransport
 from azure.core.rest import HttpRequest
 
 from foundry_emulator import Emulator
-
-from ..client.loop import LoopThread
 
 REQUEST_SECONDS = 0.01
 TURNS_TO_SETTLE = 6
@@ -36,7 +35,7 @@ class Network(AsyncHttpTransport[Any, Any]):
         self._waiting: list[_Waiting] = []
         # The emulator answers on another thread while this loop stands still, so timing decides nothing.
         self._transport = emulator.transport()
-        self._worker = LoopThread(self._transport.close)
+        self._thread, self._runner = ThreadPoolExecutor(1), asyncio.Runner()
 
     async def send(self, request: HttpRequest, **options: Any) -> Any:
         return await self._wait(0, f"{request.method} {request.url}", request)
@@ -60,7 +59,8 @@ class Network(AsyncHttpTransport[Any, Any]):
         return False
 
     def shut_down(self) -> None:
-        self._worker.stop().result()
+        self._thread.submit(self._runner.close).result()
+        self._thread.shutdown()
 
     async def open(self) -> None:
         pass
@@ -82,8 +82,7 @@ class Network(AsyncHttpTransport[Any, Any]):
     def _deliver(self, waiting: _Waiting) -> None:
         self.trace.append(waiting.label)
         try:
-            waiting.reply.set_result(
-                waiting.request and self._worker.run(self._transport.send(waiting.request))
-            )
+            sending = waiting.request and self._transport.send(waiting.request)
+            waiting.reply.set_result(sending and self._thread.submit(self._runner.run, sending).result())
         except AzureError as error:
             waiting.reply.set_exception(error)

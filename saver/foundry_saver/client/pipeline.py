@@ -1,0 +1,63 @@
+"""The azure-core pipeline to an endpoint, with whatever had to be opened for it."""
+
+from contextlib import AsyncExitStack
+from typing import Any
+from urllib.request import getproxies
+
+from azure.core.pipeline import AsyncPipeline, PipelineResponse
+from azure.core.pipeline.policies import AsyncBearerTokenCredentialPolicy, DistributedTracingPolicy
+from azure.core.rest import HttpRequest
+
+from ..errors import ConfigurationError
+from .concurrency import CALLER_LOOP
+from .embedded import open_embedded
+from .endpoint import Endpoint, Transport
+
+SCOPE = "https://ai.azure.com/.default"
+
+
+class Pipeline:
+    """Making one may import and read files, so do it off the loop. What the user gave is not closed."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._resources = AsyncExitStack()
+        credential = endpoint.credential or self._default_credential()
+        self.transport = endpoint.transport or self._own_transport(endpoint)
+        # Sync and async callers share a pool but not a token. A sync call may be blocking the very loop
+        # on which an async call is waiting for one, so it must never queue behind that call.
+        self._for_sync = self._for_async = self._authorized(credential)
+        if endpoint.credential:
+            self._for_async = self._authorized(credential)
+
+    async def run(self, request: HttpRequest) -> PipelineResponse[Any, Any]:
+        return await (self._for_async if CALLER_LOOP.get() else self._for_sync).run(request)
+
+    async def aclose(self) -> None:
+        await self._resources.aclose()
+
+    def _authorized(self, credential: Any) -> AsyncPipeline[Any, Any]:
+        policies: list[Any] = [
+            AsyncBearerTokenCredentialPolicy(credential, SCOPE),
+            DistributedTracingPolicy(),
+        ]
+        return AsyncPipeline(self.transport, policies)
+
+    def _own_transport(self, endpoint: Endpoint) -> Transport:
+        if endpoint.database:
+            return open_embedded(endpoint.database, self._resources)
+        from azure.core.pipeline.transport import AioHttpTransport
+
+        # With its environment settings on, aiohttp looks for a proxy in a thread on every request.
+        transport: Transport = AioHttpTransport(use_env_settings="https" in getproxies())
+        self._resources.push_async_callback(transport.close)
+        return transport
+
+    def _default_credential(self) -> Any:
+        from azure.identity.aio import DefaultAzureCredential
+
+        try:
+            credential = DefaultAzureCredential()
+        except ValueError as error:
+            raise ConfigurationError(f"azure-identity is set up wrongly: {error}") from None
+        self._resources.push_async_callback(credential.close)
+        return credential

@@ -1,0 +1,114 @@
+"""When to try a request again.
+
+Every request is retried, POST included. A write whose reply was lost therefore comes back as a conflict
+with itself, and whoever sent it must look at what is stored before concluding anything.
+
+LangGraph goes on running steps while their writes fail, and then waits for each in turn. So once a request
+has used up its tries, those that follow it closely, for the same caller and store, get only a few.
+"""
+
+import logging
+import time
+import uuid
+import zlib
+from collections.abc import Awaitable, Callable, Hashable
+from typing import NamedTuple, TypeVar
+
+from cachetools import TTLCache
+
+from .failures import Transient
+
+T = TypeVar("T")
+
+logger = logging.getLogger("foundry_saver")
+
+
+class Budget(NamedTuple):
+    failures: int  # throttling is not counted
+    seconds: float  # not counting the waits that the store asks for
+    asked_seconds: float  # those waits
+    attempt_seconds: float
+
+
+MAX_FAILURES = 10
+TIME_LIMIT_SECONDS = 60
+ASKED_LIMIT_SECONDS = 300
+ATTEMPT_TIMEOUT_SECONDS = 20
+BUDGET_IN_OUTAGE = Budget(failures=6, seconds=0.2, asked_seconds=2, attempt_seconds=2)
+OUTAGE_MEMORY_SECONDS = 3  # after its last failure
+REMEMBERED_OUTAGES = 4096
+FIRST_PAUSE_SECONDS = 0.05
+LONGEST_PAUSE_SECONDS = 2
+SPREAD = 0.1  # of a wait that the store asks for
+
+
+class Retries:
+    """Each has a jitter of its own, so that replicas do not retry in step.
+
+    A `repeatable` one, for a simulation, has the same jitter every time, and takes no notice of real time.
+    """
+
+    def __init__(self, sleep: Callable[[float], Awaitable[None]], *, repeatable: bool) -> None:
+        self._sleep = sleep
+        self._repeatable = repeatable
+        self._seed = "" if repeatable else str(uuid.uuid4())
+        self._now: Callable[[], float] = (lambda: 0) if repeatable else time.monotonic
+        # By scope, whether it was a write that failed.
+        self._outages: TTLCache[Hashable, bool] = TTLCache(
+            REMEMBERED_OUTAGES, OUTAGE_MEMORY_SECONDS, self._now
+        )
+
+    async def pause(self, failures: int, salt: str, *, at_least_seconds: float = 0) -> float:
+        """Back off, and say for how long."""
+        seconds = self._backoff_seconds(failures, salt, at_least_seconds)
+        await self._sleep(seconds)
+        return seconds
+
+    async def run(
+        self,
+        attempt: Callable[[float | None], Awaitable[T]],
+        *,
+        scope: Hashable,
+        writes: bool,
+        salt: str,
+        label: str,
+    ) -> T:
+        """`attempt` is given its timeout. `label` names the request in the log."""
+        failures, spent_seconds, asked_seconds = 0, 0.0, 0.0
+        while True:
+            started, budget = self._now(), self._budget(scope)
+            try:
+                result = await attempt(None if self._repeatable else budget.attempt_seconds)
+            except Transient as raised:
+                failure = raised
+            else:
+                # Reads may work while writes do not, so a read does not end an outage of writes.
+                if self._outages and (writes or not self._outages.get(scope)):
+                    self._outages.pop(scope, None)
+                return result
+            failures += not failure.throttled
+            spent_seconds += self._now() - started
+            asked_seconds += failure.wait_seconds
+            budget = self._budget(scope)
+            if (
+                failures >= budget.failures
+                or spent_seconds >= budget.seconds
+                or asked_seconds > budget.asked_seconds
+            ):
+                self._outages[scope] = writes or self._outages.get(scope, False)
+                raise failure.lasting()
+            doublings = 0 if budget is BUDGET_IN_OUTAGE else max(failures - 1, 0)
+            seconds = self._backoff_seconds(doublings, f"{failures}{salt}", failure.wait_seconds)
+            logger.info("Retrying %s in %.2f s: %s.", label, seconds, failure)
+            await self._sleep(seconds)
+            spent_seconds += seconds - failure.wait_seconds
+
+    def _budget(self, scope: Hashable) -> Budget:
+        if self._outages and scope in self._outages:
+            return BUDGET_IN_OUTAGE
+        return Budget(MAX_FAILURES, TIME_LIMIT_SECONDS, ASKED_LIMIT_SECONDS, ATTEMPT_TIMEOUT_SECONDS)
+
+    def _backoff_seconds(self, doublings: int, salt: str, at_least_seconds: float) -> float:
+        jitter = 0.5 + zlib.crc32(f"{self._seed}{doublings}{salt}".encode()) / 2**33
+        backoff = min(FIRST_PAUSE_SECONDS * 2.0**doublings, LONGEST_PAUSE_SECONDS)
+        return at_least_seconds + jitter * (backoff + SPREAD * at_least_seconds)
