@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .emulator import Emulator
     from .errors import EmulatorError
     from .importing.pending import awaits_import
+    from .inspector.view import ViewRequest
     from .paths import embedded_database
     from .profile import PROFILES, Profile
 
@@ -18,6 +19,7 @@ __all__ = [
     "Emulator",
     "EmulatorError",
     "Profile",
+    "ViewRequest",
     "awaits_import",
     "embedded_database",
     "printable",
@@ -28,6 +30,7 @@ _HOMES = {
     "EmulatorError": ".errors",
     "Profile": ".profile",
     "PROFILES": ".profile",
+    "ViewRequest": ".inspector.view",
     "awaits_import": ".importing.pending",
     "embedded_database": ".paths",
     "printable": ".cli.terminal",

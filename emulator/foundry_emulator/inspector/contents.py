@@ -1,95 +1,135 @@
-"""What the database holds, a screenful at a time.
-
-Looking changes nothing: these reads bypass the service, so they meet no fault, leave no journal
-entry and remove no expired item.
-"""
+"""What the database holds, a page at a time."""
 
 import json
 import sqlite3
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, Self
 
-from sqlalchemy import ClauseElement, ColumnElement, Table, and_, bindparam, func, select
+from sqlalchemy import ClauseElement, ColumnElement, and_, bindparam, func, select
 
 from ..service.calls import DEFAULT_USER
+from ..service.state_store.shapes import store_shape
+from ..service.wire import Json
 from ..storage.database import Row, Statement
 from ..storage.schema import items, stores
+from .text import ItemSearch, folded
 
 PAGE_ROWS = 50
-SUGGESTED_USERS = 100
-SHOWN_VALUE_CHARACTERS = 1_048_576
-INDENTED_VALUE_CHARACTERS = 65_536  # indentation can multiply a nested value's size by hundreds
 
 
 @dataclass(frozen=True)
-class Window:
-    """One page of a longer list."""
+class Page:
+    """Part of a longer list."""
 
-    rows: list[Any]
-    page: int
+    rows: Sequence[Any]
+    number: int
     total: int
 
-    @staticmethod
-    def start(page: int, total: int) -> int:
+    @classmethod
+    def of(cls, rows: Sequence[Any], number: int) -> Self:
         """A page past the end, as after a reset, is the last page."""
-        return max(0, min(page - 1, (total - 1) // PAGE_ROWS)) * PAGE_ROWS
+        start = max(0, min(number - 1, (len(rows) - 1) // PAGE_ROWS)) * PAGE_ROWS
+        return cls(rows[start : start + PAGE_ROWS], start // PAGE_ROWS + 1, len(rows))
 
 
 @dataclass(frozen=True)
-class Listed:
-    row: Row
-    tags: dict[str, str]
-    sharing_second: int  # how many items were created in its second, itself included
-    late: bool  # it arrived after an item with a later creation time
+class Partition:
+    """The items that one user has in a store, or all those of a store without user isolation."""
+
+    store: Json  # as the service describes it
+    user: str  # "" without user isolation
+    items: int
 
 
 @dataclass(frozen=True)
-class Opened:
-    row: Row
+class Item:
+    key: str
+    user: str  # "" without user isolation
     tags: dict[str, str]
-    value: str
-    cut: bool
+    id: str
+    etag: str
+    created_at: int
+    updated_at: int
+    listed_at: int  # in the future while listings lag
+    expires_at: int | None
+    arrival: int  # counts items as they are stored
+    tied: int  # how many of the user's items were created in its second, itself included
+    backfilled: bool  # it was stored after an item with a later creation time
 
 
 class Contents:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
 
-    def stores(self, containing: str, page: int) -> Window:
+    def file(self) -> str:
+        """Empty for a database in memory."""
+        return str(self._connection.execute("PRAGMA database_list").fetchone()["file"])
+
+    def size(self) -> tuple[int, int]:
+        """The number of stores, and of items."""
+        return self._column(select(func.count(stores.c.pk)))[0], self._column(select(func.count(items.c.pk)))[
+            0
+        ]
+
+    def expired(self, now: float) -> int:
+        return int(self._column(select(func.count()).where(items.c.expires_at <= int(now)))[0])
+
+    def stores(self, search: str, page: int) -> Page:
         """Newest first, each with its number of items."""
+        order = (stores.c.position.desc(), stores.c.pk.desc())
+        named, search = self._rows(select(stores.c.pk, stores.c.name).order_by(*order)), folded(search)
+        found = Page.of([pk for pk, name in named if search in folded(name)], page)
         size = select(func.count()).where(items.c.store == stores.c.pk).scalar_subquery()
-        matching = _contains(stores.c.name, containing)
-        return self._window(stores, [*stores.c, size.label("size")], matching, page, descending=True)
+        query = select(stores, size.label("size")).where(_among(stores.c.pk, found.rows)).order_by(*order)
+        return Page(self._rows(query), found.number, found.total)
 
     def store(self, name: str) -> Row | None:
-        return self._first(select(stores).where(stores.c.name == name))
+        return next(iter(self._rows(select(stores).where(stores.c.name == name))), None)
+
+    def partitions(self) -> list[Partition]:
+        """The one with the newest item first."""
+        shapes = {row["pk"]: store_shape(row) for row in self._rows(select(stores))}
+        query = select(items.c.store, items.c.owner, func.count()).group_by(items.c.store, items.c.owner)
+        rows = self._rows(query.order_by(func.max(items.c.pk).desc()))
+        return [Partition(shapes[store], user, size) for store, user, size in rows]
 
     def users(self, store: Row) -> list[str]:
-        """Some users with items in an isolated store, the default user first."""
-        owners = select(items.c.owner).distinct().where(items.c.store == store["pk"]).subquery()
-        query = select(owners).order_by(owners.c.owner != DEFAULT_USER, owners.c.owner)
-        return [row["owner"] for row in self._rows(query.limit(SUGGESTED_USERS))]
+        """Those with items in an isolated store, the default user first."""
+        users = self._column(select(items.c.owner).distinct().where(items.c.store == store["pk"]))
+        return sorted(filter(None, users), key=lambda user: (user != DEFAULT_USER, user))
 
-    def items(self, store: Row, owner: str, containing: str, page: int, *, descending: bool) -> Window:
-        """In the order of the store's listings."""
-        scope = _scope(store, owner)
-        matching = scope & _contains(items.c.key, containing) if containing else scope
-        window = self._window(items, _WITHOUT_VALUE, matching, page, descending=descending)
-        return Window(self._marked(window.rows, scope) if window.rows else [], window.page, window.total)
+    def search(self, store: Row, users: Sequence[str] | None, search: str, *, descending: bool) -> list[int]:
+        """The arrival numbers of the matching items, in the order of listings. None stands for all users."""
+        order = [column.desc() if descending else column for column in (items.c.position, items.c.pk)]
+        query = select(items.c.pk).where(items.c.store == store["pk"]).order_by(*order)
+        if users is not None:
+            query = query.where(_among(items.c.owner, users))
+        if not folded(search):
+            return self._column(query)
+        self._connection.create_function("matches", 2, ItemSearch(search))
+        return self._column(query.where(func.matches(items.c.key, items.c.tags)))
 
-    def item(self, store: Row, owner: str, key: str) -> Opened | None:
-        start = func.substr(items.c.value, 1, SHOWN_VALUE_CHARACTERS + 1).label("value")
-        row = self._first(select(*_WITHOUT_VALUE, start).where(_scope(store, owner), items.c.key == key))
-        if row is None:
-            return None
-        text = row["value"]
-        if len(text) <= INDENTED_VALUE_CHARACTERS:
-            return Opened(row, _tags(row), json.dumps(json.loads(text), indent=2, ensure_ascii=False), False)
-        return Opened(row, _tags(row), text[:SHOWN_VALUE_CHARACTERS], len(text) > SHOWN_VALUE_CHARACTERS)
+    def find(self, store: Row, user: str, keys: Sequence[str]) -> list[int]:
+        """The arrival numbers of those that exist."""
+        return self._column(select(items.c.pk).where(_scope(store, user), _among(items.c.key, keys)))
 
-    def _marked(self, rows: list[Row], scope: ColumnElement[bool]) -> list[Listed]:
-        """Ties and late arrivals are judged against the whole store. A pk tells the order of arrival."""
+    def items(self, store: Row, arrivals: Sequence[int]) -> list[Item]:
+        columns = [column for column in items.c if column.name != "value"]
+        rows = self._rows(select(*columns).where(_among(items.c.pk, arrivals)))
+        marked = {
+            item.arrival: item
+            for user in {row["owner"] for row in rows}
+            for item in self._marked([row for row in rows if row["owner"] == user], _scope(store, user))
+        }
+        return [marked[arrival] for arrival in arrivals]
+
+    def value(self, item: Item) -> str:
+        return str(self._column(select(items.c.value).where(items.c.pk == item.arrival))[0])
+
+    def _marked(self, rows: list[Row], scope: ColumnElement[bool]) -> list[Item]:
+        """Ties and backfills are judged against all of a user's items, not only those of the page."""
         times = [row["created_at"] for row in rows]
         second = func.min(items.c.created_at, bindparam("later", max(times) + 1))  # all later ones as one
         query = select(second, func.count(), func.min(items.c.pk)).where(
@@ -98,40 +138,32 @@ class Contents:
         seconds, counts, first_pks = zip(
             *self._rows(query.group_by(second).order_by(second.desc())), strict=True
         )
-        sharing = dict(zip(seconds, counts, strict=True))
+        tied = dict(zip(seconds, counts, strict=True))
         first_later_pk = dict(zip(seconds[1:], accumulate(first_pks, min), strict=False))
+        copied = ("key", "id", "etag", "created_at", "updated_at", "listed_at", "expires_at")
         return [
-            Listed(row, _tags(row), sharing[time], late=first_later_pk.get(time, row["pk"]) < row["pk"])
+            Item(
+                **{name: row[name] for name in copied},
+                user=row["owner"],
+                tags=json.loads(row["tags"]) or {},
+                arrival=row["pk"],
+                tied=tied[time],
+                backfilled=first_later_pk.get(time, row["pk"]) < row["pk"],
+            )
             for row, time in zip(rows, times, strict=True)
         ]
 
-    def _window(
-        self, table: Table, columns: list[Any], matching: ColumnElement[bool], page: int, *, descending: bool
-    ) -> Window:
-        [(total,)] = self._rows(select(func.count()).select_from(table).where(matching))
-        start = Window.start(page, total)
-        order = [column.desc() if descending else column for column in (table.c.position, table.c.pk)]
-        query = select(*columns).where(matching).order_by(*order).limit(PAGE_ROWS).offset(start)
-        return Window(self._rows(query), start // PAGE_ROWS + 1, total)
-
-    def _first(self, query: ClauseElement) -> Row | None:
-        return next(iter(self._rows(query)), None)
+    def _column(self, query: ClauseElement) -> list[Any]:
+        return [row[0] for row in self._rows(query)]
 
     def _rows(self, query: ClauseElement) -> list[Row]:
         statement = Statement(query)
         return self._connection.execute(statement.sql, statement.constants).fetchall()
 
 
-_WITHOUT_VALUE = [column for column in items.c if column.name != "value"]
+def _scope(store: Row, user: str) -> ColumnElement[bool]:
+    return and_(items.c.store == store["pk"], items.c.owner == (user if store["user_isolation"] else ""))
 
 
-def _scope(store: Row, owner: str) -> ColumnElement[bool]:
-    return and_(items.c.store == store["pk"], items.c.owner == owner)
-
-
-def _contains(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
-    return func.instr(column, text) > 0
-
-
-def _tags(row: Row) -> dict[str, str]:
-    return json.loads(row["tags"]) or {}
+def _among(column: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[bool]:
+    return column.in_([bindparam(None, value) for value in values] or [bindparam(None, -1)])

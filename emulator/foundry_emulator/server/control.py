@@ -15,7 +15,8 @@ from ..clock import Clock
 from ..errors import EmulatorError
 from ..faults.rule import Rule
 from ..faults.spec import Fault
-from ..inspector.page import Inspector
+from ..inspector import confirmations
+from ..inspector.routes import Inspector
 from ..journal import CAPACITY
 from ..service.calls import DEFAULT_USER, json_object, validated
 from ..service.wire import Json, Refusal
@@ -56,6 +57,10 @@ class _Tail(BaseModel):
     limit: int = Field(default=CAPACITY, ge=1)
 
 
+class _Asking(BaseModel):
+    ask: bool = False  # answer 409 with a question, instead of doing what cannot be undone
+
+
 def control_app(controls: "Controls", guard: Guard) -> web.Application:
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -72,7 +77,14 @@ def control_app(controls: "Controls", guard: Guard) -> web.Application:
         except web.RequestPayloadError:
             refusal = Refusal(400, "The body could not be read.")
         response = refusal.response
-        return web.Response(status=response.status or 500, body=response.body, headers=response.headers)
+        reply = web.Response(status=response.status or 500, body=response.body, headers=response.headers)
+        if "text/html" not in request.headers.get("Accept", ""):
+            return reply
+        page = controls.inspector.error(request, reply.status, str(refusal))
+        page.headers.update(
+            {name: value for name, value in reply.headers.items() if name not in page.headers}
+        )
+        return page
 
     app = web.Application(middlewares=[guarded])
     app.add_routes(controls.routes())
@@ -82,20 +94,19 @@ def control_app(controls: "Controls", guard: Guard) -> web.Application:
 class Controls:
     def __init__(self, emulator: "Emulator", environment: Callable[[], dict[str, str]]) -> None:
         self._emulator = emulator
-        self._environment = environment
+        self.inspector = Inspector(emulator, PREFIX, environment)
         self._snapshots: LRUCache[str, Snapshot] = LRUCache(KEPT_SNAPSHOTS)
         self._snapshot_numbers = itertools.count(1)
 
     def routes(self) -> list[web.RouteDef]:
-        inspector = Inspector(self._emulator, PREFIX)
         return [
-            web.get("", inspector.page),
-            web.get("/", inspector.page),
+            *self.inspector.routes(),
             web.get("/health", self._health),
             web.get("/clock", self._read_clock),
             web.post("/clock", self._change_clock),
             web.get("/faults", self._list_rules),
             web.post("/faults", self._arm),
+            web.put("/faults/{id}", self._replace),
             web.delete("/faults/{id}", self._disarm),
             web.get("/journal", self._read_journal),
             web.post("/users", self._map_user),
@@ -116,6 +127,8 @@ class Controls:
         change, clock = validated(_ClockChange, await _body(request)), self._emulator.clock
         trial = Clock.manual(clock.now() if change.set is None else change.set)
         trial.advance(change.advance or 0)  # a time out of range is refused before anything changes
+        if _asks(request) and (change.set is not None or change.advance):
+            _confirm(await confirmations.before_setting_clock(self._emulator, trial.now()))
         if change.frozen is not None:
             (clock.freeze if change.frozen else clock.resume)()
         if change.set is not None:
@@ -127,15 +140,27 @@ class Controls:
     async def _list_rules(self, request: web.Request) -> web.Response:
         return web.json_response({"data": [_rule_shape(rule) for rule in self._emulator.rules]})
 
-    async def _arm(self, request: web.Request) -> web.Response:
+    async def _arm(self, request: web.Request, replaced: Rule | None = None) -> web.Response:
         fault = validated(Fault, await _body(request))
+        if _asks(request):
+            _confirm(await confirmations.before_arming(self._emulator, fault, replaced))
         return web.json_response(_rule_shape(self._emulator.fault(**fault.as_written())), status=201)
 
+    async def _replace(self, request: web.Request) -> web.Response:
+        rule = self._rule(request)
+        reply = await self._arm(request, rule)  # first, so that a wrong rule leaves the old one armed
+        rule.disarm()
+        return reply
+
     async def _disarm(self, request: web.Request) -> web.Response:
+        rule = self._rule(request)
+        rule.disarm()
+        return web.json_response(_rule_shape(rule))
+
+    def _rule(self, request: web.Request) -> Rule:
         for rule in self._emulator.rules:
             if str(rule.number) == request.match_info["id"]:
-                rule.disarm()
-                return web.json_response(_rule_shape(rule))
+                return rule
         raise Refusal(404, "No such rule.")
 
     async def _read_journal(self, request: web.Request) -> web.Response:
@@ -166,12 +191,23 @@ class Controls:
         return web.json_response({})
 
     async def _reset(self, request: web.Request) -> web.Response:
+        if _asks(request):
+            _confirm(await confirmations.before_reset(self._emulator))
         await asyncio.to_thread(self._emulator.reset)
         return web.json_response({})
 
 
 async def _body(request: web.Request) -> Json:
     return json_object(await request.read())
+
+
+def _asks(request: web.Request) -> bool:
+    return validated(_Asking, dict(request.query)).ask
+
+
+def _confirm(question: str | None) -> None:
+    if question:
+        raise Refusal(409, question)
 
 
 def _rule_shape(rule: Rule) -> dict[str, Any]:

@@ -1,48 +1,134 @@
+// Links and filters are plain. Controls are sent one after another, and then the page is patched in
+// place, so that no click, focus or typed text is lost.
 const one = (selector) => document.querySelector(selector);
 const token = new URLSearchParams(location.search).get("token");
+const POLL_MS = 2000;
 
-async function control(call, body) {
+function complain(message) {
+  one("#problem").textContent = message;
+  one("#problem").hidden = !message;
+}
+
+// A control that would destroy data answers 409 with a question, if asked to.
+async function send(call, body, ask = true) {
   const [method, path] = call.split(" ");
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  try {
-    const reply = await fetch(document.body.dataset.controls + path, { method, headers, body });
-    if (!reply.ok) throw new Error((await reply.json()).error.message);
-    if (path === "/reset") location.search = new URLSearchParams(token ? { token } : {});
-    else location.reload();
-  } catch (error) {
-    one("#problem").textContent = error instanceof TypeError ? "The emulator does not answer." : error.message;
-    one("#problem").hidden = false;
+  const query = new URLSearchParams({ ask, ...(token && { token }) });
+  const reply = await fetch(`${document.body.dataset.controls}${path}?${query}`, { method, body });
+  if (reply.ok) return true;
+  const { message } = (await reply.json()).error;
+  if (reply.status !== 409) throw new Error(message);
+  return confirm(message) && send(call, body, false);
+}
+
+let queue = Promise.resolve();
+let queued = 0;
+
+function act(action) {
+  queued += 1;
+  queue = queue
+    .then(action)
+    .finally(() => --queued || refresh())
+    .catch((error) => complain(error instanceof TypeError ? "The emulator does not answer." : error.message));
+}
+
+async function refresh() {
+  const reply = await fetch(location.href);
+  const html = (await reply.text()).replace(/<style.*?<\/style>/s, ""); // its nonce is not this page's
+  const page = new DOMParser().parseFromString(html, "text/html");
+  for (const part of ["header", "main"]) patch(one(part), page.querySelector(part));
+  document.title = page.title;
+  clockReadAt = performance.now();
+}
+
+function patch(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id || !old.attributes) return old.replaceWith(fresh);
+  for (const { name } of [...old.attributes]) {
+    if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
   }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  const [had, wanted] = [[...old.childNodes], [...fresh.childNodes]];
+  had.forEach((child, index) => (wanted[index] ? patch(child, wanted[index]) : child.remove()));
+  old.append(...wanted.slice(had.length));
 }
 
-function onSubmit(form, action) {
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    action();
-  });
+function control(call, body) {
+  complain("");
+  act(() => send(call, body));
 }
 
-for (const button of document.querySelectorAll("[data-call]")) {
-  const { call, body, confirm: question } = button.dataset;
-  button.addEventListener("click", () => (!question || confirm(question)) && control(call, body));
-}
-
-for (const form of document.querySelectorAll("[data-view]")) {
-  onSubmit(form, () => {
-    const query = new URLSearchParams(form.dataset.view);
-    for (const [name, value] of new FormData(form)) query.set(name, value);
-    location.search = query;
-  });
-}
-
-onSubmit(one("#set-clock"), () => {
-  control("POST /clock", JSON.stringify({ set: one("#set-clock input").valueAsNumber / 1000 }));
+addEventListener("click", async ({ target }) => {
+  const { call, body, copy } = target.dataset;
+  if (call) control(call, body);
+  if (target.id === "real-time") control("POST clock", JSON.stringify({ frozen: false, set: Date.now() / 1000 }));
+  if (target.id === "problem") complain("");
+  if (copy !== undefined) {
+    await navigator.clipboard.writeText(target.closest("figure").querySelector("pre").textContent);
+    target.textContent = "Copied";
+  }
 });
 
-const example = one("#arm select");
-const rule = one("#arm textarea");
-example.addEventListener("change", () => (rule.value = example.value));
-rule.value = example.value;
-onSubmit(one("#arm"), () => control("POST /faults", rule.value));
+addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  const typing = event.target.matches("input, select, textarea");
+  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  if (event.key === "Escape") {
+    if (!one("#problem").hidden) complain("");
+    else if (one("#server [open]")) one("#server [open]").open = false;
+    else if (!event.target.matches("input")) one("[data-close]")?.click();
+  } else if (event.key === "/" && !typing && one("[type=search]")) {
+    event.preventDefault();
+    one("[type=search]").select();
+  } else if (step && event.target.matches("[data-row]")) {
+    event.preventDefault();
+    const rows = [...document.querySelectorAll("[data-row]")];
+    rows[rows.indexOf(event.target) + step]?.focus();
+  }
+});
 
-for (const chosen of document.querySelectorAll(".chosen")) chosen.scrollIntoView({ block: "nearest" });
+// After Back, a filter must show what the address says, not what was typed over it.
+addEventListener("pageshow", () => one(".filters")?.reset());
+
+let clockReadAt = performance.now();
+setInterval(() => {
+  const time = one("#clock time");
+  if (!time) return;
+  const now = Math.min(+time.dataset.now + (performance.now() - clockReadAt) / 1000, time.dataset.latest);
+  const text = `${new Date(now * 1000).toISOString().slice(0, 19).replace("T", " ")} UTC`;
+  if (time.textContent !== text) time.textContent = text;
+}, 250);
+
+setInterval(() => {
+  if (one("[data-poll]") && !queued && !document.hidden && getSelection().isCollapsed) act(() => {});
+}, POLL_MS);
+
+one("#set-clock")?.addEventListener("submit", (event) => {
+  event.preventDefault();
+  control("POST clock", JSON.stringify({ set: one("#set-clock input").valueAsNumber / 1000 }));
+});
+
+const ruleForm = one("#arm");
+if (ruleForm) {
+  const [example, rule] = ruleForm.elements;
+  const keepDraft = () => sessionStorage.setItem(`rule${location.search}`, rule.value);
+  rule.value = sessionStorage.getItem(`rule${location.search}`) ?? rule.value;
+  if (ruleForm.querySelector("[data-close]")) rule.focus();
+  rule.addEventListener("input", keepDraft);
+  example.addEventListener("change", () => {
+    rule.value = example.value;
+    keepDraft();
+  });
+  ruleForm.addEventListener("submit", (event) => {
+    event.preventDefault();
+    complain("");
+    const [body, { replaces }] = [rule.value, ruleForm.dataset];
+    const call = replaces ? `PUT faults/${replaces}` : "POST faults";
+    act(async () => {
+      if (!(await send(call, body))) return;
+      sessionStorage.removeItem(`rule${location.search}`);
+      history.replaceState(null, "", ruleForm.action);
+    });
+  });
+}

@@ -1,0 +1,46 @@
+"""What to ask before a control does something that cannot be undone. None when there is nothing to ask."""
+
+from typing import TYPE_CHECKING
+
+from ..faults.rule import Rule
+from ..faults.spec import Fault
+from .contents import Contents
+from .text import count, moment
+from .view import read
+
+if TYPE_CHECKING:
+    from ..emulator import Emulator
+
+
+async def before_setting_clock(emulator: "Emulator", new_time: float) -> str | None:
+    def question(contents: Contents) -> str | None:
+        expired = contents.expired(new_time)
+        if expired <= contents.expired(emulator.clock.now()):
+            return None
+        return (
+            f"At {moment(new_time)} UTC, {count(expired, 'item')} in {_place(contents)} will have expired. "
+            "The next request to this server deletes expired items for good. Move the clock?"
+        )
+
+    return await read(emulator, question)
+
+
+async def before_arming(emulator: "Emulator", fault: Fault, replaced: Rule | None) -> str | None:
+    for rule in emulator.rules:
+        if rule.armed and rule is not replaced and rule.fault.as_written() == fault.as_written():
+            return f"Rule {rule.number} is the same, and is armed. Arm a second one?"
+    if fault.effect == "vanish":
+        return f"This rule deletes items from {await read(emulator, _place)} for good. Arm it?"
+    return None
+
+
+async def before_reset(emulator: "Emulator") -> str:
+    (stores, items), place = await read(emulator, lambda contents: (contents.size(), _place(contents)))
+    return (
+        f"Delete everything in {place}, with its {count(stores, 'store')} and {count(items, 'item')}, "
+        "and all fault rules and requests?"
+    )
+
+
+def _place(contents: Contents) -> str:
+    return contents.file() or "this server's memory"

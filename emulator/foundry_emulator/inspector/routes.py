@@ -1,0 +1,78 @@
+"""Which view answers which address: the inspector's own, and those that installed packages add."""
+
+import asyncio
+import logging
+import shlex
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from importlib.metadata import EntryPoint, entry_points
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+
+from ..errors import EmulatorError
+from ..service.wire import Refusal
+from .pages import Pages
+from .view import ViewRequest, template_environment
+
+if TYPE_CHECKING:
+    from ..emulator import Emulator
+
+ENTRY_POINTS = "foundry_emulator.views"
+
+View = Callable[[ViewRequest], Awaitable[web.Response]]
+
+logger = logging.getLogger("foundry_emulator")
+
+
+class Inspector:
+    def __init__(
+        self, emulator: "Emulator", prefix: str, environment: Callable[[], Mapping[str, str]]
+    ) -> None:
+        self.emulator = emulator
+        self.prefix = prefix
+        self.templates = template_environment()
+        self._environment = environment
+        pages = Pages(emulator)
+        added = {each.name: each for each in entry_points(group=ENTRY_POINTS)}
+        self._added = {name: partial(_run_added, each) for name, each in sorted(added.items())}
+        # By path: the label in the menu, and the view.
+        self._own: dict[str, tuple[str, View]] = {
+            "": ("Stores", pages.data),
+            "requests": ("Requests", pages.requests),
+            "rules": ("Fault rules", pages.rules),
+        }
+        self.sections = {name: name.capitalize() for name in self._added}
+        self.sections |= {path: label for path, (label, _) in self._own.items()}
+
+    def routes(self) -> list[web.RouteDef]:
+        views: dict[str, View] = {f"/{path}": view for path, (_, view) in self._own.items()}
+        views[""] = views["/"]
+        for name, view in self._added.items():
+            views[f"/{name}"] = views[f"/{name}/{{page}}"] = view
+        return [web.get(path, partial(self._answer, view)) for path, view in views.items()]
+
+    def exports(self) -> str:
+        return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in self._environment().items())
+
+    def error(self, request: web.Request, status: int, message: str) -> web.Response:
+        return ViewRequest(self, request).error(status, message)
+
+    async def _answer(self, view: View, request: web.Request) -> web.Response:
+        try:
+            return await view(ViewRequest(self, request))
+        except web.HTTPException:
+            raise
+        except Refusal as refusal:
+            return self.error(request, refusal.response.status or 500, str(refusal))
+        except EmulatorError as error:
+            return self.error(request, 400, str(error))
+        except Exception as error:
+            logger.exception("A page of the inspector failed.")
+            return self.error(request, 500, f"This page failed with {type(error).__name__}: {error}")
+
+
+async def _run_added(entry_point: EntryPoint, request: ViewRequest) -> web.Response:
+    # Imported at the first visit, so that the server starts without it, and off the loop that serves.
+    view: View = await asyncio.to_thread(entry_point.load)
+    return await view(request)

@@ -1,0 +1,70 @@
+"""Times, long values and searches, as people read and type them."""
+
+import json
+import re
+import unicodedata
+from datetime import UTC, datetime
+
+from ..clock import LATEST
+
+SHOWN_CHARACTERS = 2_000_000  # enough for the largest hosted value
+BLOCK_CHARACTERS = 4000
+
+
+def moment(unix_seconds: float) -> str:
+    return f"{datetime.fromtimestamp(min(unix_seconds, LATEST), UTC):%Y-%m-%d %H:%M:%S}"
+
+
+def duration(seconds: float) -> str:
+    """In its largest unit of which there are two."""
+    for unit, length in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{round(seconds / length):,} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def indented(json_text: str) -> str:
+    """Left as it is where it would not be shown whole: indentation can multiply a size by hundreds."""
+    if len(json_text) > SHOWN_CHARACTERS:
+        return json_text
+    pieces, size = [], 0
+    for piece in json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(json.loads(json_text)):
+        if (size := size + len(piece)) > SHOWN_CHARACTERS:
+            return json_text
+        pieces.append(piece)
+    return "".join(pieces)
+
+
+def blocks(text: str) -> list[str]:
+    """Cut at line ends where possible. A browser takes minutes to lay out a megabyte as one block."""
+    most = BLOCK_CHARACTERS
+    return re.findall(rf".{{1,{most}}}\Z|.{{1,{most}}}\n|.{{{most}}}", text, re.DOTALL)
+
+
+def folded(text: str) -> str:
+    """The form in which searches compare text."""
+    return unicodedata.normalize("NFKC", text).casefold().strip()
+
+
+class ItemSearch:
+    """Matches if the whole search does, or each of its words: part of the key, or a tag as `name=value`."""
+
+    def __init__(self, search: str) -> None:
+        self._whole = folded(search)
+        self._pair = re.sub(r"\s*=\s*", "=", self._whole)
+        self._words = self._pair.split()
+        self._parts = [part for word in self._words for part in word.split("=")]
+
+    def __call__(self, key: str, tags_json: str) -> bool:
+        key = folded(key)
+        if "\\" not in tags_json:  # nothing is escaped, so most items can be ruled out without parsing
+            text = key + tags_json.lower()
+            if not all(map(text.__contains__, self._parts)):
+                return False
+        tags = {folded(f"{name}={value}") for name, value in (json.loads(tags_json) or {}).items()}
+        tags |= {part for tag in tags for part in tag.split("=", 1)}
+        return self._whole in key or self._pair in tags or all(w in key or w in tags for w in self._words)

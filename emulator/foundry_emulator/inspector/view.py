@@ -1,0 +1,181 @@
+"""What a view is given: the address that was asked for, the stored data, and the means to answer."""
+
+import secrets
+import sqlite3
+import time
+from collections.abc import Callable, Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlencode
+
+from aiohttp import web
+from jinja2 import Environment, FunctionLoader, StrictUndefined
+from pydantic import BaseModel
+
+from ..clock import LATEST
+from ..journal import Entry
+from ..paths import embedded_database
+from ..profile import PROFILES, Profile
+from ..service.calls import WRITES, validated
+from ..service.routing import parse
+from ..service.wire import Refusal, Request, Response, bad_request
+from ..transport import InProcessTransport
+from . import text
+from .contents import PAGE_ROWS, Contents, Item, Page, Partition
+from .requests import Writes, requests_to, writes_of
+
+if TYPE_CHECKING:
+    from ..emulator import Emulator
+    from .routes import Inspector
+
+T = TypeVar("T")
+Model = TypeVar("Model", bound=BaseModel)
+
+_PRIVATE = {
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "same-origin",  # the address may hold the control token
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def template_environment() -> Environment:
+    """A template's name is `PACKAGE/FILE`, or just `FILE` for the inspector's own."""
+
+    def source(name: str) -> str:
+        package, _, file = name.rpartition("/")
+        return (files(package or __package__) / "templates" / file).read_text(encoding="utf-8")
+
+    environment = Environment(
+        loader=FunctionLoader(source),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        moment=text.moment, duration=text.duration, count=text.count, blocks=text.blocks, number="{:,}".format
+    )
+    environment.globals.update(page_rows=PAGE_ROWS, shown_characters=text.SHOWN_CHARACTERS, latest=LATEST)
+    return environment
+
+
+async def read(emulator: "Emulator", work: Callable[[Contents], T]) -> T:
+    def in_transaction(connection: sqlite3.Connection) -> T:
+        with connection:
+            connection.execute("BEGIN")  # one state of the file, whatever other processes write
+            return work(Contents(connection))
+
+    try:
+        return await emulator._database.call(in_transaction)
+    except sqlite3.DatabaseError as error:
+        raise Refusal(500, f"The emulator's database failed: {error}.") from None
+
+
+class ViewRequest:
+    """A request for a page of the inspector. docs/inspector.md tells how a package adds a view."""
+
+    def __init__(self, inspector: "Inspector", request: web.Request) -> None:
+        self._inspector, self._emulator, self._query = inspector, inspector.emulator, request.query
+        self.path = request.path.removeprefix(inspector.prefix).strip("/")
+        self.now = int(self._emulator.clock.now())
+        self.profile: Profile = self._emulator.profile
+
+    def query(self, model: type[Model]) -> Model:
+        """A parameter that is empty counts as absent. One that is wrong ends the request with a page."""
+        given = {name: value for name, value in self._query.items() if value and name != "token"}
+        for name in given:
+            if name not in model.model_fields:
+                raise bad_request(
+                    name[:100], f"is not one of {', '.join(model.model_fields) or 'its parameters'}"
+                )
+            if len(set(self._query.getall(name))) > 1:
+                raise bad_request(name, "is given twice, with different values")
+        return validated(model, given)
+
+    def link(self, path: str | None = None, /, **query: object) -> str:
+        """The address of a page or, without a path, this address with some parameters changed."""
+        kept = dict(self._query) if path is None else {}
+        query = {**kept, **query, "token": self._query.get("token")}
+        encoded = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+        return f"{self._inspector.prefix}/{self.path if path is None else path}{'?' * bool(encoded)}{encoded}"
+
+    def page(self, rows: Sequence[Any], number: int) -> Page:
+        return Page.of(rows, number)
+
+    def transport(self) -> InProcessTransport:
+        """An azure-core transport for State Store's reads. It also finds items that have expired."""
+        return InProcessTransport(self._answer, self._emulator.clock)
+
+    async def partitions(self) -> list[Partition]:
+        return await read(self._emulator, Contents.partitions)
+
+    async def items(self, store: str, user: str, keys: Sequence[str]) -> dict[str, Item]:
+        """Those that exist, by key."""
+
+        def find(contents: Contents) -> list[Item]:
+            found = contents.store(store)
+            return contents.items(found, contents.find(found, user, keys)) if found else []
+
+        return {item.key: item for item in await read(self._emulator, find)}
+
+    def writes(self, store: str, items: Sequence[Item]) -> list[Writes]:
+        """How each item was written, as far as the journal remembers."""
+        journal = requests_to(self._emulator.journal, store, "")
+        by_user = {user: requests_to(journal, store, user) for user in {item.user for item in items}}
+        return [writes_of(item.key, by_user[item.user]) for item in items]
+
+    def waiting(self, store: str, user: str) -> list[Entry]:
+        return requests_to(self._emulator.journal.waiting, store, user)
+
+    async def render(self, template: str, /, *, status: int = 200, **context: object) -> web.Response:
+        file, expired = await read(self._emulator, lambda data: (data.file(), data.expired(self.now)))
+        emulator = self._emulator
+        server = {
+            "emulator": emulator,
+            "file": file,
+            "embedded": Path(file) == embedded_database().resolve(),
+            "expired": expired,
+            "real_time": time.time(),
+            "profile": next((name for name, each in PROFILES.items() if each == emulator.profile), "custom"),
+            "exports": self._inspector.exports(),
+        }
+        return self._html(template, status, {**context, "server": server})
+
+    def error(self, status: int, message: str) -> web.Response:
+        """A page that tells nothing but the message, and so may go to anyone."""
+        return self._html("error.html", status, {"status": status, "message": message, "server": None})
+
+    def download(self, json_text: str, file_name: str) -> web.Response:
+        return web.Response(
+            body=json_text.encode(errors="backslashreplace"),
+            content_type="application/json",
+            headers={**_PRIVATE, "Content-Disposition": f'attachment; filename="{file_name}"'},
+        )
+
+    def _html(self, template: str, status: int, context: Mapping[str, object]) -> web.Response:
+        nonce = secrets.token_urlsafe()
+        html = self._inspector.templates.get_template(template).render(
+            **context, request=self, asked=self._query, sections=self._inspector.sections, nonce=nonce
+        )
+        policy = (
+            f"default-src 'none'; style-src 'nonce-{nonce}'; script-src 'nonce-{nonce}';"
+            " connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'"
+        )
+        return web.Response(
+            status=status,
+            body=html.encode(errors="backslashreplace"),
+            content_type="text/html",
+            charset="utf-8",
+            headers={**_PRIVATE, "Content-Security-Policy": policy},
+        )
+
+    async def _answer(self, request: Request) -> Response:
+        try:
+            call = parse(request, {}, self.profile)
+            if call.operation in WRITES:
+                raise Refusal(403, "The inspector only reads.")
+            emulator = self._emulator
+            return await emulator._database.together(lambda: emulator._service.run(call, expire=False))
+        except Refusal as refusal:
+            return refusal.response
