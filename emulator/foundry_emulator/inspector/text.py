@@ -54,17 +54,21 @@ class ItemSearch:
     """Matches if the whole search does, or each of its words: part of the key, or a tag as `name=value`."""
 
     def __init__(self, search: str) -> None:
-        self._whole = folded(search)
-        self._pair = re.sub(r"\s*=\s*", "=", self._whole)
-        self._words = self._pair.split()
-        self._parts = [part for word in self._words for part in word.split("=")]
+        whole = folded(search)
+        self._whole = (whole, _as_stored_tag(whole))
+        self._words = [(word, _as_stored_tag(word)) for word in re.sub(r"\s*=\s*", "=", whole).split()]
 
     def __call__(self, key: str, tags_json: str) -> bool:
-        key = folded(key)
-        if "\\" not in tags_json:  # nothing is escaped, so most items can be ruled out without parsing
-            text = key + tags_json.lower()
-            if not all(map(text.__contains__, self._parts)):
-                return False
-        tags = {folded(f"{name}={value}") for name, value in (json.loads(tags_json) or {}).items()}
-        tags |= {part for tag in tags for part in tag.split("=", 1)}
-        return self._whole in key or self._pair in tags or all(w in key or w in tags for w in self._words)
+        # Tags are searched as text, since parsing them takes seconds in a large store.
+        if "\\u" in tags_json:
+            tags_json = json.dumps(json.loads(tags_json), ensure_ascii=False)
+        key, tags = folded(key), folded(tags_json)
+        for in_key, in_tags in self._words:
+            if in_key not in key and in_tags not in tags:
+                return self._whole[0] in key or self._whole[1] in tags
+        return True
+
+
+def _as_stored_tag(text: str) -> str:
+    """`a=b` as `"a": "b"`. A word alone can match a whole name or a whole value."""
+    return ": ".join(json.dumps(part.strip(), ensure_ascii=False) for part in text.split("=", 1))
