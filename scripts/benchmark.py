@@ -26,7 +26,7 @@ from langgraph.graph import END, START, StateGraph
 from foundry_emulator import Emulator
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import Plain, chat, delta_state, line, log_of
-from foundry_saver.checks.rig import Saver
+from foundry_saver.checks.harness import Saver
 from foundry_saver.checks.series import Series
 
 ROUND_TRIP_SECONDS = 0.02

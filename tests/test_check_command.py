@@ -125,12 +125,11 @@ def saver_on(emulator, **options):
 
 
 def stores(emulator):
-    async def names(call):
-        return [store["name"] async for page in call.thread("any").client.list_stores() for store in page]
+    async def names(threads):
+        return [store["name"] async for page in threads.named("any").client.list_stores() for store in page]
 
     with saver_on(emulator) as saver:
-        call = saver._backend.call(saver.serde)
-        return call.worker.run(names(call))
+        return saver._run(names)
 
 
 # Reports
@@ -187,9 +186,9 @@ def test_a_savers_error_stays_text_in_the_table():
 
 
 async def test_a_scenario_that_hangs_fails_and_says_so(monkeypatch):
-    async def hangs(rig):
-        rig.emulator("faults").fault("hold")
-        await Series(rig.saver(), rig.thread()).put(0)
+    async def hangs(harness):
+        harness.emulator("faults").fault("hold")
+        await Series(harness.saver(), harness.thread()).put(0)
 
     monkeypatch.setitem(SCENARIOS, "hangs", hangs)
     monkeypatch.setattr(runner, "SCENARIO_TIMEOUT_SECONDS", 0.2)

@@ -13,12 +13,12 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 
-from .backend import Call
 from .client.concurrency import Work, gather
 from .errors import ConfigurationError, SaverError
 from .format import names
-from .threads import delta, reading, upkeep, writing
+from .threads import copying, deleting, delta, pruning, reading, writing
 from .threads.history import History, Query
+from .threads.registry import Threads
 from .threads.thread import Thread
 
 T = TypeVar("T")
@@ -26,18 +26,18 @@ T = TypeVar("T")
 logger = logging.getLogger("foundry_saver")
 
 
-def get(call: Call, config: RunnableConfig) -> Work[CheckpointTuple | None]:
-    return _logged(reading.get(*_locate(call, config)))
+def get(threads: Threads, config: RunnableConfig) -> Work[CheckpointTuple | None]:
+    return _logged(reading.get(*_locate(threads, config)))
 
 
 def delta_history(
-    call: Call, config: RunnableConfig, channels: Sequence[str]
+    threads: Threads, config: RunnableConfig, channels: Sequence[str]
 ) -> Work[Mapping[str, DeltaChannelHistory]]:
-    return _logged(delta.delta_history(*_locate(call, config), channels))
+    return _logged(delta.delta_history(*_locate(threads, config), channels))
 
 
 def history(
-    call: Call,
+    threads: Threads,
     config: RunnableConfig | None,
     metadata: Mapping[str, Any] | None,
     before: RunnableConfig | None,
@@ -45,20 +45,21 @@ def history(
 ) -> Callable[[], Work[list[CheckpointTuple]]]:
     """A function that gives the next batch."""
     fields = _fields(config)
-    named = [call.thread(fields["thread_id"])] if "thread_id" in fields else None
+    named = [threads.named(fields["thread_id"])] if "thread_id" in fields else None
 
-    async def threads() -> list[Thread]:
-        return named or await call.all_threads()
+    async def listed() -> list[Thread]:
+        return named or await threads.all()
 
+    names.require_text("checkpoint_ns", fields.get("checkpoint_ns") or "")
     query = Query(fields.get("checkpoint_ns"), _checkpoint_id(config), _checkpoint_id(before), metadata or {})
-    batches = History(threads, query, limit, skip_unfinished=named is None)
+    batches = History(listed, query, limit, skip_unreadable=named is None)
     return lambda: _logged(batches.next_batch())
 
 
 def put(
-    call: Call, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
+    threads: Threads, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
 ) -> Work[RunnableConfig]:
-    thread, ns, parent_id = _locate(call, config)
+    thread, ns, parent_id = _locate(threads, config)
     _require_id(checkpoint["id"])
     return writing.put(
         thread, ns, parent_id or "", checkpoint, get_checkpoint_metadata(config, metadata), _run(config)
@@ -66,36 +67,38 @@ def put(
 
 
 def put_writes(
-    call: Call, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+    threads: Threads, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
 ) -> Work[None]:
-    thread, ns, checkpoint_id = _locate(call, config)
+    thread, ns, checkpoint_id = _locate(threads, config)
     if not checkpoint_id or not task_id:
         raise ConfigurationError("Writes need a task_id, and a checkpoint_id in their config.")
+    for text in (task_id, task_path, *(channel for channel, _ in writes)):
+        names.require_text("A task or a channel", text)
     return writing.put_writes(thread, ns, checkpoint_id, writes, task_id, task_path, _run(config))
 
 
-def delete_thread(call: Call, thread_id: str) -> Work[None]:
-    return upkeep.delete(call.thread(thread_id))
+def delete_thread(threads: Threads, thread_id: str) -> Work[None]:
+    return deleting.delete_thread(threads.named(thread_id))
 
 
-async def prune(call: Call, thread_ids: Sequence[str], strategy: str) -> None:
-    strategies = {"keep_latest": upkeep.prune, "delete": upkeep.delete}
+async def prune(threads: Threads, thread_ids: Sequence[str], strategy: str) -> None:
+    strategies = {"keep_latest": pruning.prune, "delete": deleting.delete_thread}
     if strategy not in strategies:
         raise ConfigurationError(f"Unknown prune strategy {strategy!r}. Use 'keep_latest' or 'delete'.")
     await gather(
-        map(strategies[strategy], [call.thread(each) for each in _distinct(thread_ids, "thread_ids")])
+        map(strategies[strategy], [threads.named(each) for each in _distinct(thread_ids, "thread_ids")])
     )
 
 
-async def copy_thread(call: Call, source_thread_id: str, target_thread_id: str) -> None:
-    source, target = call.thread(source_thread_id), call.thread(target_thread_id)
+async def copy_thread(threads: Threads, source_thread_id: str, target_thread_id: str) -> None:
+    source, target = threads.named(source_thread_id), threads.named(target_thread_id)
     if source.address != target.address:
-        await upkeep.copy(source, target)
+        await copying.copy_thread(source, target)
 
 
-async def delete_for_runs(call: Call, run_ids: Sequence[str]) -> None:
+async def delete_for_runs(threads: Threads, run_ids: Sequence[str]) -> None:
     if wanted := [str(run_id) for run_id in _distinct(run_ids, "run_ids")]:
-        await gather(upkeep.delete_runs(thread, wanted) for thread in await call.all_threads())
+        await gather(deleting.delete_runs(thread, wanted) for thread in await threads.all())
 
 
 def _fields(config: RunnableConfig | None) -> Mapping[str, Any]:
@@ -107,9 +110,10 @@ def _run(config: RunnableConfig) -> object:
     return config.get("metadata")
 
 
-def _locate(call: Call, config: RunnableConfig) -> tuple[Thread, str, str | None]:
+def _locate(threads: Threads, config: RunnableConfig) -> tuple[Thread, str, str | None]:
     fields = _fields(config)
-    return call.thread(fields.get("thread_id")), fields.get("checkpoint_ns") or "", _checkpoint_id(config)
+    ns = names.require_text("checkpoint_ns", fields.get("checkpoint_ns") or "")
+    return threads.named(fields.get("thread_id")), ns, _checkpoint_id(config)
 
 
 def _checkpoint_id(config: RunnableConfig | None) -> str | None:
@@ -119,7 +123,7 @@ def _checkpoint_id(config: RunnableConfig | None) -> str | None:
 
 def _require_id(checkpoint_id: str) -> str:
     # Listings are sorted by ID, so an ID must fit in a tag as it is.
-    if not 0 < names.length(checkpoint_id) <= names.MAX_TAG_LENGTH:
+    if not 0 < names.length(names.require_text("A checkpoint ID", checkpoint_id)) <= names.MAX_TAG_LENGTH:
         raise ConfigurationError(f"A checkpoint ID must have 1 to {names.MAX_TAG_LENGTH} characters.")
     return checkpoint_id
 

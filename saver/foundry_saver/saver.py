@@ -1,6 +1,7 @@
-"""LangGraph's saver interface. Each operation is written once; sync and async are two doors onto it."""
+"""LangGraph's saver interface. Each operation is written once, in operations.py, for sync and async."""
 
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -15,9 +16,10 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from . import operations
-from .backend import Backend, Call
 from .client.concurrency import Work
 from .client.endpoint import Credential, Endpoint, StorageEndpoint, Transport
+from .client.session import Session
+from .threads.registry import Registry, Threads
 from .threads.stores import Settings
 
 P = ParamSpec("P")
@@ -59,7 +61,11 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
     ) -> None:
         super().__init__(serde=serde)
         settings = Settings(store_name_prefix.rstrip("/"), user_isolation, item_ttl_seconds)
-        self._backend = Backend(Endpoint.choose(credential, endpoint, api_version, transport), settings)
+        # LangGraph makes shallow copies of a saver, so all that they share is in this one object.
+        self._session = Session(
+            Endpoint.choose(credential, endpoint, api_version, transport),
+            partial(Registry, settings=settings),
+        )
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return self._run(operations.get, config)
@@ -75,11 +81,10 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        call = self._backend.call(self.serde)
-        next_batch = operations.history(call, config, filter, before, limit)
+        next_batch = operations.history(self._threads(), config, filter, before, limit)
 
         def checkpoints() -> Iterator[CheckpointTuple]:
-            while batch := call.worker.run(next_batch()):
+            while batch := self._session.run(next_batch()):
                 yield from batch
 
         return checkpoints()
@@ -92,11 +97,10 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        call = self._backend.call(self.serde)
-        next_batch = operations.history(call, config, filter, before, limit)
+        next_batch = operations.history(self._threads(), config, filter, before, limit)
 
         async def checkpoints() -> AsyncIterator[CheckpointTuple]:
-            while batch := await call.worker.arun(next_batch()):
+            while batch := await self._session.arun(next_batch()):
                 for checkpoint in batch:
                     yield checkpoint
 
@@ -176,10 +180,10 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
 
         A `transport` is closed too, and azure-core's aiohttp transport cannot be used after that.
         """
-        self._backend.session.close()
+        self._session.close()
 
     async def aclose(self) -> None:
-        await self._backend.session.aclose()
+        await self._session.aclose()
 
     def __enter__(self) -> Self:
         return self
@@ -193,14 +197,15 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    def _threads(self) -> Threads:
+        return Threads(self._session.state(), self.serde)
+
     def _run(
-        self, operation: Callable[Concatenate[Call, P], Work[T]], *args: P.args, **kwargs: P.kwargs
+        self, operation: Callable[Concatenate[Threads, P], Work[T]], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        call = self._backend.call(self.serde)
-        return call.worker.run(operation(call, *args, **kwargs))
+        return self._session.run(operation(self._threads(), *args, **kwargs))
 
     async def _arun(
-        self, operation: Callable[Concatenate[Call, P], Work[T]], *args: P.args, **kwargs: P.kwargs
+        self, operation: Callable[Concatenate[Threads, P], Work[T]], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        call = self._backend.call(self.serde)
-        return await call.worker.arun(operation(call, *args, **kwargs))
+        return await self._session.arun(operation(self._threads(), *args, **kwargs))

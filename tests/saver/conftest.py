@@ -1,7 +1,7 @@
 import pytest
 
 from foundry_saver import FoundryCheckpointSaver
-from foundry_saver.checks.rig import Rig
+from foundry_saver.checks.harness import Harness
 from foundry_saver.checks.series import Series
 
 
@@ -11,16 +11,16 @@ def emulator(foundry_emulator):
 
 
 @pytest.fixture
-async def rig(emulator):
+async def harness(emulator):
     connection = {
         "credential": emulator.credential,
         "endpoint": emulator.endpoint,
         "transport": emulator.transport(),
     }
-    async with Rig(FoundryCheckpointSaver, connection, "test", emulator) as rig:
-        yield rig
+    async with Harness(FoundryCheckpointSaver, connection, "test", emulator) as harness:
+        yield harness
 
 
 @pytest.fixture
-def series(rig):
-    return Series(rig.saver(), rig.thread())
+def series(harness):
+    return Series(harness.saver(), harness.thread())

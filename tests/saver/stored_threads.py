@@ -13,6 +13,7 @@ from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import Plain, asks, chat, line, says
 from foundry_saver.cli import app
 from foundry_saver.format.items import Item
+from foundry_saver.threads.listing import scan
 
 
 def command(*arguments, status=0, input=None):
@@ -89,12 +90,11 @@ ENCRYPTED = {"serde": EncryptedSerializer(_Cipher())}
 
 def directly(action, thread_id="t"):
     with FoundryCheckpointSaver() as saver:
-        call = saver._backend.call(saver.serde)
-        return call.worker.run(action(call.thread(thread_id)))
+        return saver._run(lambda threads: action(threads.named(thread_id)))
 
 
 def entries(thread_id="t", **tags):
-    found = directly(lambda thread: thread.scan(), thread_id)
+    found = directly(lambda thread: scan(thread), thread_id)
     return sorted((each for each in found if tags.items() <= each.tags.items()), key=lambda each: each.key)
 
 

@@ -17,6 +17,8 @@ from langgraph.types import Command
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import Plain, asks, chat, fan, line, says
 from foundry_saver.client.caller import Caller, calling_as
+from foundry_saver.format.entries import Filter
+from foundry_saver.threads.listing import scan
 from tests.saver.stored_threads import (
     ENCRYPTED,
     approval,
@@ -99,8 +101,8 @@ def test_history_draws_forks_and_marks_the_listed_order():
     ids = talk(2)
     with FoundryCheckpointSaver() as saver:
         chat(saver).invoke({"log": ["again"]}, {"configurable": {"thread_id": "t", "checkpoint_id": ids[2]}})
-        call = saver._backend.call(saver.serde)
-        stored = [each.checkpoint_id for each in call.worker.run(call.thread("t").scan("checkpoint"))][::-1]
+        listed = saver._run(lambda threads: scan(threads.named("t"), Filter("checkpoint")))
+        stored = [each.checkpoint_id for each in listed][::-1]
     nodes = report("history", "t")["checkpoints"]
     assert [each["checkpoint_id"] for each in sorted(nodes, key=lambda n: n["listed_position"])] == stored
     drawing = command("history", "t")

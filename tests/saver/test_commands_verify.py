@@ -9,7 +9,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from foundry_emulator import Clock, Emulator, embedded_database
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import chat
-from foundry_saver.format.entries import unfinished_marker
+from foundry_saver.format import markers
 from tests.saver.stored_threads import (
     ENCRYPTED,
     command,
@@ -127,7 +127,7 @@ def test_items_near_expiry(age_days, ttl, kinds):
 def test_an_interrupted_operation_is_reported_until_it_is_run_again(operation, again):
     keep("something", "source")
     command("copy", "source", "t")
-    directly(lambda thread: thread.put(unfinished_marker("", operation)))
+    directly(lambda thread: thread.put(markers.unfinished("", operation)))
     assert findings(1) == [("damage", f"interrupted_{operation}", None)]
     assert listed()["t"]["status"] == "damaged"
     for name in ("show", "history", "prune"):

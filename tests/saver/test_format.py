@@ -13,8 +13,10 @@ from foundry_emulator import Clock, Emulator
 from foundry_saver import ConfigurationError, DamagedThreadError, FoundryCheckpointSaver, StateTooLargeError
 from foundry_saver.checks.graphs import line
 from foundry_saver.format import names
+from foundry_saver.format.entries import Filter
 from foundry_saver.format.items import Item
 from foundry_saver.format.records import MAX_RECORD_BYTES
+from foundry_saver.threads.listing import scan
 from tests.saver.stored import format_1
 
 texts = st.builds(
@@ -59,12 +61,12 @@ async def test_values_around_the_limit_are_never_refused(series, emulator, size)
     assert 400 not in {entry.status for entry in emulator.journal}
 
 
-async def rewrite(rig, series, kind, value={}, tags={}):  # noqa: B006
+async def rewrite(harness, series, kind, value={}, tags={}):  # noqa: B006
     async def change(thread):
-        found = await thread.get(min(entry.key for entry in await thread.scan(kind)))
+        found = await thread.get(min(entry.key for entry in await scan(thread, Filter(kind))))
         await thread.put(Item(found.entry.key, found.value | value, found.entry.tags | tags))
 
-    await rig.directly(series.thread, change)
+    await harness.directly(series.thread, change)
 
 
 @pytest.mark.parametrize(
@@ -79,26 +81,26 @@ async def rewrite(rig, series, kind, value={}, tags={}):  # noqa: B006
         ("write", {"channel": None}),
     ],
 )
-async def test_a_damaged_item_raises(rig, series, kind, value):
+async def test_a_damaged_item_raises(harness, series, kind, value):
     await series.put(0, {"noise": random.Random(0).randbytes(900_000)})
     await series.write(0, "task", [("a", 1)])
-    await rewrite(rig, series, kind, value)
+    await rewrite(harness, series, kind, value)
     with pytest.raises(DamagedThreadError):
-        await series.through(rig.saver()).latest()
+        await series.through(harness.saver()).latest()
 
 
-async def test_a_newer_format_is_refused(rig, series):
+async def test_a_newer_format_is_refused(harness, series):
     await series.put(0)
-    await rewrite(rig, series, "checkpoint", tags={"fmt": "2"})
+    await rewrite(harness, series, "checkpoint", tags={"fmt": "2"})
     with pytest.raises(ConfigurationError, match="Upgrade"):
         await series.latest()
 
 
-async def test_a_delta_channel_among_more_channels_than_a_tag_can_name(rig, series):
+async def test_a_delta_channel_among_more_channels_than_a_tag_can_name(harness, series):
     await series.put(0, {f"channel-{number}": number for number in range(100)} | {"log": "seed"})
     await series.write(0, "task", [("log", 1)])
     await series.put(1)
-    histories = await rig.saver().aget_delta_channel_history(config=series.config(1), channels=["log"])
+    histories = await harness.saver().aget_delta_channel_history(config=series.config(1), channels=["log"])
     assert histories == {"log": {"seed": "seed", "writes": [("task", "log", 1)]}}
 
 

@@ -18,15 +18,15 @@ STEPS = {name: says(name) for name in "abc"}
 
 
 @pytest.mark.parametrize("durability", ["sync", "async"])
-async def test_a_delta_thread_finishes_right_after_an_outage_at_any_write(rig, durability):
-    async for config, when in cut_short(rig, lambda saver: line(saver, delta_state(), STEPS), durability):
-        graph = line(saver := rig.saver(), delta_state(), STEPS)
+async def test_a_delta_thread_finishes_right_after_an_outage_at_any_write(harness, durability):
+    async for config, when in cut_short(harness, lambda saver: line(saver, delta_state(), STEPS), durability):
+        graph = line(saver := harness.saver(), delta_state(), STEPS)
         await graph.ainvoke(None if await saver.aget_tuple(config) else {"log": ["in"]}, config)
         assert await log_of(graph, config) == ["in", "a", "b", "c"], when
 
 
 @pytest.mark.parametrize("state", [Plain, delta_state()], ids=["plain", "delta"])
-async def test_under_exit_durability_no_task_is_partly_visible(rig, state):
+async def test_under_exit_durability_no_task_is_partly_visible(harness, state):
     sent, shown = {}, defaultdict(list)
 
     class Recording(FoundryCheckpointSaver):
@@ -40,9 +40,9 @@ async def test_under_exit_durability_no_task_is_partly_visible(rig, state):
         )
         return builder.add_edge(START, "a").add_edge(START, "ask").compile(saver)
 
-    rig.saver_type = Recording
-    async for config, _ in cut_short(rig, build, "exit"):
-        async for found in rig.saver().alist(config):
+    harness.saver_type = Recording
+    async for config, _ in cut_short(harness, build, "exit"):
+        async for found in harness.saver().alist(config):
             for task_id, channel, _ in found.pending_writes:
                 shown[found.checkpoint["id"], task_id].append(channel)
     assert shown.items() < sent.items()
@@ -50,21 +50,21 @@ async def test_under_exit_durability_no_task_is_partly_visible(rig, state):
 
 @pytest.mark.parametrize("durability", ["sync", "async"])
 @pytest.mark.parametrize("lost", [{"kind": "write", "channel": "log"}, {"kind": "checkpoint", "step": "1"}])
-async def test_one_lost_write_leaves_no_gap_in_a_delta_channel(rig, emulator, lost, durability):
-    config, graph = rig.thread(), line(rig.saver(), delta_state(), STEPS)
+async def test_one_lost_write_leaves_no_gap_in_a_delta_channel(harness, emulator, lost, durability):
+    config, graph = harness.thread(), line(harness.saver(), delta_state(), STEPS)
     fault = emulator.fault("status", status=400, operation="write", tags=lost, first=1)
     with fault, pytest.raises(Exception, match=r"refused|not stored"):
         await graph.ainvoke({"log": ["in"]}, config, durability=durability)
     await graph.ainvoke(None if await graph.checkpointer.aget_tuple(config) else {"log": ["in"]}, config)
-    assert await log_of(line(rig.saver(), delta_state(), STEPS), config) == ["in", "a", "b", "c"]
+    assert await log_of(line(harness.saver(), delta_state(), STEPS), config) == ["in", "a", "b", "c"]
 
 
-async def test_a_second_resume_with_an_update_keeps_the_first(rig):
-    config, nodes = rig.thread(), {"ask": asks("1?", "2?")}
-    await line(rig.saver(), Plain, nodes).ainvoke({"log": []}, config)
+async def test_a_second_resume_with_an_update_keeps_the_first(harness):
+    config, nodes = harness.thread(), {"ask": asks("1?", "2?")}
+    await line(harness.saver(), Plain, nodes).ainvoke({"log": []}, config)
     for answer in "ab":
         command = Command(resume=answer, update={"log": [answer.upper()]})
-        result = await line(rig.saver(), Plain, nodes).ainvoke(command, config)
+        result = await line(harness.saver(), Plain, nodes).ainvoke(command, config)
     assert result["log"] == ["A", "B", "a", "b"]
 
 
@@ -99,19 +99,19 @@ async def test_the_first_set_wins_even_when_the_two_share_no_index(series, order
 @pytest.mark.parametrize("rival_size", [1, 2, 3])
 @pytest.mark.parametrize("rival_stops_at", range(1, 8))
 async def test_a_rival_that_crashes_cannot_undo_an_acknowledged_task(
-    rig, series, emulator, rival_size, rival_stops_at
+    harness, series, emulator, rival_size, rival_stops_at
 ):
     await series.put(0)
     with emulator.fault("hold", key="*/task/1", first=1) as slow:
         first = asyncio.create_task(series.write(0, "task", [("a", "first"), ("b", "first")]))
         await asyncio.to_thread(slow.wait)
         with emulator.fault("outage", nth=rival_stops_at, required=False), suppress(StoreUnavailableError):
-            await series.through(rig.saver()).write(0, "task", [("a", "rival")] * rival_size)
+            await series.through(harness.saver()).write(0, "task", [("a", "rival")] * rival_size)
     await first
-    assert await series.through(rig.saver()).written(0) in (["first"] * 2, ["rival"] * rival_size)
+    assert await series.through(harness.saver()).written(0) in (["first"] * 2, ["rival"] * rival_size)
 
 
-async def test_a_wide_rerun_gets_through_although_every_reply_is_lost_once(rig, series, emulator):
+async def test_a_wide_rerun_gets_through_although_every_reply_is_lost_once(harness, series, emulator):
     await series.put(0)
     with emulator.fault("outage", nth=20), pytest.raises(StoreUnavailableError):
         await series.write(0, "task", [("log", "old")] * 40)
@@ -119,56 +119,56 @@ async def test_a_wide_rerun_gets_through_although_every_reply_is_lost_once(rig, 
     series = series.through(rig.saver())  # the first would take these failures for the same outage
     await series.write(0, "task", [("log", index) for index in range(30)])
     assert await series.written(0) == list(range(30))
-    assert len(await rig.listed(series.thread)) == 31
+    assert len(await harness.listed(series.thread)) == 31
 
 
-async def test_a_delta_channel_that_lost_a_write_raises(rig):
-    config = rig.thread()
-    await chat(rig.saver()).ainvoke({"log": [0]}, config)
-    await rig.delete_item(
-        config, next(e.key for e in await rig.listed(config) if e.tags.get("channel") == "log")
+async def test_a_delta_channel_that_lost_a_write_raises(harness):
+    config = harness.thread()
+    await chat(harness.saver()).ainvoke({"log": [0]}, config)
+    await harness.delete_item(
+        config, next(e.key for e in await harness.listed(config) if e.tags.get("channel") == "log")
     )
     with pytest.raises(DamagedThreadError, match="a write"):
-        await log_of(chat(rig.saver()), config)
+        await log_of(chat(harness.saver()), config)
 
 
-async def test_a_delta_channel_waits_for_a_listing_that_lags(rig, emulator):
-    config = rig.thread()
+async def test_a_delta_channel_waits_for_a_listing_that_lags(harness, emulator):
+    config = harness.thread()
     with emulator.fault("lag", seconds=1, tags={"kind": "write"}):
-        await chat(rig.saver()).ainvoke({"log": [0]}, config)
-    assert await log_of(chat(rig.saver()), config) == transcript(1)
+        await chat(harness.saver()).ainvoke({"log": [0]}, config)
+    assert await log_of(chat(harness.saver()), config) == transcript(1)
 
 
-async def test_a_checkpoint_that_vanishes_before_its_history_is_read_raises(rig):
-    config, saver = rig.thread(), rig.saver()
+async def test_a_checkpoint_that_vanishes_before_its_history_is_read_raises(harness):
+    config, saver = harness.thread(), harness.saver()
     await chat(saver).ainvoke({"log": [0]}, config)
     head = await saver.aget_tuple(config)
-    await rig.delete_store(config)
+    await harness.delete_store(config)
     with pytest.raises(DamagedThreadError):
         await saver.aget_delta_channel_history(config=head.config, channels=["log"])
 
 
-async def test_a_write_that_vanishes_takes_its_whole_task_with_it(rig, series, emulator):
+async def test_a_write_that_vanishes_takes_its_whole_task_with_it(harness, series, emulator):
     await series.put(0)
     await series.write(0, "one", [("a", 1), ("b", 2)])
     await series.write(0, "two", [("a", 3)])
     emulator.fault("vanish", key="*/one/1")
-    assert await series.through(rig.saver()).written(0) == [3]
+    assert await series.through(harness.saver()).written(0) == [3]
 
 
-async def test_a_resumed_step_notices_the_loss_of_a_write_from_before_the_pause(rig):
-    config, nodes = rig.thread(), {"a": says("a"), "b": asks("go?")}
+async def test_a_resumed_step_notices_the_loss_of_a_write_from_before_the_pause(harness):
+    config, nodes = harness.thread(), {"a": says("a"), "b": asks("go?")}
     for given in ({"log": []}, Command(resume="b")):
-        await fan(rig.saver(), delta_state(), nodes).ainvoke(given, config)
-    writes = [entry for entry in await rig.listed(config) if entry.tags.get("channel") == "log"]
-    await rig.delete_item(config, max(writes, key=lambda entry: entry.checkpoint_id).key)
+        await fan(harness.saver(), delta_state(), nodes).ainvoke(given, config)
+    writes = [entry for entry in await harness.listed(config) if entry.tags.get("channel") == "log"]
+    await harness.delete_item(config, max(writes, key=lambda entry: entry.checkpoint_id).key)
     with pytest.raises(DamagedThreadError):
-        await log_of(fan(rig.saver(), delta_state(), nodes), config)
+        await log_of(fan(harness.saver(), delta_state(), nodes), config)
 
 
 @pytest.mark.parametrize("durability", ["sync", "async"])
-def test_polling_a_run_that_has_lost_a_write_lets_no_gap_through(rig, emulator, durability):
-    config, faults, has_failed = rig.thread(), [], threading.Event()
+def test_polling_a_run_that_has_lost_a_write_lets_no_gap_through(harness, emulator, durability):
+    config, faults, has_failed = harness.thread(), [], threading.Event()
 
     class Watched(FoundryCheckpointSaver):
         def put_writes(self, *arguments):
@@ -190,17 +190,17 @@ def test_polling_a_run_that_has_lost_a_write_lets_no_gap_through(rig, emulator, 
         graph.get_state(config)
         return {"log": ["b"]}
 
-    rig.saver_type = Watched
-    graph = fan(rig.saver(), delta_state(), {"a": a, "b": b})
+    harness.saver_type = Watched
+    graph = fan(harness.saver(), delta_state(), {"a": a, "b": b})
     with pytest.raises(SaverError):
         graph.invoke({"log": ["in"]}, config, durability=durability)
-    resumed = fan(rig.saver(), delta_state(), {"a": says("a"), "b": says("b")})
+    resumed = fan(harness.saver(), delta_state(), {"a": says("a"), "b": says("b")})
     assert resumed.invoke(None, config) == {"log": ["in", "a", "b"]}
 
 
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
-async def test_a_failed_run_does_not_hinder_the_next_in_the_same_process(rig, emulator, durability):
-    config, graph = rig.thread(), chat(rig.saver())
+async def test_a_failed_run_does_not_hinder_the_next_in_the_same_process(harness, emulator, durability):
+    config, graph = harness.thread(), chat(harness.saver())
     await graph.ainvoke({"log": [0]}, config, durability=durability)
     with emulator.fault("outage", tags={"channel": "log"}), pytest.raises(SaverError):
         await graph.ainvoke({"log": ["lost"]}, config, durability=durability)
@@ -208,11 +208,11 @@ async def test_a_failed_run_does_not_hinder_the_next_in_the_same_process(rig, em
     assert await log_of(graph, config) == transcript(2)
 
 
-async def test_an_old_checkpoint_that_cannot_be_rebuilt_does_not_condemn_the_thread(rig):
-    config, graph = rig.thread(), chat(rig.saver(), snapshot_frequency=4)
+async def test_an_old_checkpoint_that_cannot_be_rebuilt_does_not_condemn_the_thread(harness):
+    config, graph = harness.thread(), chat(harness.saver(), snapshot_frequency=4)
     for turn in range(3):
         await graph.ainvoke({"log": [turn]}, config)
-    await rig.delete_item(config, min(entry.key for entry in await rig.listed(config, "checkpoint")))
+    await harness.delete_item(config, min(entry.key for entry in await harness.listed(config, "checkpoint")))
     with pytest.raises(DamagedThreadError, match="not the latest"):
         [each async for each in graph.aget_state_history(config)]
     assert await log_of(graph, config) == transcript(3)

@@ -16,7 +16,7 @@ from langgraph.types import Command
 from foundry_emulator import Clock, Profile
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, line, log_of, says, transcript
-from foundry_saver.checks.rig import SHORT_TTL_SECONDS, thread_id
+from foundry_saver.checks.harness import SHORT_TTL_SECONDS, thread_id
 from foundry_saver.checks.series import Series
 from foundry_saver.client.embedded import mention_sdk_files
 from tests.commands import EMULATOR, run
@@ -27,7 +27,7 @@ THREAD = {"configurable": {"thread_id": "t"}}
 
 @pytest.fixture
 def published(emulator, monkeypatch):
-    """Version 1.2.12, on the same emulator and prefix as `rig`."""
+    """Version 1.2.12, on the same emulator and prefix as `harness`."""
     monkeypatch.setenv("FOUNDRY_HOSTING_ENVIRONMENT", "1")
     monkeypatch.setenv("FOUNDRY_PROJECT_ENDPOINT", emulator.endpoint)
     opening = partial(FoundryStateStore.get_or_create, transport=emulator.transport())
@@ -42,8 +42,8 @@ def nested(saver, name="researcher"):
 @pytest.mark.parametrize("suffix", ["", "x" * 200], ids=["named", "hashed"])
 @pytest.mark.parametrize("state", [Plain, delta_state(3)], ids=["plain", "delta"])
 @pytest.mark.parametrize("first", [0, 1])
-async def test_the_savers_take_turns_on_a_paused_thread(rig, published, first, state, suffix):
-    config, savers = rig.thread(suffix), [published, rig.saver()]
+async def test_the_savers_take_turns_on_a_paused_thread(harness, published, first, state, suffix):
+    config, savers = harness.thread(suffix), [published, harness.saver()]
     nodes = {"greet": says("hi"), "one": asks("a?", "b?"), "two": asks("c?"), "end": says("bye")}
     for turn, given in enumerate([{"log": []}, *(Command(resume=answer) for answer in "abc")], first):
         result = await line(savers[turn % 2], state, nodes).ainvoke(given, config, durability="sync")
@@ -54,20 +54,21 @@ async def test_the_savers_take_turns_on_a_paused_thread(rig, published, first, s
     assert ours == theirs
 
 
-async def test_what_fits_is_stored_as_the_published_saver_stores_it(rig, published, monkeypatch):
+async def test_what_fits_is_stored_as_the_published_saver_stores_it(harness, published, monkeypatch):
     async def stored(saver):
         series = Series(saver, config, "child:1")
         await series.put(1, {"text": "x" * 700_000})
         await series.write(1, "task", [("a", 1), ("__interrupt__", 2), ("b", 3)], path="~p")
         items = [
-            await rig.directly(config, lambda t, e=entry: t.get(e.key)) for entry in await rig.listed(config)
+            await harness.directly(config, lambda t, e=entry: t.get(e.key))
+            for entry in await harness.listed(config)
         ]
-        await rig.delete_store(config)
+        await harness.delete_store(config)
         return {item.entry.key: (item.value, item.entry.tags) for item in items}
 
-    config = rig.thread()
+    config = harness.thread()
     monkeypatch.setattr("foundry_saver.checks.series.empty_checkpoint", dict)  # no timestamp
-    theirs, ours = await stored(published), await stored(rig.saver())
+    theirs, ours = await stored(published), await stored(harness.saver())
     assert ours.keys() == theirs.keys()
     for key, (value, tags) in theirs.items():
         assert ours[key][0] == value
@@ -119,29 +120,29 @@ async def test_a_set_that_the_published_saver_completes_counts(series, published
 
 @lenient
 @pytest.mark.parametrize("name", ["researcher", "r" * 150])
-async def test_over_long_keys_in_a_lenient_store_stay_readable(rig, published, name):
-    config = rig.thread("🧵" * 100)
+async def test_over_long_keys_in_a_lenient_store_stay_readable(harness, published, name):
+    config = harness.thread("🧵" * 100)
     await nested(published, name).ainvoke({"log": []}, config)
     await nested(published, name).ainvoke(Command(resume="a"), config)
     async for found in published.alist(config):
-        assert (await rig.saver().aget_tuple(found.config)).checkpoint == found.checkpoint
-    assert await nested(rig.saver(), name).ainvoke(Command(resume="b"), config) == {"log": ["a", "b"]}
+        assert (await harness.saver().aget_tuple(found.config)).checkpoint == found.checkpoint
+    assert await nested(harness.saver(), name).ainvoke(Command(resume="b"), config) == {"log": ["a", "b"]}
 
 
-async def test_upkeep_works_on_the_published_savers_items(rig, published, emulator):
-    config, copy, saver = rig.thread(), rig.thread(), rig.saver()
+async def test_maintenance_works_on_the_published_savers_items(harness, published, emulator):
+    config, copy, saver = harness.thread(), harness.thread(), harness.saver()
     for turn in range(4):
         await chat(published, 5).ainvoke({"log": [turn]}, {**config, "metadata": {"run_id": f"run-{turn}"}})
     await saver.adelete_for_runs(["run-0"])
-    assert len(await rig.listed(config, "checkpoint")) == 9
+    assert len(await harness.listed(config, "checkpoint")) == 9
     await saver.aprune([thread_id(config)])
-    assert len(await rig.listed(config, "checkpoint")) == 5
+    assert len(await harness.listed(config, "checkpoint")) == 5
     await saver.acopy_thread(thread_id(config), thread_id(copy))
     emulator.clock.advance(0.9 * SHORT_TTL_SECONDS)
     for each in (config, copy):
         await chat(saver).ainvoke({"log": [4]}, each)
     emulator.clock.advance(0.9 * SHORT_TTL_SECONDS)
-    assert [await log_of(chat(rig.saver()), each) for each in (config, copy)] == [transcript(5)] * 2
+    assert [await log_of(chat(harness.saver()), each) for each in (config, copy)] == [transcript(5)] * 2
 
 
 PAUSE = """

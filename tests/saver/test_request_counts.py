@@ -3,7 +3,7 @@
 import pytest
 
 from foundry_saver.checks.graphs import Plain, chat, delta_state, line, log_of, says
-from foundry_saver.checks.rig import SHORT_TTL_SECONDS
+from foundry_saver.checks.harness import SHORT_TTL_SECONDS
 
 
 @pytest.fixture
@@ -24,42 +24,47 @@ async def drain(iterator):
     return [each async for each in iterator]
 
 
-async def test_a_run_of_ten_nodes(rig, requests):
-    assert await requests(steps(rig.saver(), 10).ainvoke({"log": []}, rig.thread(), durability="sync")) == 36
+async def test_a_run_of_ten_nodes(harness, requests):
+    assert (
+        await requests(steps(harness.saver(), 10).ainvoke({"log": []}, harness.thread(), durability="sync"))
+        == 36
+    )
 
 
-async def test_history_of_50_checkpoints_is_lazy(rig, requests):
-    await steps(rig.saver(), 48).ainvoke({"log": []}, config := rig.thread())
-    assert await requests(drain(rig.saver().alist(config))) == 2 + 50 * 2 + 97
-    assert await requests(anext(rig.saver().alist(config))) == 2 + 4 * 2 + 5
+async def test_history_of_50_checkpoints_is_lazy(harness, requests):
+    await steps(harness.saver(), 48).ainvoke({"log": []}, config := harness.thread())
+    assert await requests(drain(harness.saver().alist(config))) == 2 + 50 * 2 + 97
+    assert await requests(anext(harness.saver().alist(config))) == 2 + 4 * 2 + 5
 
 
-async def test_reopening_a_delta_channel_50_steps_deep(rig, requests):
-    await steps(rig.saver(), 49, delta_state()).ainvoke({"log": []}, config := rig.thread())
-    assert await requests(log_of(steps(rig.saver(), 49, delta_state()), config)) == 6 + 50
+async def test_reopening_a_delta_channel_50_steps_deep(harness, requests):
+    await steps(harness.saver(), 49, delta_state()).ainvoke({"log": []}, config := harness.thread())
+    assert await requests(log_of(steps(harness.saver(), 49, delta_state()), config)) == 6 + 50
 
 
-async def test_a_checkpoint_with_30_writes(rig, series, requests):
+async def test_a_checkpoint_with_30_writes(harness, series, requests):
     await series.put(0)
     await series.write(0, "task", [("log", index) for index in range(30)])
-    assert await requests(series.through(rig.saver()).get()) == 4 + 30
+    assert await requests(series.through(harness.saver()).get()) == 4 + 30
 
 
-async def test_latest_costs_a_request_for_each_hundred_checkpoints(rig, series, requests):
+async def test_latest_costs_a_request_for_each_hundred_checkpoints(harness, series, requests):
     await series.put_each(range(300))
     assert await requests(series.latest()) == 3 + 2
 
 
-async def test_a_warm_chat_costs_the_same_each_turn(rig, requests):
-    graph, config = chat(rig.saver()), rig.thread()
+async def test_a_warm_chat_costs_the_same_each_turn(harness, requests):
+    graph, config = chat(harness.saver()), harness.thread()
     counts = [await requests(graph.ainvoke({"log": [turn]}, config, durability="sync")) for turn in range(12)]
     assert counts[1:] == [11] * 11
     assert counts[-1] <= 1.5 * counts[0]
 
 
-async def test_a_new_process_does_not_renew_what_the_last_one_just_did(rig, emulator, requests):
-    config, counts = rig.thread(), []
+async def test_a_new_process_does_not_renew_what_the_last_one_just_did(harness, emulator, requests):
+    config, counts = harness.thread(), []
     for gap in (0, 0, 0.5, 0):
         emulator.clock.advance(gap * SHORT_TTL_SECONDS)
-        counts.append(await requests(steps(rig.saver(), 1).ainvoke({"log": []}, config, durability="sync")))
+        counts.append(
+            await requests(steps(harness.saver(), 1).ainvoke({"log": []}, config, durability="sync"))
+        )
     assert counts[1] == counts[3] < counts[2]

@@ -1,4 +1,4 @@
-from unittest.mock import AsyncMock
+from contextlib import nullcontext
 
 import pytest
 
@@ -31,15 +31,15 @@ async def test_a_saver_that_trusts_the_listing_fails(name, monkeypatch):
     ("name", "target", "broken"),
     [
         ("weekly-chat", "threads.renewal.DUE_AT", 1000),
-        ("slow-answers", "threads.renewal.live_heads", lambda survey: [survey.heads[""]]),
+        ("slow-answers", "threads.renewal.live_heads", lambda listing, in_use: [listing.latest[""]]),
         ("parallel-delta", "format.records.WriteRecord.order", property(lambda write: write.task_id)),
         ("outage-at-every-write", "format.tasks.visible", list),
         ("no-partial-task", "format.tasks.visible", list),
-        ("interrupted-upkeep", "threads.upkeep._mark", AsyncMock(return_value=[])),
+        ("interrupted-upkeep", "threads.unfinished.marked", lambda *_: nullcontext()),
         ("retries", "client.retries.MAX_FAILURES", 1),
         ("vanished-cursor", "client.paging.MAX_SETBACKS", 0),
         ("users-apart", "client.caller.Caller.headers", {}),
-        ("prune-delta", "format.hints.delta_channels", lambda *_: set()),
+        ("prune-delta", "format.channels.delta_channels", lambda *_: set()),
     ],
 )
 async def test_a_scenario_fails_without_the_mechanism_it_checks(name, target, broken, monkeypatch):

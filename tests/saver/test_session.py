@@ -125,20 +125,20 @@ def test_a_wrong_call_is_named_before_any_request(foundry_saver, emulator, call,
     assert len(emulator.journal) == 0
 
 
-async def test_a_copy_with_an_allowlist_shares_connections_and_uses_its_own_serde(rig):
-    saver = rig.saver(serde=JsonPlusSerializer(allowed_msgpack_modules=None))
-    await (series := Series(saver, rig.thread())).put(0)
+async def test_a_copy_with_an_allowlist_shares_connections_and_uses_its_own_serde(harness):
+    saver = harness.saver(serde=JsonPlusSerializer(allowed_msgpack_modules=None))
+    await (series := Series(saver, harness.thread())).put(0)
     await series.write(0, "task", [("a", Point(1))])
     allowing = saver.with_allowlist([(__name__, "Point")])
     assert await series.through(allowing).written(0) == [Point(1)]
     assert await series.written(0) == [{"x": 1}]
-    assert allowing._backend is saver._backend
+    assert allowing._session is saver._session
 
 
 @pytest.mark.parametrize("operation", ["get_store", "list_keys", "get_item"])
-async def test_a_cancelled_read_leaves_nothing_running(rig, series, emulator, operation):
+async def test_a_cancelled_read_leaves_nothing_running(harness, series, emulator, operation):
     await series.put(0)
-    series = series.through(rig.saver())
+    series = series.through(harness.saver())
     with emulator.fault("hold", operation=operation) as hold:
         reading = asyncio.create_task(series.latest())
         await asyncio.to_thread(hold.wait)

@@ -11,7 +11,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import interrupt
 
-from .rig import Saver
+from .harness import Saver
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 Node = Callable[[Any], Any] | Graph

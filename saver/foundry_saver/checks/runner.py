@@ -9,7 +9,7 @@ from foundry_emulator import Clock, Emulator
 
 from ..errors import ConfigurationError, SaverError
 from ..saver import FoundryCheckpointSaver
-from .rig import Rig, Saver, thread_id
+from .harness import Harness, Saver, thread_id
 from .scenarios import SCENARIOS
 from .series import Series
 from .verdicts import Failed, Inconclusive, Skipped
@@ -35,7 +35,7 @@ async def on_emulator(
             "endpoint": emulator.endpoint,
             "transport": emulator.transport(),
         }
-        return await _run(name, Rig(saver_type, connection, "check", emulator))
+        return await _run(name, Harness(saver_type, connection, "check", emulator))
 
 
 async def on_store(
@@ -46,18 +46,18 @@ async def on_store(
     # A read comes first, so that a store which is out of reach leaves nothing to clean up.
     async with FoundryCheckpointSaver(**connection, store_name_prefix=prefix) as own:
         await own.aget_tuple({"configurable": {"thread_id": "none"}})
-    async with Rig(saver_type, connection, prefix) as rig:
-        await _store_one_checkpoint(rig)
+    async with Harness(saver_type, connection, prefix) as harness:
+        await _store_one_checkpoint(harness)
     for number, name in enumerate(names):
-        yield await _run(name, Rig(saver_type, connection, f"{prefix}-{number}"))
+        yield await _run(name, Harness(saver_type, connection, f"{prefix}-{number}"))
 
 
-async def _store_one_checkpoint(rig: Rig) -> None:
+async def _store_one_checkpoint(harness: Harness) -> None:
     """If this much fails, a failed scenario would say nothing about the saver's rules."""
-    thread = rig.thread()
+    thread = harness.thread()
     try:
-        await Series(saver := rig.saver(), thread).put(0)
-        if not await rig.has_store(thread):
+        await Series(saver := harness.saver(), thread).put(0)
+        if not await harness.has_store(thread):
             await saver.adelete_thread(thread_id(thread))
             raise ConfigurationError(
                 "The saver made no store named {store_name_prefix}/{thread_id} at the endpoint, "
@@ -69,13 +69,13 @@ async def _store_one_checkpoint(rig: Rig) -> None:
         raise SaverError(f"The saver could not store a checkpoint. {_describe(error)}") from error
 
 
-async def _run(name: str, rig: Rig) -> Outcome:
+async def _run(name: str, harness: Harness) -> Outcome:
     status: Status = "passed"
     detail = ""
-    async with rig:
+    async with harness:
         try:
             async with asyncio.timeout(SCENARIO_TIMEOUT_SECONDS) as limit:
-                await SCENARIOS[name](rig)
+                await SCENARIOS[name](harness)
         except Skipped as reason:
             status, detail = "skipped", str(reason)
         except Inconclusive as reason:
@@ -85,7 +85,7 @@ async def _run(name: str, rig: Rig) -> Outcome:
         except Exception as error:
             too_slow = f"did not finish in {SCENARIO_TIMEOUT_SECONDS} seconds"
             status, detail = "failed", too_slow if limit.expired() else _describe(error)
-    return Outcome(name, status, detail, rig.notes)
+    return Outcome(name, status, detail, harness.notes)
 
 
 def _describe(error: Exception) -> str:

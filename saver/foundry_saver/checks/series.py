@@ -8,7 +8,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, empty_checkpoint
 
 from ..format.names import digest
-from .rig import Saver, thread_id
+from .harness import Saver, thread_id
 from .verdicts import Failed
 
 

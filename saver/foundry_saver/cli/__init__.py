@@ -4,10 +4,10 @@ import typer
 
 from .check import check
 from .history import history
+from .maintenance import copy, delete, prune
 from .show import show
 from .simulate import simulate
 from .threads import threads
-from .upkeep import copy, delete, prune
 from .verify import verify
 
 app = typer.Typer(

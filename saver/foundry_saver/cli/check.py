@@ -19,7 +19,7 @@ from rich.table import Column, Table
 
 from foundry_emulator import PROFILES
 
-from ..checks.rig import Saver
+from ..checks.harness import Saver
 from ..checks.runner import Outcome, Status, on_emulator, on_store
 from ..checks.scenarios import SCENARIOS
 from ..client.caller import Caller, calling_as

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from ..client.caller import Caller
+from ..format.entries import CheckpointRef
 from ..inspection.tree import Node, nodes_of
 from ..saver import DEFAULT_PREFIX
-from ..threads.survey import Place
 from .session import AsJson, CallId, Endpoint, Prefix, ThreadId, User, opened
 from .terminal import columns, count, local_time, plain, progress_bar, say
 from .values import iso_time, print_json
@@ -24,11 +24,11 @@ def history(
 ) -> None:
     """Draw a thread's checkpoints as a tree, oldest first, with its forks and subgraphs."""
     with opened() as session:
-        survey = session.survey(session.catalog(endpoint, prefix, Caller(call_id, user)), thread_id)
+        listing = session.listing(session.catalog(endpoint, prefix, Caller(call_id, user)), thread_id)
         with progress_bar("Reading checkpoints") as progress:
-            nodes = session.run(nodes_of(survey, progress))
+            nodes = session.run(nodes_of(listing, progress))
     if as_json:
-        print_json({"thread_id": survey.thread.address.thread_id, "checkpoints": list(map(_as_json, nodes))})
+        print_json({"thread_id": listing.thread.address.thread_id, "checkpoints": list(map(_as_json, nodes))})
     else:
         say(*_drawing(nodes), "", *_footer(nodes))
 
@@ -39,7 +39,7 @@ def _as_json(node: Node) -> dict[str, object]:
 
 
 def _drawing(nodes: list[Node]) -> Iterator[Text]:
-    stored = {node.place for node in nodes}
+    stored = {node.ref for node in nodes}
     with_children = {(node.ns, node.parent_id) for node in nodes}
     laid_out = list(_lay_out(nodes))
     rows = [
@@ -50,7 +50,7 @@ def _drawing(nodes: list[Node]) -> Iterator[Text]:
             plain("" if node.step is None else node.step),
             plain(local_time(node.stored_at, "%H:%M:%S")),
             plain("" if node.listed_position == node.id_position else _shift(node), "yellow"),
-            Text(" ").join(_remarks(node, is_tip=node.place not in with_children)),
+            Text(" ").join(_remarks(node, is_tip=node.ref not in with_children)),
         ]
         for rails, _, node in laid_out
     ]
@@ -70,35 +70,35 @@ def _drawing(nodes: list[Node]) -> Iterator[Text]:
 
 def _lay_out(nodes: list[Node]) -> Iterator[tuple[str, str, Node]]:
     """Each node with the rails to its left, and a heading if it begins a branch."""
-    by_place = {node.place: node for node in nodes}
-    children: defaultdict[Place, list[Node]] = defaultdict(list)
-    calls: defaultdict[Place | None, list[Node]] = defaultdict(list)
+    by_place = {node.ref: node for node in nodes}
+    children: defaultdict[CheckpointRef, list[Node]] = defaultdict(list)
+    calls: defaultdict[CheckpointRef | None, list[Node]] = defaultdict(list)
     for node in nodes:
         if (parent := (node.ns, node.parent_id or "")) in by_place:
             children[parent].append(node)
         else:
             calls[node.called_from if node.called_from in by_place else None].append(node)
     # The line goes straight on towards the highest ID, and other children branch off.
-    onward: dict[Place, Node | None] = {}
+    onward: dict[CheckpointRef, Node | None] = {}
     for node in reversed(nodes):
         ancestor: Node | None = node
         child = None
-        while ancestor and ancestor.place not in onward:
-            onward[ancestor.place], child = child, ancestor
+        while ancestor and ancestor.ref not in onward:
+            onward[ancestor.ref], child = child, ancestor
             ancestor = by_place.get((ancestor.ns, ancestor.parent_id or ""))
 
-    drawn: set[Place] = set()
+    drawn: set[CheckpointRef] = set()
     for root in (*calls[None], *nodes):  # what no root leads to is a loop of parents
         stack = [("│ ", _subgraph(root), root) if root.ns else ("", "", root)]
         while stack:
             rails, heading, node = stack.pop()
-            if node.place in drawn:
+            if node.ref in drawn:
                 continue
-            drawn.add(node.place)
+            drawn.add(node.ref)
             yield rails, heading, node
-            own, straight = children[node.place], onward[node.place]
+            own, straight = children[node.ref], onward[node.ref]
             following = [
-                *((f"{rails}│ ", _subgraph(each), each) for each in calls[node.place]),
+                *((f"{rails}│ ", _subgraph(each), each) for each in calls[node.ref]),
                 *((f"{rails}│ ", "fork", each) for each in own if each is not straight),
                 *([(rails, "", straight)] if straight else []),
             ]

@@ -14,8 +14,8 @@ from ..client.caller import Caller
 from ..client.concurrency import Work
 from ..errors import ConfigurationError, StoreUnavailableError
 from ..inspection.catalog import Catalog
-from ..inspection.chains import InertSurvey
 from ..inspection.contents import cause
+from ..threads.listing import Listing
 from .terminal import explaining_mistakes, progress_bar
 
 T = TypeVar("T")
@@ -75,18 +75,18 @@ class Session:
         self._resources.callback(lambda: self.run(catalog.close()))
         return catalog
 
-    def find(self, catalog: Catalog, thread_id: str) -> InertSurvey | None:
+    def find(self, catalog: Catalog, thread_id: str) -> Listing | None:
         """None where the thread has no store."""
         with reaching(catalog), progress_bar("Listing"):
             thread = self.run(catalog.find(thread_id))
-            return self.run(InertSurvey.of(thread)) if thread else None
+            return self.run(Listing.of(thread)) if thread else None
 
-    def survey(self, catalog: Catalog, thread_id: str) -> InertSurvey:
+    def listing(self, catalog: Catalog, thread_id: str) -> Listing:
         require_database(catalog)
-        survey = self.find(catalog, thread_id)
-        if survey and survey.entries:
-            return survey
-        if survey and survey.thread.stores.settings.user_isolation:
+        listing = self.find(catalog, thread_id)
+        if listing and listing.entries:
+            return listing
+        if listing and listing.thread.stores.settings.user_isolation:
             hint = "It was deleted, has expired, or is another user's: see --user and --call-id."
         else:
             hint = "`foundry-saver threads` lists them; see also --prefix."

@@ -38,11 +38,11 @@ def show(
 ) -> None:
     """Print one checkpoint's state and pending writes."""
     with opened() as session:
-        survey = session.survey(session.catalog(endpoint, prefix, Caller(call_id, user)), thread_id)
+        listing = session.listing(session.catalog(endpoint, prefix, Caller(call_id, user)), thread_id)
         with progress_bar("Reading"):
-            state = session.run(state_of(survey, checkpoint, ns and text(ns)))
+            state = session.run(state_of(listing, checkpoint, ns and text(ns)))
     if as_json:
-        thread = {"thread_id": survey.thread.address.thread_id}
+        thread = {"thread_id": listing.thread.address.thread_id}
         print_json(thread | vars(state) | {"stored_at": iso_time(state.stored_at)})
     else:
         width = Console().width

@@ -13,7 +13,7 @@ from rich.text import Text
 from foundry_emulator import EmulatorError, printable
 
 from ..errors import SaverError
-from ..threads.upkeep import Progress
+from ..progress import Progress
 
 
 def plain(text: object, style: str = "") -> Text:

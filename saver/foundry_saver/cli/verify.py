@@ -34,17 +34,17 @@ def verify(
 ) -> None:
     """Look for damage in a thread. Exit status: 0 healthy, 1 damaged, 2 could not tell."""
     with opened() as session:
-        survey = session.survey(session.catalog(endpoint, prefix, Caller(call_id, user)), thread_id)
+        listing = session.listing(session.catalog(endpoint, prefix, Caller(call_id, user)), thread_id)
         now = time.time()
         with progress_bar("Reading items") as progress:
-            findings = session.run(findings_of(survey, now, progress))
+            findings = session.run(findings_of(listing, now, progress))
     found = Counter(finding.severity for finding in findings)
     status = "damaged" if found["damage"] else "unchecked" if found["unchecked"] else "healthy"
     verdict, style, exit_status = VERDICTS[status]
     if as_json:
-        print_json({"thread_id": survey.thread.address.thread_id, "status": status, "findings": findings})
+        print_json({"thread_id": listing.thread.address.thread_id, "status": status, "findings": findings})
     else:
-        totals = [count(len(survey.checkpoints), "checkpoint"), count(len(survey.writes), "write")]
+        totals = [count(len(listing.checkpoints), "checkpoint"), count(len(listing.writes), "write")]
         nouns = ((found["damage"], "problem"), (found["warning"], "warning"))
         totals += [count(number, noun) for number, noun in nouns if number]
         lines = (line for finding in findings for line in _lines(finding))

@@ -1,15 +1,51 @@
-"""What a listing tells of an item. The published saver's items have few tags, so their keys are read too."""
+"""What an item's key and tags tell of it. This is where tags are parsed; tags.py writes them.
+
+The published saver's items have few tags, so their keys are read too.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 from ..errors import ConfigurationError, DamagedThreadError
 from . import names
-from .items import VERSION, Item
-from .records import unreadable
+from .errors import unreadable
 
-_UNFINISHED = "~unfinished"
+VERSION = "1"
+
+CheckpointRef = tuple[str, str]  # a namespace, as in `Entry.ns`, and a checkpoint ID
+
+
+class Kind(StrEnum):
+    CHECKPOINT = "checkpoint"
+    WRITE = "write"
+    PART = "part"
+    CLAIM = "claim"
+    TOMBSTONE = "doomed"  # as version 1 spells it
+
+
+class NewerFormatError(ConfigurationError):
+    def __init__(self) -> None:
+        super().__init__(
+            f"This thread is stored in a format newer than version {VERSION}. Upgrade foundry-statestore."
+        )
+
+
+class WriteSet(NamedTuple):
+    """The ordinary writes of one `put_writes`."""
+
+    digest: str
+    size: int
+    last_index: int
+
+
+class Outline(NamedTuple):
+    """What a delta chain needs to know of a checkpoint. Channels are named by `names.fingerprint`."""
+
+    parent_id: str
+    held: frozenset[str]  # the channels that have a value here
+    delta: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,42 +59,90 @@ class Entry:
     @classmethod
     def of(cls, listed: Mapping[str, Any]) -> "Entry":
         tags = listed.get("tags") or {}
-        if tags.get("fmt", VERSION) != VERSION and tags.get("kind") in ("checkpoint", "write", "part"):
-            raise ConfigurationError(
-                f"This thread is stored in a format newer than version {VERSION}. Upgrade foundry-statestore."
-            )
         return cls(listed["key"], listed["etag"], tags, listed["created_at"], listed["updated_at"])
+
+    # Of any item.
 
     @property
     def kind(self) -> str:
         return self.tags.get("kind", "")
 
     @property
+    def is_published(self) -> bool:
+        return "fmt" not in self.tags
+
+    @property
     def ns(self) -> str:
         """The namespace as `names.fit` gives it. Only the item's value is sure to have it in full."""
         ns = self.tags.get("ns", "")
-        return ns if "fmt" in self.tags else names.fit(ns)
+        return names.fit(ns) if self.is_published else ns
 
     @property
     def checkpoint_id(self) -> str:
         return self.tags.get("ckpt") or self.key.removeprefix(f"{self.tags.get('ns', '')}/")
 
     @property
-    def slot(self) -> tuple[str, int]:
-        """A write's task, as `names.fit` gives it, and its index."""
-        try:
-            if "fmt" in self.tags:
-                return self.tags["task"], int(self.tags["index"])
-            start = f"{self.tags.get('ns', '')}/writes/{self.checkpoint_id}/"
-            task_id, index = self.key.removeprefix(start).rsplit("/", 1)
-            return names.fit(task_id), int(index)
-        except (KeyError, ValueError):
-            raise unreadable("write", "has a key that names no task and index") from None
+    def ref(self) -> CheckpointRef:
+        return self.ns, self.checkpoint_id
+
+    @property
+    def digest(self) -> str | None:
+        """Equal digests mean equal records."""
+        return self.tags.get("sum") or self.parts_digest
+
+    @property
+    def parts_digest(self) -> str | None:
+        """Shared by a packed item and its parts."""
+        return self.tags.get("parts")
+
+    @property
+    def owner_key(self) -> str:
+        """Of the item that a part belongs to."""
+        return self.tags.get("owner", "")
 
     @property
     def recency(self) -> tuple[int, bool]:
         """Decides between an item's short key and the over-long one that a lenient store may also hold."""
-        return self.updated_at, "fmt" in self.tags
+        return self.updated_at, not self.is_published
+
+    def require_known_format(self) -> None:
+        if self.tags.get("fmt", VERSION) != VERSION and self.kind in (Kind.CHECKPOINT, Kind.WRITE, Kind.PART):
+            raise NewerFormatError
+
+    # Of a checkpoint. None means that the tags do not say; the value then decides.
+
+    @property
+    def parent_id(self) -> str | None:
+        return self.tags.get("parent")
+
+    @property
+    def source(self) -> str | None:
+        return self.tags.get("source")
+
+    @property
+    def step(self) -> int | None:
+        return self._integer("step")
+
+    @property
+    def run_digest(self) -> str | None:
+        return self.tags.get("run")
+
+    @property
+    def tasks_needed(self) -> int | None:
+        """How many tasks its writer had stored or read on the parent, if a delta channel needs them."""
+        return self._integer("needs")
+
+    @property
+    def fresh_since(self) -> int:
+        """Nothing that the checkpoint needs was last written before this time."""
+        return min(self._integer("since") or 0, self.updated_at)
+
+    @property
+    def outline(self) -> Outline | None:
+        if not self.tags.keys() >= {"parent", "held", "delta"}:
+            return None
+        held, delta = (names.split_fingerprints(self.tags[name]) for name in ("held", "delta"))
+        return Outline(self.tags["parent"], held, delta)
 
     @property
     def unfinished(self) -> str | None:
@@ -72,17 +156,71 @@ class Entry:
                 f"Run the {self.unfinished} again to finish it."
             )
 
+    def may_match(self, metadata: Mapping[str, Any]) -> bool:
+        """False only where the tags prove that the checkpoint's metadata lacks these values."""
+        types = {"source": str, "step": int}
+        expected = {name: str(value) for name, value in metadata.items() if type(value) is types.get(name)}
+        if isinstance(metadata.get("run_id"), str):
+            expected["run"] = names.run_digest(metadata["run_id"])
+        return all(self.tags.get(name, text) in (text, names.fit(text)) for name, text in expected.items())
 
-def unfinished_marker(ns: str, operation: str) -> Item:
-    """Lists as a checkpoint of the namespace `ns`, so that readers meet it at no extra cost."""
-    tags = {"kind": "checkpoint", "fmt": VERSION, "ns": ns, "ckpt": _UNFINISHED, "unfinished": operation}
-    return Item(names.checkpoint_key(ns, _UNFINISHED), {"unfinished": operation}, tags)
+    # Of a write.
+
+    @property
+    def slot(self) -> tuple[str, int]:
+        """Its task, as `names.fit` gives it, and its index."""
+        try:
+            if not self.is_published:
+                return self.tags["task"], int(self.tags["index"])
+            start = f"{self.tags.get('ns', '')}/writes/{self.checkpoint_id}/"
+            task_id, index = self.key.removeprefix(start).rsplit("/", 1)
+            return names.fit(task_id), int(index)
+        except (KeyError, ValueError):
+            raise unreadable("write", "has a key that names no task and index") from None
+
+    @property
+    def write_set(self) -> WriteSet | None:
+        if "set" not in self.tags:
+            return None
+        try:
+            digest, size, last_index = self.tags["set"].split(":")
+            return WriteSet(digest, int(size), int(last_index))
+        except ValueError:
+            raise unreadable("write", "has a malformed `set` tag") from None
+
+    @property
+    def claimed_by(self) -> str | None:
+        """The digest of a set that is about to replace it."""
+        return self.tags.get("claim")
+
+    def may_write_to(self, channels: Iterable[str]) -> bool:
+        return "channel" not in self.tags or self.tags["channel"] in map(names.fit, channels)
+
+    def _integer(self, name: str) -> int | None:
+        try:
+            return int(self.tags[name])
+        except (KeyError, ValueError):
+            return None
 
 
-def doomed_marker(ns: str, checkpoint_id: str, run: str) -> Item:
-    """Outlasts a checkpoint that is being deleted, so that a second try still finds its run's writes."""
-    tags = {"kind": "doomed", "fmt": VERSION, "ns": ns, "ckpt": checkpoint_id, "run": run}
-    return Item(names.checkpoint_key(ns, f"{checkpoint_id}/~doomed"), {}, tags)
+class Filter(NamedTuple):
+    """Which items a listing is for. None admits any."""
+
+    kind: str | None = None
+    ns: str | None = None  # as in `Entry.ns`
+    checkpoint_id: str | None = None
+
+    @property
+    def tags(self) -> dict[str, str]:
+        # A lenient store may hold a long namespace in full, where a filter on the short form would miss it.
+        ns = None if names.is_shortened(self.ns or "") else self.ns
+        asked = {"kind": self.kind, "ns": ns, "ckpt": self.checkpoint_id}
+        return {name: str(value) for name, value in asked.items() if value is not None}
+
+    def select(self, entries: Iterable[Entry]) -> list[Entry]:
+        """The store's own filter is reported to let others through."""
+        asked = self.tags.items()
+        return [each for each in entries if asked <= each.tags.items() and self.ns in (None, each.ns)]
 
 
 def newest_first(checkpoints: Iterable[Entry]) -> list[Entry]:
@@ -91,4 +229,4 @@ def newest_first(checkpoints: Iterable[Entry]) -> list[Entry]:
     for entry in sorted(checkpoints, key=lambda entry: entry.recency):
         entry.require_finished()
         distinct[entry.checkpoint_id, entry.ns] = entry
-    return [distinct[place] for place in sorted(distinct, reverse=True)]
+    return [distinct[position] for position in sorted(distinct, reverse=True)]

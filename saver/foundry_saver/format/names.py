@@ -2,17 +2,50 @@
 
 import hashlib
 import re
+from base64 import urlsafe_b64encode
+from functools import lru_cache
+
+from ..errors import ConfigurationError
 
 MAX_NAME_LENGTH = 128
 MAX_TAG_LENGTH = 256
 HASHED_PREFIX_LENGTH = 63
+UNFINISHED = "~unfinished"  # in place of a checkpoint ID
 
 _MARK = re.compile(r"~[0-9a-f]{32}\Z")
 _MARK_LENGTH = 33
+_FINGERPRINT_LENGTH = 4
 
 
 def digest(data: str | bytes) -> str:
     return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()[:32]
+
+
+def run_digest(run_id: object) -> str:
+    return "" if run_id is None else digest(str(run_id))  # hashed, as metadata may be encrypted
+
+
+def fingerprint(channel: str) -> str:
+    """Short, and so not unique: a match is confirmed against the value before anything rests on it."""
+    return urlsafe_b64encode(hashlib.sha256(channel.encode()).digest()[:3]).decode()
+
+
+@lru_cache(1024)  # a graph has few combinations, which its checkpoints then share
+def split_fingerprints(joined: str) -> frozenset[str]:
+    starts = range(0, len(joined), _FINGERPRINT_LENGTH)
+    return frozenset(joined[start : start + _FINGERPRINT_LENGTH] for start in starts)
+
+
+def require_text(name: str, text: str) -> str:
+    """For whatever goes into a store's name, a key or a tag."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ConfigurationError(
+            f"{name} cannot be encoded as UTF-8: it has a lone surrogate at position {error.start}. "
+            "Decode it from bytes with the right encoding, or use another."
+        ) from None
+    return text
 
 
 def length(text: str) -> int:
@@ -69,6 +102,10 @@ def published_checkpoint_key(ns: str, checkpoint_id: str) -> str:
 
 def write_key(ns: str, checkpoint_id: str, task_id: str, index: int) -> str:
     return _key(ns, f"writes/{checkpoint_id}/{task_id}/{index}")
+
+
+def tombstone_key(ns: str, checkpoint_id: str) -> str:
+    return _key(ns, f"{checkpoint_id}/~doomed")
 
 
 def part_key(payload_digest: str, number: int) -> str:

@@ -8,8 +8,10 @@ from typing import Any, ClassVar, NamedTuple, Self, get_type_hints
 
 import ormsgpack
 
-from ..errors import DamagedThreadError, StateTooLargeError
+from ..errors import StateTooLargeError
 from . import names
+from .entries import Kind
+from .errors import unreadable
 
 MAX_RECORD_BYTES = 128 << 20
 
@@ -36,11 +38,6 @@ class Record:
     def key(self) -> str:
         raise NotImplementedError
 
-    @property
-    def tags(self) -> dict[str, str]:
-        """What a listing needs in order to place this record without fetching it."""
-        return {"kind": self.kind, "ns": names.fit(self.checkpoint_ns), "ckpt": self.checkpoint_id}
-
     @cached_property
     def size_bytes(self) -> int:
         return sum(len(value.data) for value in self.fields().values() if isinstance(value, Blob))
@@ -60,11 +57,11 @@ class Record:
 
     @classmethod
     def from_json(cls, value: Mapping[str, Any]) -> Self:
-        return cls._parsed(value, lambda text: b64decode(text, validate=True))
+        return cls._parsed(lambda: value, lambda text: b64decode(text, validate=True))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        return cls._parsed(ormsgpack.unpackb(data), bytes)
+        return cls._parsed(lambda: ormsgpack.unpackb(data), lambda raw: bytes(memoryview(raw)))
 
     def _plain(self, encode: Callable[[bytes], object]) -> dict[str, Any]:
         return {
@@ -73,22 +70,23 @@ class Record:
         }
 
     @classmethod
-    def _parsed(cls, value: Mapping[str, Any], decode: Callable[[Any], bytes]) -> Self:
+    def _parsed(cls, load: Callable[[], Mapping[str, Any]], decode: Callable[[Any], bytes]) -> Self:
         fields: dict[str, Any] = {}
         try:
+            value = load()
             for name, kind in _FIELDS[cls.kind].items():
                 if (field := value.get(name)) is not None:
                     fields[name] = Blob(field["type"], decode(field["data"])) if kind is Blob else field
                     if not isinstance(fields[name], kind):
                         raise TypeError
             return cls(**fields)
-        except (KeyError, TypeError, ValueError):
+        except (AttributeError, KeyError, TypeError, ValueError):
             raise unreadable(cls.kind, "is not in the saver's format") from None
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointRecord(Record):
-    kind = "checkpoint"
+    kind = Kind.CHECKPOINT
     checkpoint: Blob
     metadata: Blob
     parent_checkpoint_id: str = ""
@@ -98,14 +96,10 @@ class CheckpointRecord(Record):
     def key(self) -> str:
         return names.checkpoint_key(self.checkpoint_ns, self.checkpoint_id)
 
-    @property
-    def tags(self) -> dict[str, str]:
-        return super().tags | {"parent": self.parent_checkpoint_id}
-
 
 @dataclass(frozen=True, kw_only=True)
 class WriteRecord(Record):
-    kind = "write"
+    kind = Kind.WRITE
     task_id: str
     task_path: str = ""
     index: int
@@ -117,30 +111,13 @@ class WriteRecord(Record):
         return names.write_key(self.checkpoint_ns, self.checkpoint_id, self.task_id, self.index)
 
     @property
-    def tags(self) -> dict[str, str]:
-        slot = {"task": names.fit(self.task_id), "index": str(self.index)}
-        return super().tags | slot | {"channel": names.fit(self.channel)}
-
-    @property
     def order(self) -> tuple[str, str, int]:
         """LangGraph applies a step's writes in this order, and a `DeltaChannel` must replay them so."""
         return self.task_path, self.task_id, self.index
 
 
+RECORD_TYPES: dict[str, type[Record]] = {record.kind: record for record in (CheckpointRecord, WriteRecord)}
 _FIELDS = {
-    record.kind: {name: kind for name, kind in get_type_hints(record).items() if name != "kind"}
-    for record in (CheckpointRecord, WriteRecord)
+    kind: {name: field for name, field in get_type_hints(record).items() if name != "kind"}
+    for kind, record in RECORD_TYPES.items()
 }
-
-
-class MissingPartError(DamagedThreadError):
-    pass
-
-
-def unreadable(
-    kind: str, reason: str, error: type[DamagedThreadError] = DamagedThreadError
-) -> DamagedThreadError:
-    return error(
-        f"A stored {kind} {reason}. `foundry-saver verify` shows the damage; "
-        "resume from an earlier checkpoint, or delete the thread."
-    )

@@ -6,37 +6,16 @@ published saver, and is taken as complete. Special writes, at negative indexes, 
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from . import names
-from .entries import Entry
-from .records import WriteRecord, unreadable
+from .entries import Entry, WriteSet
+from .records import WriteRecord
 
 NULL_TASK_ID = "00000000-0000-0000-0000-000000000000"
 
 
-class WriteSet(NamedTuple):
-    digest: str
-    size: int
-    last_index: int
-
-    @classmethod
-    def of(cls, writes: Sequence[WriteRecord]) -> "WriteSet":
-        return cls(names.digest("".join(write.digest for write in writes)), len(writes), writes[-1].index)
-
-    @classmethod
-    def named_by(cls, entry: Entry) -> "WriteSet | None":
-        if "set" not in entry.tags:
-            return None
-        try:
-            digest, size, last_index = entry.tags["set"].split(":")
-            return cls(digest, int(size), int(last_index))
-        except ValueError:
-            raise unreadable("write", "has a malformed `set` tag") from None
-
-    @property
-    def tags(self) -> dict[str, str]:
-        return {"set": f"{self.digest}:{self.size}:{self.last_index}"}
+def set_of(writes: Sequence[WriteRecord]) -> WriteSet:
+    return WriteSet(names.digest("".join(write.digest for write in writes)), len(writes), writes[-1].index)
 
 
 def visible(writes: Iterable[Entry]) -> list[Entry]:
@@ -56,7 +35,7 @@ def visible(writes: Iterable[Entry]) -> list[Entry]:
 def _first_complete(writes: list[Entry]) -> list[Entry]:
     sets: defaultdict[WriteSet | None, list[Entry]] = defaultdict(list)
     for entry in writes:
-        sets[WriteSet.named_by(entry)].append(entry)
+        sets[entry.write_set].append(entry)
     published = sets.pop(None, [])
     if complete := [members for named, members in sets.items() if named and len(members) == named.size]:
         # Two complete sets share no index. The higher came first: its writer would have seen the lower.
@@ -71,7 +50,7 @@ def _grown(writes: list[Entry]) -> list[Entry]:
     indexes = {entry.slot[1] for entry in writes}
     first: dict[int, Entry] = {}
     for entry in writes:
-        named = WriteSet.named_by(entry)
+        named = entry.write_set
         if named is None or named.last_index in indexes:
             first.setdefault(entry.slot[1], entry)
     return list(first.values())

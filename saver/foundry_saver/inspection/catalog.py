@@ -5,21 +5,23 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 
-from cachetools import LRUCache
-
 from ..client.api import Client
 from ..client.caller import Caller
 from ..client.connection import Connection, Json
 from ..client.endpoint import Endpoint
 from ..errors import ConfigurationError, DamagedThreadError, StoreRefusedError
-from ..format import names
+from ..format import names, tags
+from ..format.entries import Filter, Kind
 from ..format.records import CheckpointRecord
-from ..threads.ledger import Ledger
+from ..format.serializer import Serializer
+from ..threads.activity import Activity
+from ..threads.caches import Caches
+from ..threads.fetching import fetch_listed
+from ..threads.listing import scan
 from ..threads.stores import NEVER_EXPIRES, Address, Settings, Stores
 from ..threads.thread import Thread
 from .inert import InertSerializer
 
-CACHED_RECORDS = 128
 _HASH = re.compile("[0-9a-f]{64}")
 
 
@@ -87,21 +89,21 @@ class Catalog:
 
     def _thread(self, address: Address, settings: Settings) -> Thread:
         return Thread(
-            address, self._client, InertSerializer(), Ledger(), Stores(settings), LRUCache(CACHED_RECORDS)
+            address, self._client, Serializer(InertSerializer()), Stores(settings), Caches(), Activity()
         )
 
     def _is_ours(self, store: Json) -> bool:
         # The published saver cuts a long prefix from a hashed name, and leaves no tag to say what it was.
         start, _, rest = store["name"].rpartition("/")
         cut = start == self.prefix[: names.HASHED_PREFIX_LENGTH] and bool(_HASH.fullmatch(rest))
-        return self._naming.is_ours(store) or (cut and "prefix" not in (store.get("tags") or {}))
+        return self._naming.is_ours(store) or (cut and tags.store_has_prefix(store, self.prefix) is None)
 
 
 async def _recorded_id(thread: Thread) -> str | None:
     """Our checkpoints hold the id that a hashed name hides. The published saver's do not."""
     with suppress(ConfigurationError):  # a newer format, which whoever reads the thread will report
-        for entry in await thread.scan("checkpoint"):
+        for entry in await scan(thread, Filter(Kind.CHECKPOINT)):
             with suppress(DamagedThreadError):
-                if "fmt" in entry.tags and (record := await thread.read_listed(entry, CheckpointRecord)):
+                if not entry.is_published and (record := await fetch_listed(thread, entry, CheckpointRecord)):
                     return record.thread_id
     return None

@@ -11,9 +11,11 @@ from langgraph.constants import START
 from ..client.concurrency import gather
 from ..format import tasks
 from ..format.entries import Entry
-from ..format.records import CheckpointRecord, Record, WriteRecord, unreadable
+from ..format.errors import unreadable
+from ..format.records import CheckpointRecord, Record, WriteRecord
+from ..progress import Progress
+from ..threads.fetching import fetch_listed
 from ..threads.thread import Thread
-from ..threads.upkeep import Progress
 from .inert import Instance, Opaque
 
 A = TypeVar("A")
@@ -29,7 +31,7 @@ class Contents(NamedTuple):
 
     @classmethod
     def of(cls, thread: Thread, record: CheckpointRecord) -> "Contents":
-        contents = cls(thread.undump(record.checkpoint), thread.undump(record.metadata))
+        contents = cls(thread.serializer.load(record.checkpoint), thread.serializer.load(record.metadata))
         match contents:
             case Opaque() | {"channel_values": dict(), "channel_versions": dict()}, Opaque() | dict():
                 return contents
@@ -77,7 +79,7 @@ def halt(writes: Sequence[Entry]) -> str | None:
 
 
 async def read_record(thread: Thread, entry: Entry) -> Record | None:
-    return await thread.read_listed(entry, CheckpointRecord if entry.kind == "checkpoint" else WriteRecord)
+    return await fetch_listed(thread, entry, CheckpointRecord if entry.kind == "checkpoint" else WriteRecord)
 
 
 async def for_each(things: Sequence[A], action: Callable[[A], Awaitable[T]], progress: Progress) -> list[T]:

@@ -7,17 +7,16 @@ from typing import Literal
 
 from ..errors import DamagedThreadError
 from ..format import tasks
-from ..format.entries import Entry
-from ..format.records import CheckpointRecord, MissingPartError, WriteRecord
+from ..format.entries import CheckpointRef, Entry
+from ..format.errors import MissingPartError, SealedError
+from ..format.records import CheckpointRecord, WriteRecord
+from ..progress import Progress
+from ..threads.ancestry import Ancestry, Chain, ancestry_of
 from ..threads.delta import lacks_tasks
-from ..threads.lineage import Chain, Lineage
+from ..threads.listing import Listing
 from ..threads.renewal import live_heads
 from ..threads.stores import NEVER_EXPIRES
-from ..threads.survey import Place, place
-from ..threads.upkeep import Progress
-from .chains import InertSurvey, TaggedChain
 from .contents import Contents, cause, for_each, read_record
-from .inert import SealedError
 
 Severity = Literal["damage", "unchecked", "warning"]
 
@@ -33,48 +32,48 @@ class Finding:
     checkpoint_id: str | None = None
 
 
-async def findings_of(survey: InertSurvey, now: float, progress: Progress) -> list[Finding]:
+async def findings_of(listing: Listing, now: float, progress: Progress) -> list[Finding]:
     """`now` comes from this machine: State Store tells its time only in reply to a write."""
-    if operations := sorted({marker.unfinished for marker in survey.markers if marker.unfinished}):
+    if operations := sorted({marker.unfinished for marker in listing.markers if marker.unfinished}):
         # Half a thread would fail the other checks too, and bury the one thing to do.
         advice = "A {0} is in progress or was interrupted. Run the {0} again to finish it."
         return [Finding("damage", f"interrupted_{each}", advice.format(each)) for each in operations]
-    examination = _Examination(survey)
-    await for_each([*survey.checkpoints, *survey.writes], examination.read, progress)
+    examination = _Examination(listing)
+    await for_each([*listing.checkpoints, *listing.writes], examination.read, progress)
     examination.check_tasks()
     examination.check_ids()
     await examination.check_chains()
     ordered = sorted(examination.findings, key=lambda each: (each.checkpoint_id or "", each.detail))
-    return [*ordered, *_near_expiry(survey, examination.needed, now)]
+    return [*ordered, *_near_expiry(listing, examination.needed, now)]
 
 
 class _Examination:
-    def __init__(self, survey: InertSurvey) -> None:
+    def __init__(self, listing: Listing) -> None:
         self.findings: list[Finding] = []
-        self.needed = set(map(place, live_heads(survey)))  # and then the ancestors that these are built from
-        self._survey = survey
-        self._parents = {place(entry): entry.tags.get("parent", "") for entry in survey.checkpoints}
+        self.needed = {head.ref for head in live_heads(listing)}  # and then their ancestors
+        self._listing = listing
+        self._parents = {entry.ref: entry.parent_id or "" for entry in listing.checkpoints}
         self._visible: defaultdict[str, defaultdict[str, list[Entry]]] = defaultdict(
             lambda: defaultdict(list)
         )
 
     async def read(self, entry: Entry) -> None:
-        thread = self._survey.thread
+        thread = self._listing.thread
         try:
             record = await read_record(thread, entry)
             if isinstance(record, CheckpointRecord):
-                self._parents[place(entry)] = record.parent_checkpoint_id
+                self._parents[entry.ref] = record.parent_checkpoint_id
                 Contents.of(thread, record)
             elif isinstance(record, WriteRecord):
-                thread.undump(record.value)
+                thread.serializer.load(record.value)
         except DamagedThreadError as error:
             kind = "missing_part" if isinstance(error, MissingPartError) else "unreadable_item"
-            self._report("damage", kind, f"{cause(error)} Its key is {entry.key!r}.", place(entry))
+            self._report("damage", kind, f"{cause(error)} Its key is {entry.key!r}.", entry.ref)
 
     def check_tasks(self) -> None:
         writes = defaultdict(list)
-        for entry in self._survey.writes:
-            writes[place(entry)].append(entry)
+        for entry in self._listing.writes:
+            writes[entry.ref].append(entry)
         for (ns, checkpoint_id), own in writes.items():
             try:
                 self._visible[ns][checkpoint_id] = tasks.visible(own)
@@ -98,44 +97,44 @@ class _Examination:
         """Of each namespace's latest checkpoint, and of the last one on every other branch."""
         live = set(self.needed)
         with_children = {(ns, parent_id) for (ns, _), parent_id in self._parents.items()}
-        for ns, entries in self._survey.namespaces.items():
-            lineage = None
-            for head in (entries[0], *(each for each in entries[1:] if place(each) not in with_children)):
-                is_live = place(head) in live
+        for ns, entries in self._listing.namespaces.items():
+            ancestry = None
+            for head in (entries[0], *(each for each in entries[1:] if each.ref not in with_children)):
+                is_live = head.ref in live
                 try:
-                    if (lineage := lineage or await self._survey.lineage(head)) is None:
+                    if (ancestry := ancestry or await ancestry_of(self._listing, head)) is None:
                         continue
-                    chain = await lineage.delta_chain(head.checkpoint_id)
+                    chain = await ancestry.delta_chain(head.checkpoint_id)
                     if is_live:
                         self.needed.update((ns, link) for link, read in chain.links.items() if read)
-                    self._check_chain(head, lineage, chain, is_live=is_live)
+                    self._check_chain(head, ancestry, chain, is_live=is_live)
                 except DamagedThreadError:
                     continue  # `read` has reported the item
                 except SealedError as error:
-                    self.needed.update(map(place, entries if is_live else ()))  # for all that can be told
+                    self.needed.update(entry.ref for entry in entries if is_live)  # for all that can be told
                     detail = f"{error} Whether a DeltaChannel has lost its past cannot be told from the tags."
-                    self._report("unchecked" if is_live else "warning", "delta_chain", detail, place(head))
+                    self._report("unchecked" if is_live else "warning", "delta_chain", detail, head.ref)
 
-    def _check_chain(self, head: Entry, lineage: Lineage, chain: Chain, *, is_live: bool) -> None:
+    def _check_chain(self, head: Entry, ancestry: Ancestry, chain: Chain, *, is_live: bool) -> None:
         links = [link for link, read in chain.links.items() if read]
         path = [head.checkpoint_id, *links]
         missing_id = self._parents.get((head.ns, path[-1]))
-        if chain.broken and not isinstance(chain, TaggedChain):
+        if chain.broken and not chain.by_tags:
             loss = f"its ancestor {missing_id} has expired or was deleted"
-        elif lacks_tasks(lineage, path, self._visible[head.ns]):
+        elif lacks_tasks(ancestry, path, self._visible[head.ns]):
             loss = "an earlier checkpoint has lost the writes of a task"
         elif chain.broken:
             raise SealedError(f"Its ancestor {missing_id} is gone, and its values cannot be opened.")
         else:
             return
         channels = chain.broken or chain.links[links[0]]
-        named = "" if isinstance(chain, TaggedChain) else f" {', '.join(map(repr, sorted(channels)))}"
+        named = "" if chain.by_tags else f" {', '.join(map(repr, sorted(channels)))}"
         detail = f"The DeltaChannel{named} cannot be rebuilt: {loss}."
         if not is_live:
             detail += " Only a run that goes back to this checkpoint is affected."
-        self._report("damage" if is_live else "warning", "broken_delta_chain", detail, place(head))
+        self._report("damage" if is_live else "warning", "broken_delta_chain", detail, head.ref)
 
-    def _report(self, severity: Severity, kind: str, detail: str, where: Place) -> None:
+    def _report(self, severity: Severity, kind: str, detail: str, where: CheckpointRef) -> None:
         self.findings.append(Finding(severity, kind, detail, *where))
 
 
@@ -148,21 +147,21 @@ def _incomplete(writes: list[Entry]) -> Iterator[str]:
         if entry.slot not in counted and entry.slot[0] not in finished:
             hidden[entry.slot[0]].append(entry)
     for task, own in hidden.items():
-        named = tasks.WriteSet.named_by(own[0])
+        named = own[0].write_set
         share = f"{len(own)} of its {named.size}" if named and len(own) < named.size else "only some of its"
         yield f"Task {task} has {share} writes. They are ignored: a run from here does the task again."
 
 
-def _near_expiry(survey: InertSurvey, needed: set[Place], now: float) -> Iterator[Finding]:
-    ttl = survey.thread.stores.settings.item_ttl_seconds
+def _near_expiry(listing: Listing, needed: set[CheckpointRef], now: float) -> Iterator[Finding]:
+    ttl = listing.thread.stores.settings.item_ttl_seconds
     if ttl == NEVER_EXPIRES:
         return
-    near = [entry for entry in survey.entries if entry.updated_at + ttl - now < NEAR_EXPIRY * ttl]
+    near = [entry for entry in listing.entries if entry.updated_at + ttl - now < NEAR_EXPIRY * ttl]
     for is_needed, kind, role in (
         (True, "near_expiry", "that the next run needs"),
         (False, "history_near_expiry", "of history, which the next run does not need"),
     ):
-        if times := [entry.updated_at for entry in near if (place(entry) in needed) == is_needed]:
+        if times := [entry.updated_at for entry in near if (entry.ref in needed) == is_needed]:
             first = min(times) + ttl
             detail = f"Items {role}: {len(times):,}. The first to expire is {_when(first - now)}."
             yield Finding("warning", kind, detail + (" Running the thread renews them." if is_needed else ""))

@@ -8,14 +8,9 @@ import ormsgpack
 from langgraph.checkpoint.serde.jsonplus import EXT_DELTA_SNAPSHOT, EXT_NUMPY_ARRAY
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
-from ..errors import SaverError
-from ..format.records import unreadable
+from ..format.errors import SealedError, unreadable
 
 MAX_DEPTH = 100
-
-
-class SealedError(SaverError):
-    """The answer is inside a value that only the agent's own serializer can open."""
 
 
 @dataclass(frozen=True, eq=False)  # hashed by identity, so that it can be a key whatever it holds

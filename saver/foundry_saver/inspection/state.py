@@ -8,13 +8,15 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from ..errors import ConfigurationError, DamagedThreadError, StoreUnavailableError
 from ..format import names
 from ..format.entries import Entry
-from ..format.hints import fingerprint
+from ..format.errors import SealedError
+from ..format.names import fingerprint
 from ..format.records import CheckpointRecord
 from ..threads import delta, reading
+from ..threads.ancestry import Ancestry
+from ..threads.listing import Listing
 from ..threads.thread import Thread
-from .chains import InertLineage, InertSurvey
 from .contents import Contents, cause
-from .inert import Opaque, SealedError
+from .inert import Opaque
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,10 @@ class State:
     pending_writes: list[Write]
 
 
-async def state_of(survey: InertSurvey, wanted: str | None, ns: str | None) -> State:
+async def state_of(listing: Listing, wanted: str | None, ns: str | None) -> State:
     """`wanted` is an ID, or its start or end. Without it, the namespace's latest checkpoint."""
-    survey.require_finished()
-    thread, entry = survey.thread, _choose(survey, wanted, ns)
+    listing.require_finished()
+    thread, entry = listing.thread, _choose(listing, wanted, ns)
     if (loaded := await reading.load_listed(thread, entry)) is None:
         raise StoreUnavailableError("The checkpoint vanished while it was read. Try again.")
     record = loaded.record
@@ -63,26 +65,26 @@ async def state_of(survey: InertSurvey, wanted: str | None, ns: str | None) -> S
         held = contents.checkpoint["channel_values"]
         values = {name: value for name, value in held.items() if not isinstance(value, _DeltaSnapshot)}
         deltas = {name: DeltaState(True, value.value) for name, value in held.items() if name not in values}
-        for channel in await _unstored(survey, entry, record, contents):
+        for channel in await _unstored(listing, entry, record, contents):
             deltas[channel] = await _replayed(thread, record, channel)
     writes = [
-        Write(write.task_id, write.task_path, write.channel, thread.undump(write.value))
+        Write(write.task_id, write.task_path, write.channel, thread.serializer.load(write.value))
         for write in sorted(loaded.writes, key=lambda write: write.order)
     ]
     origin = (record.checkpoint_id, record.checkpoint_ns, record.parent_checkpoint_id or None)
     return State(*origin, entry.created_at, contents.next_nodes, contents.metadata, values, deltas, writes)
 
 
-def _choose(survey: InertSurvey, wanted: str | None, ns: str | None) -> Entry:
+def _choose(listing: Listing, wanted: str | None, ns: str | None) -> Entry:
     where = "" if ns is None else f" in the namespace {ns!r}"
     hint = "`foundry-saver history` lists them."
     if wanted is None:
-        if head := survey.heads.get(names.fit(ns or "")):
+        if head := listing.latest.get(names.fit(ns or "")):
             return head
         raise ConfigurationError(f"This thread has no checkpoint{where or ' outside subgraphs'}. {hint}")
     entries = [
         entry
-        for own_ns, own in survey.namespaces.items()
+        for own_ns, own in listing.namespaces.items()
         if ns is None or own_ns == names.fit(ns)
         for entry in own
     ]
@@ -101,13 +103,13 @@ def _choose(survey: InertSurvey, wanted: str | None, ns: str | None) -> Entry:
 
 
 async def _unstored(
-    survey: InertSurvey, entry: Entry, record: CheckpointRecord, contents: Contents
+    listing: Listing, entry: Entry, record: CheckpointRecord, contents: Contents
 ) -> list[str]:
     """The delta channels that have been written, and have no value at this checkpoint."""
-    lineage = InertLineage(survey.thread, record.checkpoint_ns, survey.namespaces[entry.ns])
+    ancestry = Ancestry(listing.thread, record.checkpoint_ns, listing.namespaces[entry.ns])
     try:
         marks = {
-            mark async for _, outline in lineage.ancestry(record.checkpoint_id) for mark in outline.delta
+            mark async for _, outline in ancestry.ancestry(record.checkpoint_id) for mark in outline.delta
         }
     except (DamagedThreadError, SealedError):  # an ancestor cannot be read, so go by this checkpoint alone
         marks = set(map(fingerprint, contents.told("counters_since_delta_snapshot") or ()))

@@ -7,9 +7,10 @@ from ..client.api import MAX_CONCURRENT_REQUESTS
 from ..client.connection import Json
 from ..errors import ConfigurationError, DamagedThreadError
 from ..format.records import CheckpointRecord
-from ..threads.survey import Survey, place
+from ..progress import Progress
+from ..threads.fetching import fetch_listed
+from ..threads.listing import Listing
 from ..threads.thread import Thread
-from ..threads.upkeep import Progress
 from .catalog import Catalog
 from .contents import Contents, for_each, halt
 
@@ -40,28 +41,28 @@ async def summarize(catalog: Catalog, progress: Progress) -> list[Summary]:
 async def _summary(thread: Thread) -> Summary | None:
     identity = (thread.address.thread_id, thread.store_name, thread.stores.settings.user_isolation)
     try:
-        survey = await Survey.of(thread)
+        listing = await Listing.of(thread)
     except ConfigurationError:
         return Summary(*identity, None, None, "newer format", None)
-    if not survey.entries:
+    if not listing.entries:
         return None
     try:
-        status, next_nodes = await _standing(thread, survey)
+        status, next_nodes = await _standing(thread, listing)
     except DamagedThreadError:
         status, next_nodes = "damaged", None
-    checkpoints = sum(map(len, survey.namespaces.values()))
+    checkpoints = sum(map(len, listing.namespaces.values()))
     return Summary(
-        *identity, checkpoints, max(each.updated_at for each in survey.entries), status, next_nodes
+        *identity, checkpoints, max(each.updated_at for each in listing.entries), status, next_nodes
     )
 
 
-async def _standing(thread: Thread, survey: Survey) -> tuple[str, list[str] | None]:
-    survey.require_finished()
-    head = survey.heads.get("")
-    if head is None or (record := await thread.read_listed(head, CheckpointRecord)) is None:
+async def _standing(thread: Thread, listing: Listing) -> tuple[str, list[str] | None]:
+    listing.require_finished()
+    head = listing.latest.get("")
+    if head is None or (record := await fetch_listed(thread, head, CheckpointRecord)) is None:
         return "unknown", None
     next_nodes = Contents.of(thread, record).next_nodes
-    halted = halt([write for write in survey.writes if place(write) == place(head)])
+    halted = halt([write for write in listing.writes if write.ref == head.ref])
     return halted or (
         "unknown" if next_nodes is None else "pending" if next_nodes else "finished"
     ), next_nodes

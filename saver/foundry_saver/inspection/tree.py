@@ -2,16 +2,15 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass
 
 from ..errors import DamagedThreadError
 from ..format import names
-from ..format.entries import Entry
+from ..format.entries import CheckpointRef, Entry
 from ..format.records import CheckpointRecord
-from ..threads.survey import Place, place
-from ..threads.upkeep import Progress
-from .chains import InertSurvey
+from ..progress import Progress
+from ..threads.fetching import fetch_listed
+from ..threads.listing import Listing
 from .contents import Contents, cause, for_each, halt
 
 
@@ -26,27 +25,27 @@ class Node:
     latest: bool  # in its namespace, as are both positions, which count from 1 for the oldest
     id_position: int = 0
     listed_position: int = 0
-    called_from: Place | None = None
+    called_from: CheckpointRef | None = None
     next: list[str] | None = None
     halt: str | None = None
     damage: str | None = None
 
     @property
-    def place(self) -> Place:
+    def ref(self) -> CheckpointRef:
         return self.ns, self.checkpoint_id
 
 
-async def nodes_of(survey: InertSurvey, progress: Progress) -> list[Node]:
+async def nodes_of(listing: Listing, progress: Progress) -> list[Node]:
     """By ascending ID."""
-    survey.require_finished()
-    by_id = {ns: entries[::-1] for ns, entries in survey.namespaces.items()}
+    listing.require_finished()
+    by_id = {ns: entries[::-1] for ns, entries in listing.namespaces.items()}
     entries = [entry for own in by_id.values() for entry in own]
     writes = defaultdict(list)
-    for write in survey.writes:
-        writes[place(write)].append(write)
-    nodes = await for_each(entries, lambda entry: _node(survey, entry, writes[place(entry)]), progress)
+    for write in listing.writes:
+        writes[write.ref].append(write)
+    nodes = await for_each(entries, lambda entry: _node(listing, entry, writes[entry.ref]), progress)
 
-    listed_at = {entry.key: -number for number, entry in enumerate(survey.checkpoints)}
+    listed_at = {entry.key: -number for number, entry in enumerate(listing.checkpoints)}
     by_key = {entry.key: node for entry, node in zip(entries, nodes, strict=True)}
     for own in by_id.values():
         for position, entry in enumerate(own, 1):
@@ -59,17 +58,15 @@ async def nodes_of(survey: InertSurvey, progress: Progress) -> list[Node]:
     return sorted(nodes, key=lambda node: (node.checkpoint_id, node.ns))
 
 
-async def _node(survey: InertSurvey, entry: Entry, writes: list[Entry]) -> Node:
-    tags, latest = entry.tags, entry is survey.heads[entry.ns]
-    parent_id = tags.get("parent") or None
-    node = Node(entry.checkpoint_id, entry.ns, parent_id, None, tags.get("source"), entry.created_at, latest)
-    with suppress(KeyError, ValueError):
-        node.step = int(tags["step"])
+async def _node(listing: Listing, entry: Entry, writes: list[Entry]) -> Node:
+    latest = entry is listing.latest[entry.ns]
+    origin = (entry.checkpoint_id, entry.ns, entry.parent_id or None)
+    node = Node(*origin, entry.step, entry.source, entry.created_at, latest)
     try:
         node.halt = halt(writes)
-        if record := await survey.thread.read_listed(entry, CheckpointRecord):
+        if record := await fetch_listed(listing.thread, entry, CheckpointRecord):
             node.ns, node.parent_id = record.checkpoint_ns, record.parent_checkpoint_id or None
-            contents = Contents.of(survey.thread, record)
+            contents = Contents.of(listing.thread, record)
             node.next = contents.next_nodes
             if isinstance(callers := contents.told("parents"), dict) and callers:
                 nearest = max(callers, key=lambda ns: len(str(ns)))
@@ -79,7 +76,7 @@ async def _node(survey: InertSurvey, entry: Entry, writes: list[Entry]) -> Node:
     return node
 
 
-def _preceding(node: Node, by_id: dict[str, list[Entry]]) -> Place | None:
+def _preceding(node: Node, by_id: dict[str, list[Entry]]) -> CheckpointRef | None:
     """Where the metadata is closed, the caller is the last checkpoint before it in an enclosing graph."""
     ns = node.ns
     while ns:

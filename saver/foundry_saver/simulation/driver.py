@@ -164,5 +164,5 @@ class _Run:
             item_ttl_seconds=TTL_SECONDS,
             transport=self.network,
         )
-        saver._backend.session.uses_callers_loop = True
+        saver._session.uses_callers_loop = True
         return saver

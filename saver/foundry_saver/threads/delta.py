@@ -8,9 +8,10 @@ from langgraph.checkpoint.base import DeltaChannelHistory
 
 from ..client.concurrency import gather
 from ..errors import DamagedThreadError
-from ..format import hints, names, tasks
-from ..format.entries import Entry
-from .lineage import Chain, Lineage
+from ..format import names, tasks
+from ..format.entries import Entry, Filter, Kind
+from .ancestry import Ancestry, Chain
+from .listing import scan
 from .reading import pending_writes, read_writes
 from .thread import Thread
 
@@ -28,7 +29,7 @@ async def delta_history(
         return histories
     chain, listed = await _whole_chain(thread, ns, checkpoint_id, channels)
     wanted = {
-        ancestor_id: [entry for entry in listed[ancestor_id] if _may_write(entry, unseeded)]
+        ancestor_id: [entry for entry in listed[ancestor_id] if entry.may_write_to(unseeded)]
         for ancestor_id, unseeded in reversed(chain.links.items())
     }
     fetched = await gather(read_writes(thread, entries) for entries in wanted.values())
@@ -48,18 +49,18 @@ async def _whole_chain(
 ) -> tuple[Chain, Mapping[str, list[Entry]]]:
     for failures in range(LAG_TRIES):
         # Writes before checkpoints, for the reason given in reading.py.
-        writes = visible_by_checkpoint(await thread.scan("write", names.fit(ns)))
-        lineage = Lineage(thread, ns, await thread.scan("checkpoint", names.fit(ns)))
-        target_id = checkpoint_id or max(lineage.entries, default="")
-        chain = await lineage.chain(target_id, channels)
+        writes = visible_by_checkpoint(await scan(thread, Filter(Kind.WRITE, names.fit(ns))))
+        ancestry = Ancestry(thread, ns, await scan(thread, Filter(Kind.CHECKPOINT, names.fit(ns))))
+        target_id = checkpoint_id or max(ancestry.entries, default="")
+        chain = await ancestry.chain(target_id, channels)
         if chain is None:
-            if thread.ledger.has_read(ns, target_id):
+            if thread.activity.on(ns, target_id).found:
                 raise _broken(channels, "the checkpoint that was just read has expired or been deleted")
             return Chain(), writes
         if chain.broken:
             cause = "an earlier checkpoint has expired or been deleted"
-            raise _broken(chain.broken, cause, _VERIFY if target_id == max(lineage.entries) else _NOT_LATEST)
-        if not lacks_tasks(lineage, [target_id, *chain.links], writes):
+            raise _broken(chain.broken, cause, _VERIFY if target_id == max(ancestry.entries) else _NOT_LATEST)
+        if not lacks_tasks(ancestry, [target_id, *chain.links], writes):
             return chain, writes
         await thread.client.pause(failures, target_id)  # the listing may only be behind
     raise _broken(channels, "a write that it needs is gone, or is not listed yet")
@@ -72,17 +73,13 @@ def visible_by_checkpoint(writes: Iterable[Entry]) -> Mapping[str, list[Entry]]:
     return defaultdict(list, {checkpoint_id: tasks.visible(own) for checkpoint_id, own in grouped.items()})
 
 
-def lacks_tasks(lineage: Lineage, path: Sequence[str], writes: Mapping[str, list[Entry]]) -> bool:
+def lacks_tasks(ancestry: Ancestry, path: Sequence[str], writes: Mapping[str, list[Entry]]) -> bool:
     """Whether some parent on `path` shows fewer tasks than its child was built from."""
     return any(
         len({entry.slot[0] for entry in writes[parent_id] if entry.slot[1] >= 0})
-        < hints.number(lineage.entries[child_id], "needs")
+        < (ancestry.entries[child_id].tasks_needed or 0)
         for child_id, parent_id in pairwise(path)
     )
-
-
-def _may_write(entry: Entry, channels: Iterable[str]) -> bool:
-    return "channel" not in entry.tags or entry.tags["channel"] in map(names.fit, channels)
 
 
 def _broken(channels: Iterable[str], cause: str, advice: str = _VERIFY) -> DamagedThreadError:

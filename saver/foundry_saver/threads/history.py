@@ -13,9 +13,12 @@ from typing import Any
 from langgraph.checkpoint.base import CheckpointTuple
 
 from ..client.concurrency import gather
-from ..format import hints, names
-from ..format.entries import Entry, newest_first
+from ..errors import DamagedThreadError
+from ..format import names
+from ..format.entries import Entry, Filter, Kind, NewerFormatError, newest_first
 from ..format.records import CheckpointRecord
+from .fetching import fetch, fetch_checkpoint
+from .listing import scan
 from .reading import as_tuple, load_listed
 from .thread import Thread
 
@@ -36,7 +39,7 @@ class Query:
         return (
             self.checkpoint_id in (None, entry.checkpoint_id)
             and (self.before_id is None or entry.checkpoint_id < self.before_id)
-            and hints.may_match(entry, self.metadata)
+            and entry.may_match(self.metadata)
         )
 
     def matches(self, metadata: Mapping[str, Any]) -> bool:
@@ -50,11 +53,11 @@ class History:
         query: Query,
         limit: int | None,
         *,
-        skip_unfinished: bool,
+        skip_unreadable: bool,
     ) -> None:
         self._threads = threads
         self._query = query
-        self._skip_unfinished = skip_unfinished
+        self._skip_unreadable = skip_unreadable
         self._wanted = float("inf") if limit is None else limit
         self._batch_size = FIRST_BATCH
         self._candidates: deque[tuple[Thread, Entry]] | None = None
@@ -79,22 +82,22 @@ class History:
     async def _candidates_of(self, thread: Thread) -> list[tuple[Thread, Entry]]:
         ns, checkpoint_id = self._query.ns, self._query.checkpoint_id
         if ns is not None and checkpoint_id is not None:
-            found = await thread.read_checkpoint(ns, checkpoint_id)
+            found = await fetch_checkpoint(thread, ns, checkpoint_id)
             entries = [found[0]] if found else []
         else:
-            listed = await thread.scan("checkpoint", ns and names.fit(ns))
-            if self._skip_unfinished and any(entry.unfinished for entry in listed):
-                logger.warning(
-                    "Skipped thread %r: its delete or copy is unfinished.", thread.address.thread_id
-                )
+            try:
+                entries = newest_first(await scan(thread, Filter(Kind.CHECKPOINT, ns and names.fit(ns))))
+            except (DamagedThreadError, NewerFormatError) as error:
+                if not self._skip_unreadable:
+                    raise
+                logger.warning("Skipped thread %r. %s", thread.address.thread_id, error)
                 return []
-            entries = newest_first(listed)
         return [(thread, entry) for entry in entries if self._query.admits(entry)]
 
     async def _load(self, thread: Thread, entry: Entry) -> CheckpointTuple | None:
         if self._query.metadata:  # one request can rule a candidate out, where loading takes several
-            found = await thread.read(entry.key, CheckpointRecord)
-            if found is None or not self._query.matches(thread.undump(found[1].metadata)):
+            found = await fetch(thread, entry.key, CheckpointRecord)
+            if found is None or not self._query.matches(thread.serializer.load(found[1].metadata)):
                 return None
         loaded = await load_listed(thread, entry)
         return as_tuple(thread, loaded) if loaded else None

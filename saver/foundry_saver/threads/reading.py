@@ -12,9 +12,11 @@ from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
 
 from ..client.concurrency import both, gather
 from ..errors import StoreUnavailableError
-from ..format import hints, names, tasks
-from ..format.entries import Entry, newest_first
+from ..format import names, tasks
+from ..format.entries import Entry, Filter, Kind, newest_first
 from ..format.records import CheckpointRecord, WriteRecord
+from .fetching import fetch, fetch_checkpoint, fetch_listed
+from .listing import pages, scan
 from .thread import Thread
 
 MAX_VANISHED = 100
@@ -31,11 +33,13 @@ async def get(thread: Thread, ns: str, checkpoint_id: str | None) -> CheckpointT
     loaded = await (load_exact(thread, ns, checkpoint_id) if checkpoint_id else load_latest(thread, ns))
     if loaded is None:
         if checkpoint_id:
-            thread.ledger.saw(ns, checkpoint_id, present=False)
+            thread.activity.on(ns, checkpoint_id).found = False
         return None
-    since = min(hints.number(loaded.entry, "since"), loaded.entry.updated_at)
-    finished = {write.task_id for write in loaded.writes if write.index >= 0}
-    thread.ledger.may_start_from(ns, loaded.record.checkpoint_id, since, finished)
+    found_id = loaded.record.checkpoint_id
+    thread.activity.freshness.may_start_from(ns, found_id, loaded.entry.fresh_since)
+    thread.activity.on(ns, found_id).stored_tasks = {
+        each.task_id for each in loaded.writes if each.index >= 0
+    }
     return as_tuple(thread, loaded)
 
 
@@ -43,7 +47,7 @@ async def load_latest(thread: Thread, ns: str) -> Loaded | None:
     vanished: set[str] = set()
     while len(vanished) < MAX_VANISHED:
         latest: list[Entry] = []
-        async for page in thread.pages("checkpoint", names.fit(ns)):
+        async for page in pages(thread, Filter(Kind.CHECKPOINT, names.fit(ns))):
             latest = newest_first(entry for entry in [*latest, *page] if entry.key not in vanished)[:1]
         if not latest:
             return None
@@ -56,13 +60,13 @@ async def load_latest(thread: Thread, ns: str) -> Loaded | None:
 
 async def load_exact(thread: Thread, ns: str, checkpoint_id: str) -> Loaded | None:
     return await _load(
-        thread, names.fit(ns), checkpoint_id, lambda: thread.read_checkpoint(ns, checkpoint_id)
+        thread, names.fit(ns), checkpoint_id, lambda: fetch_checkpoint(thread, ns, checkpoint_id)
     )
 
 
 async def load_listed(thread: Thread, entry: Entry) -> Loaded | None:
     return await _load(
-        thread, entry.ns, entry.checkpoint_id, lambda: thread.read(entry.key, CheckpointRecord)
+        thread, entry.ns, entry.checkpoint_id, lambda: fetch(thread, entry.key, CheckpointRecord)
     )
 
 
@@ -74,7 +78,7 @@ async def _load(
 ) -> Loaded | None:
     vanished: set[tuple[str, str]] = set()
     for _ in range(MAX_VANISHED):
-        listed = await thread.scan("write", ns, checkpoint_id)
+        listed = await scan(thread, Filter(Kind.WRITE, ns, checkpoint_id))
         entries = tasks.visible(entry for entry in listed if (entry.key, entry.etag) not in vanished)
         found, writes = await both(fetch(), read_writes(thread, entries))
         if found is None:
@@ -88,12 +92,12 @@ async def _load(
 
 
 async def read_writes(thread: Thread, entries: Iterable[Entry]) -> list[WriteRecord | None]:
-    return await gather(thread.read_listed(entry, WriteRecord) for entry in entries)
+    return await gather(fetch_listed(thread, entry, WriteRecord) for entry in entries)
 
 
 def pending_writes(thread: Thread, writes: Iterable[WriteRecord]) -> list[PendingWrite]:
     ordered = sorted(writes, key=lambda write: write.order)
-    return [(write.task_id, write.channel, thread.undump(write.value)) for write in ordered]
+    return [(write.task_id, write.channel, thread.serializer.load(write.value)) for write in ordered]
 
 
 def config_of(thread_id: str, ns: str, checkpoint_id: str) -> RunnableConfig:
@@ -103,11 +107,11 @@ def config_of(thread_id: str, ns: str, checkpoint_id: str) -> RunnableConfig:
 def as_tuple(thread: Thread, loaded: Loaded) -> CheckpointTuple:
     record = loaded.record
     thread_id, ns = record.thread_id or thread.address.thread_id, record.checkpoint_ns
-    thread.ledger.saw(ns, record.checkpoint_id, present=True)
+    thread.activity.on(ns, record.checkpoint_id).found = True
     return CheckpointTuple(
         config_of(thread_id, ns, record.checkpoint_id),
-        thread.undump(record.checkpoint),
-        thread.undump(record.metadata),
+        thread.serializer.load_checkpoint(record.checkpoint),
+        thread.serializer.load(record.metadata),
         config_of(thread_id, ns, record.parent_checkpoint_id) if record.parent_checkpoint_id else None,
         pending_writes(thread, loaded.writes),
     )

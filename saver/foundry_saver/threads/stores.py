@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from ..client.api import Client
 from ..client.connection import Json
 from ..errors import ConfigurationError, StoreRefusedError, StoreUnavailableError
-from ..format import names
+from ..format import names, tags
 
 logger = logging.getLogger("foundry_saver")
 
@@ -28,6 +28,7 @@ class Settings:
     def __post_init__(self) -> None:
         if not self.prefix:
             raise ConfigurationError("store_name_prefix must not be empty.")
+        names.require_text("store_name_prefix", self.prefix)
         ttl = self.item_ttl_seconds
         if type(ttl) is not int or not (ttl == NEVER_EXPIRES or 0 < ttl < 2**31):
             raise ConfigurationError("item_ttl_seconds must be a whole number from 1 to 2147483647, or -1.")
@@ -83,7 +84,7 @@ class Stores:
                 "user_isolation": self.settings.user_isolation,
                 "item_ttl_seconds": self.settings.item_ttl_seconds,
                 "description": "LangGraph checkpoints",
-                "tags": {"prefix": names.digest(self.settings.prefix)},
+                "tags": tags.of_store(self.settings.prefix),
             }
             for _ in range(3):
                 if described := await client.create_store(fields) or await client.get_store(name):
@@ -103,10 +104,8 @@ class Stores:
         return sorted(found)
 
     def is_ours(self, described: Json) -> bool:
-        # The tag tells the prefix "app" from "app/test", and finds names whose prefix was cut.
-        if tag := (described.get("tags") or {}).get("prefix"):
-            return bool(tag == names.digest(self.settings.prefix))
-        return bool(described["name"].startswith(f"{self.settings.prefix}/"))
+        tagged = tags.store_has_prefix(described, self.settings.prefix)
+        return described["name"].startswith(f"{self.settings.prefix}/") if tagged is None else tagged
 
     def accept(self, address: Address, described: Json) -> Store:
         if (isolated := bool(described.get("user_isolation"))) != self.settings.user_isolation:

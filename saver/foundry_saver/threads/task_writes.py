@@ -16,11 +16,13 @@ from dataclasses import replace
 
 from ..client.concurrency import gather
 from ..errors import StoreUnavailableError
-from ..format import items, tasks
-from ..format.items import Item
+from ..format import items, markers, tags, tasks
+from ..format.entries import Kind
+from ..format.items import Fetched
 from ..format.records import WriteRecord
-from ..format.tasks import NULL_TASK_ID, WriteSet
-from .thread import CREATE, Fetched, Thread
+from ..format.tasks import NULL_TASK_ID
+from .storing import store
+from .thread import CREATE, Thread
 
 MAX_ROUNDS = 24
 
@@ -30,7 +32,7 @@ async def store_task(thread: Thread, writes: Sequence[WriteRecord]) -> int | Non
     now = None
     # The answer has the lowest index of the special writes.
     for write in sorted((write for write in writes if write.index < 0), key=lambda write: write.index):
-        now = await thread.store(write, {})
+        now = await store(thread, write, {})
     if ordinary := [write for write in writes if write.index >= 0]:
         attempt = _Attempt(thread, ordinary)
         await attempt.store()
@@ -43,7 +45,7 @@ class _Attempt:
         self.now: int | None = None
         self._thread = thread
         self._writes = writes
-        self._set = WriteSet.of(writes)
+        self._set = tasks.set_of(writes)
         self._is_null = writes[0].task_id == NULL_TASK_ID
         self._slots = self._set.last_index + 1  # how many any attempt is known to use
 
@@ -56,7 +58,7 @@ class _Attempt:
         for _ in range(MAX_ROUNDS):
             held = await self._held()
             counted = {
-                entry.slot[1] for entry in tasks.visible(e for e, _ in held.values() if e.kind == "write")
+                entry.slot[1] for entry in tasks.visible(e for e, _ in held.values() if e.kind == Kind.WRITE)
             }
             spare = {index: found for index, found in held.items() if index not in counted}
             wanted = [write for write in self._writes if write.index not in counted]
@@ -65,7 +67,7 @@ class _Attempt:
                 return
             if all(map(self._is_mine, spare.values())):
                 kept = {write.index for write in wanted}
-                await self._delete(spare[i] for i in spare.keys() - kept if spare[i].entry.kind == "write")
+                await self._delete(spare[i] for i in spare.keys() - kept if spare[i].entry.kind == Kind.WRITE)
                 await self._take(wanted, spare)
                 continue
             if contests:  # a rival is alive: give it time to finish
@@ -86,26 +88,20 @@ class _Attempt:
         while indexes := range(looked, self._slots):
             fetched = await gather(self._thread.get(self._at(index).key) for index in indexes)
             held |= {index: found for index, found in zip(indexes, fetched, strict=True) if found}
-            named = filter(None, (WriteSet.named_by(found.entry) for found in held.values()))
+            named = filter(None, (found.entry.write_set for found in held.values()))
             looked, self._slots = self._slots, max([self._slots, *(each.last_index + 1 for each in named)])
         return held
 
     def _is_mine(self, found: Fetched) -> bool:
-        claim = found.entry.tags.get("claim")
-        return claim == self._set.digest if claim else WriteSet.named_by(found.entry) == self._set
+        claim = found.entry.claimed_by
+        return claim == self._set.digest if claim else found.entry.write_set == self._set
 
     async def _claim(self, index: int, found: Fetched | None) -> None:
         """Change a slot's etag but not its content, so that a rival's write to it fails."""
-        claim = {"claim": self._set.digest}
         if found is None:
-            slot = self._at(index)
-            await self._thread.put(
-                Item(slot.key, {}, slot.tags | claim | {"kind": "claim", "fmt": items.VERSION}), CREATE
-            )
+            await self._thread.put(markers.claim(self._at(index), self._set), CREATE)
         elif not self._is_mine(found):
-            await self._thread.put(
-                Item(found.entry.key, found.value, {**found.entry.tags, **claim}), found.entry.etag
-            )
+            await self._thread.put(found.retagged(tags.claimed_by(self._set)), found.entry.etag)
 
     async def _take(self, writes: list[WriteRecord], held: Mapping[int, Fetched]) -> bool:
         # One write goes alone: the first, where rivals meet, or the null task's last, which shows the rest.
@@ -115,12 +111,14 @@ class _Attempt:
         return True
 
     async def _take_slot(self, write: WriteRecord, holder: Fetched | None) -> bool:
-        if holder and WriteSet.named_by(holder.entry) == self._set:
+        if holder and holder.entry.write_set == self._set:
             return True
-        now = await self._thread.store(write, self._set.tags, holder.entry.etag if holder else CREATE)
+        now = await store(
+            self._thread, write, tags.write_set(self._set), holder.entry.etag if holder else CREATE
+        )
         if now is not None:
             self.now = now
-            self._thread.remember(write)
+            self._thread.caches.keep(write.digest, write)
         return now is not None
 
     async def _delete(self, slots: Iterable[Fetched]) -> None:

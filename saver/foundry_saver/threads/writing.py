@@ -13,8 +13,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointMetadata
 
 from ..client.concurrency import Work
-from ..format import hints
+from ..format import channels, tags
 from ..format.records import CheckpointRecord, WriteRecord
+from . import gaps, storing
 from .reading import config_of
 from .renewal import fresh_since, renew_if_due
 from .stores import Store
@@ -38,7 +39,7 @@ def put(
         )
 
     async def write(store: Store) -> None:
-        now = await thread.store(record, tags | {"since": str(fresh_since(thread, store))})
+        now = await storing.store(thread, record, own | tags.fresh_since(fresh_since(thread, store)))
         await renew_if_due(thread, store, now, ns, checkpoint_id)
 
     async def finish(tracking: ExitStack) -> RunnableConfig:
@@ -47,17 +48,17 @@ def put(
         return config_of(thread.address.thread_id, ns, checkpoint_id)
 
     with ExitStack() as tracking:
-        tracking.enter_context(thread.ledger.storing(ns, checkpoint_id, run))
+        tracking.enter_context(gaps.storing(thread.activity.on(ns, checkpoint_id), run))
         record = CheckpointRecord(
             checkpoint_ns=ns,
             checkpoint_id=checkpoint_id,
             parent_checkpoint_id=parent_id,
-            checkpoint=thread.dump(checkpoint),
-            metadata=thread.dump(metadata),
+            checkpoint=thread.serializer.dump(checkpoint),
+            metadata=thread.serializer.dump(metadata),
         )
-        tags = hints.checkpoint_hints(checkpoint, metadata)
-        if hints.delta_channels(checkpoint, metadata).difference(checkpoint["channel_values"]):
-            tags["needs"] = str(thread.ledger.tasks_needed(ns, parent_id, run))
+        own = tags.of_checkpoint(checkpoint, metadata)
+        if channels.delta_channels(checkpoint, metadata).difference(checkpoint["channel_values"]):
+            own |= tags.tasks_needed(gaps.tasks_needed(thread.activity.on(ns, parent_id), run))
         return finish(tracking.pop_all())
 
 
@@ -83,7 +84,7 @@ def put_writes(
 
     with ExitStack() as tracking:
         if any(channel not in WRITES_IDX_MAP for channel, _ in writes):
-            tracking.enter_context(thread.ledger.storing(ns, checkpoint_id, run, task_id))
+            tracking.enter_context(gaps.storing(thread.activity.on(ns, checkpoint_id), run, task_id))
         records = {}
         for position, (channel, value) in enumerate(writes):
             index = WRITES_IDX_MAP.get(channel, position)
@@ -94,6 +95,6 @@ def put_writes(
                 task_path=task_path,
                 index=index,
                 channel=channel,
-                value=thread.dump(value),
+                value=thread.serializer.dump(value),
             )
         return finish(tracking.pop_all())

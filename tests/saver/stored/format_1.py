@@ -9,7 +9,7 @@ from pathlib import Path
 from foundry_emulator import Clock, Emulator
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import Plain, asks, delta_state, line, says
-from foundry_saver.format import items
+from foundry_saver.format import items, packing
 
 THREAD = {"configurable": {"thread_id": "a long id " * 20}}
 SPLIT = random.Random(0).randbytes(3000)
@@ -29,7 +29,7 @@ def graph(saver):
 
 
 if __name__ == "__main__":
-    items.MAX_VALUE_BYTES, items.PART_BYTES = 3000, 2000  # packed items in a small file
+    items.MAX_VALUE_BYTES, packing.PART_BYTES = 3000, 2000  # packed items in a small file
     with Emulator(Path(__file__).with_suffix(".db"), clock=Clock.manual()) as emulator:
         saver = FoundryCheckpointSaver(transport=emulator.transport())
         graph(saver).invoke({"log": [SPLIT]}, THREAD, durability="sync")

@@ -3,14 +3,14 @@
 import inspect
 from collections.abc import Awaitable, Callable
 
-from ..rig import Rig
-from . import expiry, limits, ordering, outages, resuming, upkeep, users, writes
+from ..harness import Harness
+from . import expiry, limits, maintenance, ordering, outages, resuming, users, writes
 
-Scenario = Callable[[Rig], Awaitable[None]]
+Scenario = Callable[[Harness], Awaitable[None]]
 
 SCENARIOS: dict[str, Scenario] = {
     name.replace("_", "-"): function
-    for module in (ordering, writes, resuming, limits, outages, expiry, users, upkeep)
+    for module in (ordering, writes, resuming, limits, outages, expiry, users, maintenance)
     for name, function in vars(module).items()
     if inspect.iscoroutinefunction(function) and function.__module__ == module.__name__ and name[0] != "_"
 }

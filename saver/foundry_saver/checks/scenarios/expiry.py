@@ -4,25 +4,25 @@ from langgraph.types import Command
 
 from .. import graphs
 from ..graphs import asks, chat, line, log_of, says, transcript
-from ..rig import Rig
+from ..harness import Harness
 from ..verdicts import expect, expect_error
 
 DAY = 86_400
 TTL_SECONDS = 30 * DAY
 
 
-async def weekly_chat(rig: Rig) -> None:
+async def weekly_chat(harness: Harness) -> None:
     """A DeltaChannel thread in weekly use keeps its first turns."""
-    clock, config = rig.emulator("clock").clock, rig.thread()
+    clock, config = harness.emulator("clock").clock, harness.thread()
     for turn in range(8):
-        await chat(rig.saver(item_ttl_seconds=TTL_SECONDS)).ainvoke({"log": [turn]}, config)
+        await chat(harness.saver(item_ttl_seconds=TTL_SECONDS)).ainvoke({"log": [turn]}, config)
         clock.advance(7 * DAY)
-    expect("the log", await log_of(chat(rig.saver(item_ttl_seconds=TTL_SECONDS)), config), transcript(8))
+    expect("the log", await log_of(chat(harness.saver(item_ttl_seconds=TTL_SECONDS)), config), transcript(8))
 
 
-async def slow_answers(rig: Rig) -> None:
+async def slow_answers(harness: Harness) -> None:
     """A thread that only answers a subgraph's questions, at 90% of the TTL, stays whole."""
-    clock, config = rig.emulator("clock").clock, rig.thread()
+    clock, config = harness.emulator("clock").clock, harness.thread()
     form = line(None, graphs.Plain, {"ask": asks("1?", "2?", "3?")})
 
     async def fill_in(state: object) -> object:
@@ -30,7 +30,7 @@ async def slow_answers(rig: Rig) -> None:
 
     def build() -> graphs.Graph:
         nodes = {"greet": says("hello"), "form": fill_in}
-        return line(rig.saver(item_ttl_seconds=TTL_SECONDS), graphs.delta_state(), nodes)
+        return line(harness.saver(item_ttl_seconds=TTL_SECONDS), graphs.delta_state(), nodes)
 
     await build().ainvoke({"log": []}, config)
     for answer in "abc":
@@ -39,21 +39,21 @@ async def slow_answers(rig: Rig) -> None:
     expect("the log", await log_of(build(), config), ["hello", "a", "b", "c"])
 
 
-async def expired_thread(rig: Rig) -> None:
+async def expired_thread(harness: Harness) -> None:
     """A thread that has expired altogether reads as new."""
-    clock, config = rig.emulator("clock").clock, rig.thread()
-    graph = chat(rig.saver(item_ttl_seconds=TTL_SECONDS))
+    clock, config = harness.emulator("clock").clock, harness.thread()
+    graph = chat(harness.saver(item_ttl_seconds=TTL_SECONDS))
     await graph.ainvoke({"log": ["old"]}, config)
     clock.advance(TTL_SECONDS + 1)
     expect("the log", (await graph.ainvoke({"log": [0]}, config))["log"], transcript(1))
 
 
-async def broken_chain(rig: Rig) -> None:
+async def broken_chain(harness: Harness) -> None:
     """A DeltaChannel that has lost an ancestor raises; plain reads go on."""
-    config = rig.thread()
+    config = harness.thread()
     for turn in range(2):
-        await chat(rig.saver()).ainvoke({"log": [turn]}, config)
-    keys = sorted(entry.key for entry in await rig.listed(config, "checkpoint"))
-    await rig.delete_item(config, keys[2])
-    expect("history", len([each async for each in rig.saver().alist(config)]), len(keys) - 1)
-    await expect_error("the state", log_of(chat(rig.saver()), config), mentioning="log")
+        await chat(harness.saver()).ainvoke({"log": [turn]}, config)
+    keys = sorted(entry.key for entry in await harness.listed(config, "checkpoint"))
+    await harness.delete_item(config, keys[2])
+    expect("history", len([each async for each in harness.saver().alist(config)]), len(keys) - 1)
+    await expect_error("the state", log_of(chat(harness.saver()), config), mentioning="log")

@@ -6,96 +6,98 @@ from collections.abc import Awaitable, Callable
 
 from ...client.concurrency import gather
 from ...format.entries import Entry
-from ..rig import Rig
+from ..harness import Harness
 from ..series import Series, step_of
 from ..verdicts import Inconclusive, expect
 
 TRIES = 12
 
 
-async def ties(rig: Rig) -> None:
+async def ties(harness: Harness) -> None:
     """Of twelve checkpoints that share seconds, the last is latest."""
 
     async def write(series: Series, attempt: int) -> None:
         # A store that breaks ties by arrival shows them only when two writes cross.
         await series.put_each([*range(10), *([10, 11] if attempt < 3 else [11, 10])])
 
-    series = await _misordered(rig, write, lambda first, head: first.created_at == head.created_at)
-    await _compare(rig, series, range(12))
+    series = await _misordered(harness, write, lambda first, head: first.created_at == head.created_at)
+    await _compare(harness, series, range(12))
     expect("the exact lookup of step 11", (await series.get(11)).checkpoint["channel_values"], {"step": 11})
 
 
-async def backfill(rig: Rig) -> None:
+async def backfill(harness: Harness) -> None:
     """Old checkpoints that are stored later do not become latest."""
 
     async def write(series: Series, attempt: int) -> None:
         await series.put_each([3, 4, 5])
-        await rig.next_second()
+        await harness.next_second()
         await series.put_each([0, 1, 2])
 
     await _compare(
-        rig, await _misordered(rig, write, lambda first, head: first.created_at > head.created_at), range(6)
+        harness,
+        await _misordered(harness, write, lambda first, head: first.created_at > head.created_at),
+        range(6),
     )
 
 
-async def delayed_write(rig: Rig) -> None:
+async def delayed_write(harness: Harness) -> None:
     """A write that lands after its successors takes its place by ID."""
-    emulator = rig.emulator("faults")
-    series = Series(rig.saver(), rig.thread())
+    emulator = harness.emulator("faults")
+    series = Series(harness.saver(), harness.thread())
     await series.put(0)
     with emulator.fault("hold", tags={"step": "1"}) as hold:
         delayed = asyncio.ensure_future(series.put(1))
         await asyncio.to_thread(hold.wait)
         await series.put_each([2, 3])
-        await rig.next_second()
+        await harness.next_second()
     await delayed
     expect("latest", await series.latest(), 3)
     expect("history", await series.history(), [3, 2, 1, 0])
 
 
-async def replay(rig: Rig) -> None:
+async def replay(harness: Harness) -> None:
     """Storing a checkpoint again replaces it and moves nothing."""
-    series = Series(rig.saver(), rig.thread())
+    series = Series(harness.saver(), harness.thread())
     await series.put_each(range(3))
-    await rig.next_second()
+    await harness.next_second()
     await series.put(0, {"again": True})
     expect("history", await series.history(), [2, 1, 0])
     expect("latest", await series.latest(), 2)
     expect("the replayed values", (await series.get(0)).checkpoint["channel_values"], {"again": True})
 
 
-async def limits_across_pages(rig: Rig) -> None:
+async def limits_across_pages(harness: Harness) -> None:
     """All key pages are read before `limit` and `before` apply."""
-    series = await _two_pages(rig)
+    series = await _two_pages(harness)
     expect("latest", await series.latest(), 109)
     expect("history, limit 3", await series.history(limit=3), [109, 108, 107])
     expect("history before 5, limit 3", await series.history(before=5, limit=3), [4, 3, 2])
 
 
-async def limit_zero(rig: Rig) -> None:
+async def limit_zero(harness: Harness) -> None:
     """`limit=0` gives nothing."""
-    series = Series(rig.saver(), rig.thread())
+    series = Series(harness.saver(), harness.thread())
     await series.put(0)
     expect("history, limit 0", await series.history(limit=0), [])
 
 
-async def before_boundaries(rig: Rig) -> None:
+async def before_boundaries(harness: Harness) -> None:
     """`before` is an exclusive ID bound, which need not exist or match."""
-    series = Series(rig.saver(), rig.thread())
+    series = Series(harness.saver(), harness.thread())
     for step in (4, 0, 5, 2, 1, 3):
         await series.put(step, even=step % 2 == 0)
     expect("before an existing step", await series.history(before=3), [2, 1, 0])
     expect(
         "before a step that is filtered out", await series.history(before=3, filter={"even": True}), [2, 0]
     )
-    await rig.delete_item(series.thread, f"/{series.id(3)}")
+    await harness.delete_item(series.thread, f"/{series.id(3)}")
     expect("before a deleted step", await series.history(before=3), [2, 1, 0])
     expect("before a step to come", await series.history(before=9), [5, 4, 2, 1, 0])
 
 
-async def namespaces(rig: Rig) -> None:
+async def namespaces(harness: Harness) -> None:
     """Each namespace has its own latest, and is chosen before `limit`."""
-    root = Series(rig.saver(), rig.thread())
+    root = Series(harness.saver(), harness.thread())
     child = root.within("child:1")
     await child.put_each([5, 1])
     await root.put_each([2, 0])
@@ -105,9 +107,9 @@ async def namespaces(rig: Rig) -> None:
     expect("history with no namespace named", everything, [5, 2, 1, 0])
 
 
-async def metadata_filter(rig: Rig) -> None:
+async def metadata_filter(harness: Harness) -> None:
     """Metadata is filtered before `limit`, and 1 is not "1"."""
-    series = Series(rig.saver(), rig.thread())
+    series = Series(harness.saver(), harness.thread())
     for step, mark in enumerate([1, "1", 1, "1", 1, None]):
         await series.put(step, mark=mark)
     expect("mark 1, limit 2", await series.history(filter={"mark": 1}, limit=2), [4, 2])
@@ -116,12 +118,12 @@ async def metadata_filter(rig: Rig) -> None:
     expect('step "1"', await series.history(filter={"step": "1"}), [])
 
 
-async def few_fetches(rig: Rig) -> None:
+async def few_fetches(harness: Harness) -> None:
     """Only candidates are fetched, and an exact lookup scans no checkpoints."""
-    journal = rig.emulator("journal").journal
-    series = Series(rig.saver(), rig.thread())
+    journal = harness.emulator("journal").journal
+    series = Series(harness.saver(), harness.thread())
     await series.put_each(range(8))
-    series = series.through(rig.saver())
+    series = series.through(harness.saver())
     journal.clear()
     await series.get(3)
     expect("exact history", len([each async for each in series.saver.alist(series.config(3))]), 1)
@@ -132,10 +134,10 @@ async def few_fetches(rig: Rig) -> None:
     expect("fetched for limit 2", fetched, {f"/{series.id(step)}" for step in (7, 6)})
 
 
-async def vanished_item(rig: Rig) -> None:
+async def vanished_item(harness: Harness) -> None:
     """An item that vanishes after it was listed is skipped."""
-    emulator = rig.emulator("faults")
-    series = Series(rig.saver(), rig.thread())
+    emulator = harness.emulator("faults")
+    series = Series(harness.saver(), harness.thread())
     await series.put_each(range(5))
     emulator.fault("vanish", tags={"step": "4"})
     expect("latest", await series.latest(), 3)
@@ -143,45 +145,45 @@ async def vanished_item(rig: Rig) -> None:
     expect("history, limit 3", await series.history(limit=3), [3, 1, 0])
 
 
-async def vanished_cursor(rig: Rig) -> None:
+async def vanished_cursor(harness: Harness) -> None:
     """A listing whose cursor vanishes is still read to its end."""
-    emulator = rig.emulator("faults")
-    series = await _two_pages(rig)
+    emulator = harness.emulator("faults")
+    series = await _two_pages(harness)
     with emulator.fault("vanish", operation="list_keys", tags={"kind": "checkpoint"}, first=2):
         history = await series.history()
-    left = [step_of(entry.checkpoint_id) for entry in await rig.listed(series.thread)]
+    left = [step_of(entry.checkpoint_id) for entry in await harness.listed(series.thread)]
     expect("checkpoints left", len(left), 108)
     expect("history", history, sorted(left, reverse=True))
 
 
-async def _two_pages(rig: Rig) -> Series:
-    series = Series(rig.saver(), rig.thread())
+async def _two_pages(harness: Harness) -> Series:
+    series = Series(harness.saver(), harness.thread())
     await series.put(109)
-    await rig.next_second()
+    await harness.next_second()
     steps = random.Random(0).sample(range(109), 109)
     await gather(series.put_each(steps[start::8]) for start in range(8))
     return series
 
 
 async def _misordered(
-    rig: Rig, write: Callable[[Series, int], Awaitable[None]], is_case: Callable[[Entry, Entry], bool]
+    harness: Harness, write: Callable[[Series, int], Awaitable[None]], is_case: Callable[[Entry, Entry], bool]
 ) -> Series:
     """A thread of which the store lists first something other than the greatest ID."""
     for attempt in range(TRIES):
-        series = Series(rig.saver(), rig.thread())
+        series = Series(harness.saver(), harness.thread())
         await write(series, attempt)
-        listed = await rig.listed(series.thread, "checkpoint")
+        listed = await harness.listed(series.thread, "checkpoint")
         head = max(listed, key=lambda entry: entry.checkpoint_id, default=None)
         if head is not None and listed[0] != head and is_case(listed[0], head):
             return series
     raise Inconclusive(f"the store did not list a wrong checkpoint first in {TRIES} tries")
 
 
-async def _compare(rig: Rig, series: Series, steps: range) -> None:
-    listed = [step_of(entry.checkpoint_id) for entry in await rig.listed(series.thread, "checkpoint")]
-    series = series.through(rig.saver())
+async def _compare(harness: Harness, series: Series, steps: range) -> None:
+    listed = [step_of(entry.checkpoint_id) for entry in await harness.listed(series.thread, "checkpoint")]
+    series = series.through(harness.saver())
     history = await series.history()
-    rig.notes += [
+    harness.notes += [
         f"{who} {' '.join(f'{step:2}' for step in order)}"
         for who, order in (("the store lists:", listed), ("the saver gives:", history))
     ]

@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 
 from .. import graphs
 from ..graphs import Graph, Plain, line, log_of, says
-from ..rig import Rig, Saver
+from ..harness import Harness, Saver
 from ..series import Series
 from ..verdicts import expect, expect_error
 
@@ -29,82 +29,82 @@ def _three_steps(saver: Saver, state: type = Plain) -> Graph:
     return line(saver, state, {name: says(name) for name in "abc"})
 
 
-async def outage_at_every_write(rig: Rig) -> None:
+async def outage_at_every_write(harness: Harness) -> None:
     """Wherever an outage begins, a new process finishes with the right state."""
     durabilities: list[Durability] = ["sync", "async"]
     for durability in durabilities:
-        async for config, when in cut_short(rig, _three_steps, durability):
-            graph = _three_steps(saver := rig.saver())
+        async for config, when in cut_short(harness, _three_steps, durability):
+            graph = _three_steps(saver := harness.saver())
             await graph.ainvoke(None if await saver.aget_tuple(config) else {"log": ["in"]}, config)
             expect(f"the log after {when}", await log_of(graph, config), ["in", "a", "b", "c"])
 
 
-async def no_partial_task(rig: Rig) -> None:
+async def no_partial_task(harness: Harness) -> None:
     """Half-stored writes are hidden, and a rerun replaces them in place."""
-    emulator = rig.emulator("faults")
-    series = Series(rig.saver(), rig.thread())
+    emulator = harness.emulator("faults")
+    series = Series(harness.saver(), harness.thread())
     await series.put(0)
     with emulator.fault("status", status=503, operation="write", key="*/1"):
         await expect_error("the first attempt", series.write(0, "task", [("a", 1), ("b", 2), ("c", 3)]))
-    series = series.through(rig.saver())
+    series = series.through(harness.saver())
     expect("writes after the failure", await series.written(0), [])
     await series.write(0, "task", [("a", 7), ("b", 8)])
     expect("writes after the rerun", await series.written(0), [7, 8])
-    expect("write items", len(await rig.listed(series.thread, "write")), 2)
+    expect("write items", len(await harness.listed(series.thread, "write")), 2)
 
 
-async def retries(rig: Rig) -> None:
+async def retries(harness: Harness) -> None:
     """Timeouts, throttling, resets and lost replies are retried, with nothing doubled."""
-    emulator = rig.emulator("faults")
+    emulator = harness.emulator("faults")
     for fault in TRANSIENT_FAULTS:
-        config = rig.thread()
+        config = harness.thread()
         operations = ("create_store", "create_item", "put_item", "get_item", "list_keys")
         rules = [emulator.fault(**fault, operation=operation, first=2) for operation in operations]
-        await _three_steps(rig.saver(), graphs.delta_state()).ainvoke({"log": []}, config)
-        reopened = _three_steps(rig.saver(), graphs.delta_state())
+        await _three_steps(harness.saver(), graphs.delta_state()).ainvoke({"log": []}, config)
+        reopened = _three_steps(harness.saver(), graphs.delta_state())
         expect(f"the log under {fault}", await log_of(reopened, config), ["a", "b", "c"])
         expect(f"{fault} hit every operation", all(rule.fired for rule in rules), True)
 
 
-async def failed_read(rig: Rig) -> None:
+async def failed_read(harness: Harness) -> None:
     """A read that keeps failing raises, and never makes the thread look new."""
-    emulator = rig.emulator("faults")
-    series = Series(rig.saver(), rig.thread())
+    emulator = harness.emulator("faults")
+    series = Series(harness.saver(), harness.thread())
     await series.put_each(range(2))
     await series.write(1, "task", [("a", 1)])
     for operation, kind in [
         (name, kind) for name in ("list_keys", "get_item") for kind in ("checkpoint", "write")
     ]:
         with emulator.fault("status", status=500, operation=operation, tags={"kind": kind}):
-            await expect_error(f"latest while {operation} fails", series.through(rig.saver()).latest())
-            await expect_error(f"history while {operation} fails", series.through(rig.saver()).history())
+            await expect_error(f"latest while {operation} fails", series.through(harness.saver()).latest())
+            await expect_error(f"history while {operation} fails", series.through(harness.saver()).history())
 
 
-async def deleted_store(rig: Rig) -> None:
+async def deleted_store(harness: Harness) -> None:
     """A read creates no store, and a write restores one that was deleted."""
-    series = Series(rig.saver(), rig.thread())
+    series = Series(harness.saver(), harness.thread())
     expect("an unknown thread", (await series.latest(), await series.history()), (None, []))
-    store = await rig.directly(series.thread, lambda thread: thread.client.get_store(thread.store_name))
+    store = await harness.directly(series.thread, lambda thread: thread.client.get_store(thread.store_name))
     expect("its store", store, None)
     await series.put(0)
-    await rig.delete_store(series.thread)
+    await harness.delete_store(series.thread)
     await series.put(1)
     expect("history", await series.history(), [1])
 
 
 async def cut_short(
-    rig: Rig, build: Callable[[Saver], Graph], durability: Durability
+    harness: Harness, build: Callable[[Saver], Graph], durability: Durability
 ) -> AsyncIterator[tuple[RunnableConfig, str]]:
     """A thread for each write of a run, at which an outage began: before the write commits, and after."""
-    emulator = rig.emulator("faults")
+    emulator = harness.emulator("faults")
     for nth in count(1):
         for after_commit in (False, True):
-            config = rig.thread()
+            config = harness.thread()
             with (
                 emulator.fault("outage", nth=nth, after_commit=after_commit, required=False) as outage,
                 suppress(Exception),
             ):
-                await build(rig.saver()).ainvoke({"log": ["in"]}, config, durability=durability)
+                await build(harness.saver()).ainvoke({"log": ["in"]}, config, durability=durability)
             if not outage.fired:
                 expect("the run wrote something", nth > 1, True)
                 return

@@ -7,27 +7,30 @@ from typing import Any
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.types import Command, interrupt
 
+from ...threads.listing import scan
 from ...threads.thread import Thread
 from .. import graphs
 from ..graphs import Plain, asks, line, log_of, says
-from ..rig import Rig
+from ..harness import Harness
 from ..series import Series
 from ..verdicts import expect
 
 
-async def reopening(rig: Rig) -> None:
+async def reopening(harness: Harness) -> None:
     """A new saver continues a thread where the last one left it."""
-    config = rig.thread()
+    config = harness.thread()
     for turn in range(3):
-        await line(rig.saver(), Plain, {"reply": says("ok")}).ainvoke({"log": [turn]}, config)
+        await line(harness.saver(), Plain, {"reply": says("ok")}).ainvoke({"log": [turn]}, config)
     expect(
-        "the log", await log_of(line(rig.saver(), Plain, {"reply": says("ok")}), config), graphs.transcript(3)
+        "the log",
+        await log_of(line(harness.saver(), Plain, {"reply": says("ok")}), config),
+        graphs.transcript(3),
     )
 
 
-async def approval(rig: Rig) -> None:
+async def approval(harness: Harness) -> None:
     """An approved action runs exactly once."""
-    config, payments = rig.thread(), []
+    config, payments = harness.thread(), []
 
     def pay(state: Plain) -> Plain:
         if interrupt("Pay?"):
@@ -36,35 +39,35 @@ async def approval(rig: Rig) -> None:
 
     inputs: list[Any] = [{"log": []}, Command(resume=True), None]
     for given, expected in zip(inputs, [0, 1, 1], strict=True):
-        graph = line(rig.saver(), Plain, {"draft": says("drafted"), "pay": pay})
+        graph = line(harness.saver(), Plain, {"draft": says("drafted"), "pay": pay})
         await graph.ainvoke(given, config, durability="sync")
         expect("payments", len(payments), expected)
     expect("the log", await log_of(graph, config), ["drafted", "paid"])
 
 
-async def several_questions(rig: Rig) -> None:
+async def several_questions(harness: Harness) -> None:
     """One node asks three questions, with a restart before each answer."""
-    config, nodes = rig.thread(), {"form": asks("name?", "town?", "age?")}
-    result = await line(rig.saver(), Plain, nodes).ainvoke({"log": []}, config)
+    config, nodes = harness.thread(), {"form": asks("name?", "town?", "age?")}
+    result = await line(harness.saver(), Plain, nodes).ainvoke({"log": []}, config)
     for question, answer in [("name?", "Ada"), ("town?", "Bath"), ("age?", "36")]:
         expect("the question", [each.value for each in result["__interrupt__"]], [question])
-        result = await line(rig.saver(), Plain, nodes).ainvoke(Command(resume=answer), config)
+        result = await line(harness.saver(), Plain, nodes).ainvoke(Command(resume=answer), config)
     expect("the log", result, {"log": ["Ada", "Bath", "36"]})
 
 
-async def sibling_forks(rig: Rig) -> None:
+async def sibling_forks(harness: Harness) -> None:
     """Two forks of one checkpoint keep their own values."""
-    graph = line(rig.saver(), Plain, {"reply": says("ok")})
-    await graph.ainvoke({"log": []}, config := rig.thread())
+    graph = line(harness.saver(), Plain, {"reply": says("ok")})
+    await graph.ainvoke({"log": []}, config := harness.thread())
     base = (await graph.aget_state(config)).config
     forks = [await graph.aupdate_state(base, {"log": [name]}) for name in ("left", "right")]
-    reopened = line(rig.saver(), Plain, {"reply": says("ok")})
+    reopened = line(harness.saver(), Plain, {"reply": says("ok")})
     expect("the forks", [await log_of(reopened, fork) for fork in forks], [["ok", "left"], ["ok", "right"]])
 
 
-async def half_read_history(rig: Rig) -> None:
+async def half_read_history(harness: Harness) -> None:
     """A history iterator that is left half read blocks no writer."""
-    series = Series(rig.saver(), rig.thread())
+    series = Series(harness.saver(), harness.thread())
     await series.put_each(range(7))
     history = series.saver.alist(series.config())
     await anext(history)
@@ -72,40 +75,40 @@ async def half_read_history(rig: Rig) -> None:
     expect("the rest", [each.metadata["step"] async for each in history], [5, 4, 3, 2, 1, 0])
 
 
-async def serialization(rig: Rig) -> None:
+async def serialization(harness: Harness) -> None:
     """Every value goes through `serde`, and NUL survives."""
     serde = EncryptedSerializer(_Inverting())
-    series = Series(rig.saver(serde=serde), rig.thread())
+    series = Series(harness.saver(serde=serde), harness.thread())
     await series.put(0, {"text": "a\0b"}, note="private")
     await series.write(0, "task", [("text", "c\0d")])
-    found = await series.through(rig.saver(serde=serde)).get()
+    found = await series.through(harness.saver(serde=serde)).get()
     expect("the state", found.checkpoint["channel_values"], {"text": "a\0b"})
     expect("the write", found.pending_writes, [("task", "text", "c\0d")])
 
     async def blob_types(thread: Thread) -> list[str]:
-        items = [await thread.get(entry.key) for entry in await thread.scan()]
+        items = [await thread.get(entry.key) for entry in await scan(thread)]
         fields = [field for item in items if item for field in item.value.values()]
         return [field["type"] for field in fields if isinstance(field, dict)]
 
-    expect("stored blobs", await rig.directly(series.thread, blob_types), ["msgpack+inverted"] * 3)
+    expect("stored blobs", await harness.directly(series.thread, blob_types), ["msgpack+inverted"] * 3)
 
 
-async def text_versions(rig: Rig) -> None:
+async def text_versions(harness: Harness) -> None:
     """A thread whose channel versions are text resumes."""
-    config, nodes, other = rig.thread(), {"ask": asks("go?"), "end": says("done")}, rig.saver()
+    config, nodes, other = harness.thread(), {"ask": asks("go?"), "end": says("done")}, harness.saver()
 
     def as_text(current: str | None, channel: None) -> str:
         return f"{int((current or '0').split('.')[0]) + 1:032}.0.5"
 
     vars(other)["get_next_version"] = as_text
     await line(other, Plain, nodes).ainvoke({"log": []}, config)
-    result = await line(rig.saver(), Plain, nodes).ainvoke(Command(resume="yes"), config)
+    result = await line(harness.saver(), Plain, nodes).ainvoke(Command(resume="yes"), config)
     expect("the log", result["log"], ["yes", "done"])
 
 
-async def fast_clock(rig: Rig) -> None:
+async def fast_clock(harness: Harness) -> None:
     """A checkpoint with an ID below its parent's is warned of."""
-    series = Series(rig.saver(), rig.thread())
+    series = Series(harness.saver(), harness.thread())
     await series.put(5)
     checkpoint = (await series.get()).checkpoint
     checkpoint["id"] = series.id(2)

@@ -2,15 +2,15 @@
 
 from ...client.caller import Caller, calling_as
 from ...saver import FoundryCheckpointSaver
-from ..rig import SHORT_TTL_SECONDS, Rig, thread_id
+from ..harness import SHORT_TTL_SECONDS, Harness, thread_id
 from ..series import Series
 from ..verdicts import Skipped, expect, expect_error
 
 
-async def users_apart(rig: Rig) -> None:
+async def users_apart(harness: Harness) -> None:
     """Two users of one saver and one thread id see and delete only their own."""
-    emulator = rig.emulator("users")
-    series = Series(rig.saver(), rig.thread())
+    emulator = harness.emulator("users")
+    series = Series(harness.saver(), harness.thread())
     if not isinstance(series.saver, FoundryCheckpointSaver):
         raise Skipped("cannot name the caller to this saver")
     for user in ("ada", "bob"):
@@ -27,13 +27,13 @@ async def users_apart(rig: Rig) -> None:
         expect("ada's writes", await series.written(0), ["ada"])
 
 
-async def store_settings(rig: Rig) -> None:
+async def store_settings(harness: Harness) -> None:
     """A store with another isolation is refused; one with another TTL is used."""
-    series = Series(rig.saver(), rig.thread())
+    series = Series(harness.saver(), harness.thread())
     await series.put(0)
-    shared = series.through(rig.saver(user_isolation=False))
+    shared = series.through(harness.saver(user_isolation=False))
     await expect_error("a read", shared.latest(), mentioning="isolation")
     await expect_error("a write", shared.put(1), mentioning="isolation")
-    longer = series.through(rig.saver(item_ttl_seconds=2 * SHORT_TTL_SECONDS))
+    longer = series.through(harness.saver(item_ttl_seconds=2 * SHORT_TTL_SECONDS))
     await longer.put(2)
     expect("history", await longer.history(), [2, 0])

@@ -10,12 +10,12 @@ import typer
 from ..client.caller import Caller
 from ..errors import ConfigurationError, DamagedThreadError
 from ..format.entries import Entry
+from ..format.errors import SealedError
 from ..inspection.catalog import Catalog
-from ..inspection.chains import InertSurvey
 from ..inspection.contents import cause, for_each, read_record
-from ..inspection.inert import SealedError
 from ..saver import DEFAULT_PREFIX
-from ..threads import upkeep
+from ..threads import copying, deleting, pruning
+from ..threads.listing import Listing
 from .session import EMBEDDED, AsJson, CallId, Endpoint, Prefix, ThreadId, User, header, name_of, opened, text
 from .terminal import count, plain, progress_bar, say
 from .values import print_json
@@ -38,25 +38,25 @@ def prune(
     """Delete a thread's history, and keep what it needs to go on."""
     with opened() as session:
         catalog = session.catalog(endpoint, prefix, Caller(call_id, user))
-        survey = session.survey(catalog, thread_id)
+        listing = session.listing(catalog, thread_id)
         try:
             with progress_bar("Following delta chains"):
-                doomed = session.run(upkeep.prunable(survey))
+                unneeded = session.run(pruning.prunable(listing))
         except SealedError as error:
             raise SealedError(
                 f"Nothing was deleted. {error} No tags tell which ancestors a DeltaChannel needs. "
                 "Call prune() on a saver that has the thread's serde."
             ) from None
-        removed = _tally(doomed)
-        kept = {kind: number - removed[kind] for kind, number in _tally(survey.entries).items()}
-        what = f"{_spelled(removed)} of {_described(survey, catalog)}, keeping {_spelled(kept)}"
-        if doomed and not dry_run:
+        removed = _tally(unneeded)
+        kept = {kind: number - removed[kind] for kind, number in _tally(listing.entries).items()}
+        what = f"{_spelled(removed)} of {_described(listing, catalog)}, keeping {_spelled(kept)}"
+        if unneeded and not dry_run:
             _confirm(f"Delete {what}?", yes)
             with progress_bar("Pruning") as progress:
-                session.run(upkeep.remove(survey.thread, doomed, progress))
+                session.run(deleting.remove(listing.thread, unneeded, progress))
     done = f"{'Would delete' if dry_run else 'Deleted'} {what}."
     nothing = f"Nothing to prune: the thread needs its {_spelled(kept)}."
-    _report(survey, done if doomed else nothing, as_json, dry_run=dry_run, deleted=removed, kept=kept)
+    _report(listing, done if unneeded else nothing, as_json, dry_run=dry_run, deleted=removed, kept=kept)
 
 
 def delete(
@@ -72,16 +72,16 @@ def delete(
     """Delete a thread: one user's if its store has user isolation, and otherwise the whole store."""
     with opened() as session:
         catalog = session.catalog(endpoint, prefix, Caller(call_id, user))
-        survey = session.survey(catalog, thread_id)
-        removed = _tally(survey.entries)
-        shared = "" if survey.thread.stores.settings.user_isolation else ", which all users share"
-        what = f"{_described(survey, catalog)}{shared}, with {_spelled(removed)}"
+        listing = session.listing(catalog, thread_id)
+        removed = _tally(listing.entries)
+        shared = "" if listing.thread.stores.settings.user_isolation else ", which all users share"
+        what = f"{_described(listing, catalog)}{shared}, with {_spelled(removed)}"
         if not dry_run:
             _confirm(f"Delete {what}?", yes)
             with progress_bar("Deleting") as progress:
-                session.run(upkeep.delete(survey.thread, progress))
+                session.run(deleting.delete_thread(listing.thread, progress))
     done = f"{'Would delete' if dry_run else 'Deleted'} {what}."
-    _report(survey, done, as_json, dry_run=dry_run, deleted=removed)
+    _report(listing, done, as_json, dry_run=dry_run, deleted=removed)
 
 
 def copy(
@@ -116,7 +116,7 @@ def copy(
             destination.caller = Caller(to_call_id, to_user)
         elif destination.target.database and not origin.target.database:
             destination.caller = Caller()  # as whom the saver reads the embedded database
-        source = session.survey(origin, thread_id)
+        source = session.listing(origin, thread_id)
         source.require_finished()
         if not source.checkpoints:
             raise ConfigurationError("Nothing was copied: the thread has no checkpoints.")
@@ -148,12 +148,12 @@ def copy(
             _confirm(f"Copy {what}?", yes or not is_merge)
             target = existing.thread if existing else destination.new_thread(new_id, like=source.thread)
             with progress_bar("Copying") as progress:
-                session.run(upkeep.copy(source.thread, target, progress))
+                session.run(copying.copy_thread(source.thread, target, progress))
     done = f"{'Would copy' if dry_run else 'Copied'} {what}."
     _report(source, done, as_json, dry_run=dry_run, new_thread_id=new_id, copied=copied, already_there=held)
 
 
-def _require_other(source: InertSurvey, origin: Catalog, target: InertSurvey, destination: Catalog) -> None:
+def _require_other(source: Listing, origin: Catalog, target: Listing, destination: Catalog) -> None:
     same_store = origin.target.url == destination.target.url and (
         source.thread.store_name == target.thread.store_name
     )
@@ -172,9 +172,9 @@ def _confirm(question: str, yes: bool) -> None:
         raise typer.Exit(1)
 
 
-def _report(survey: InertSurvey, sentence: str, as_json: bool, **fields: object) -> None:
+def _report(listing: Listing, sentence: str, as_json: bool, **fields: object) -> None:
     if as_json:
-        print_json({"thread_id": survey.thread.address.thread_id, **fields})
+        print_json({"thread_id": listing.thread.address.thread_id, **fields})
     else:
         say(sentence)
 
@@ -189,8 +189,8 @@ def _spelled(tally: dict[str, int]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
-def _described(survey: InertSurvey, catalog: Catalog) -> str:
-    thread = survey.thread
+def _described(listing: Listing, catalog: Catalog) -> str:
+    thread = listing.thread
     return _name(thread.address.thread_id, catalog, isolated=thread.stores.settings.user_isolation)
 
 

@@ -10,7 +10,7 @@ from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import chat, transcript
 from foundry_saver.client import retries
 from foundry_saver.client.caller import Caller, calling_as
-from foundry_saver.format import hints
+from foundry_saver.format import names
 from tests.commands import SAVER, run
 from tests.saver.stored_threads import (
     ENCRYPTED,
@@ -63,7 +63,7 @@ def test_prune_keeps_what_a_delta_channel_needs(options):
 
 
 def test_prune_does_not_trust_a_fingerprint_that_it_cannot_confirm(monkeypatch):
-    monkeypatch.setattr(hints, "fingerprint", lambda channel: "same")
+    monkeypatch.setattr(names, "fingerprint", lambda channel: "same")
     talk(2, **ENCRYPTED)
     command("prune", "t", "--yes")
     assert chat_log(**ENCRYPTED) == transcript(2)

@@ -9,39 +9,39 @@ from langgraph.types import Command
 
 from ...errors import DamagedThreadError
 from ..graphs import Plain, asks, chat, line, log_of, says, transcript
-from ..rig import Rig, Saver, thread_id
+from ..harness import Harness, Saver, thread_id
 from ..series import Series
 from ..verdicts import expect
 
 
-async def prune_paused(rig: Rig) -> None:
+async def prune_paused(harness: Harness) -> None:
     """Pruning a plain thread leaves one checkpoint, with its ID and its open question."""
-    config, nodes = rig.thread(), {"greet": says("hello"), "ask": asks("go?")}
-    graph = line(saver := rig.saver(), Plain, nodes)
+    config, nodes = harness.thread(), {"greet": says("hello"), "ask": asks("go?")}
+    graph = line(saver := harness.saver(), Plain, nodes)
     await graph.ainvoke({"log": []}, config)
     head = (await graph.aget_state(config)).config
     await saver.aprune([thread_id(config)])
     expect("what is left", [each.config async for each in saver.alist(config)], [head])
-    result = await line(rig.saver(), Plain, nodes).ainvoke(Command(resume="yes"), config)
+    result = await line(harness.saver(), Plain, nodes).ainvoke(Command(resume="yes"), config)
     expect("the log", result["log"], ["hello", "yes"])
 
 
-async def prune_delta(rig: Rig) -> None:
+async def prune_delta(harness: Harness) -> None:
     """Pruning a DeltaChannel thread keeps its ancestors back to the snapshot."""
-    graph = chat(saver := rig.saver(), snapshot_frequency=5)
-    config = rig.thread()
+    graph = chat(saver := harness.saver(), snapshot_frequency=5)
+    config = harness.thread()
     for turn in range(4):
         await graph.ainvoke({"log": [turn]}, config)
     await graph.aupdate_state(config, None)  # on which LangGraph 1.2.11 drops the counters
     await saver.aprune([thread_id(config)])
     held = ["log" in each.checkpoint["channel_values"] async for each in saver.alist(config)]
     expect("only the oldest checkpoint left has a snapshot", held, [False] * (len(held) - 1) + [True])
-    expect("the log", await log_of(chat(rig.saver(), snapshot_frequency=5), config), transcript(4))
+    expect("the log", await log_of(chat(harness.saver(), snapshot_frequency=5), config), transcript(4))
 
 
-async def copy_thread(rig: Rig) -> None:
+async def copy_thread(harness: Harness) -> None:
     """A copy has the same IDs and state, and goes its own way."""
-    source, target, graph = rig.thread(), rig.thread(), chat(saver := rig.saver())
+    source, target, graph = harness.thread(), harness.thread(), chat(saver := harness.saver())
     await graph.ainvoke({"log": [0]}, source)
     await saver.acopy_thread(thread_id(source), thread_id(target))
     expect("the copy", await _contents(saver, target), await _contents(saver, source))
@@ -51,10 +51,10 @@ async def copy_thread(rig: Rig) -> None:
     )
 
 
-async def across_threads(rig: Rig) -> None:
+async def across_threads(harness: Harness) -> None:
     """`list(None)` and `delete_for_runs` reach every thread, those with hashed names too."""
-    saver = rig.saver()
-    short, long = Series(saver, rig.thread()), Series(saver, rig.thread("x" * 200))
+    saver = harness.saver()
+    short, long = Series(saver, harness.thread()), Series(saver, harness.thread("x" * 200))
     for step, series, run_id in [(0, short, "a"), (1, long, "a"), (2, long, "b"), (3, short, "b")]:
         await series.put(step, run_id=run_id)
         await series.write(step, "task", [("log", step)])
@@ -62,17 +62,17 @@ async def across_threads(rig: Rig) -> None:
     expect(
         "what is left", [each.config async for each in saver.alist(None)], [long.config(1), short.config(0)]
     )
-    expect("items left", len(await rig.listed(short.thread)), 2)
+    expect("items left", len(await harness.listed(short.thread)), 2)
 
 
-async def interrupted_upkeep(rig: Rig) -> None:
+async def interrupted_upkeep(harness: Harness) -> None:
     """A delete, prune or copy that is cut short never reads as partial, and can be run again."""
-    emulator, source = rig.emulator("faults"), Series(rig.saver(), rig.thread())
+    emulator, source = harness.emulator("faults"), Series(harness.saver(), harness.thread())
     for step, series in enumerate([source, source, source.within("child:1")]):
         await series.put(step)
         await series.write(step, "task", [("a", step), ("b", step)])
     whole, source_id = await _contents(source.saver, source.thread), thread_id(source.thread)
-    saver = rig.saver()
+    saver = harness.saver()
     cases: dict[str, tuple[Callable[[str], Awaitable[None]], list[object]]] = {
         "copy": (lambda target: saver.acopy_thread(source_id, target), whole),
         "delete": (saver.adelete_thread, []),
@@ -80,7 +80,7 @@ async def interrupted_upkeep(rig: Rig) -> None:
     }
     for name, (operation, finished) in cases.items():
         for nth in count(1):
-            target = rig.thread()
+            target = harness.thread()
             if name != "copy":
                 await saver.acopy_thread(source_id, thread_id(target))
             with emulator.fault("outage", nth=nth) as outage, suppress(Exception):
@@ -90,7 +90,7 @@ async def interrupted_upkeep(rig: Rig) -> None:
                 expect(f"a {name} cut at write {nth} is all or nothing", found in ([], whole, finished), True)
             await operation(thread_id(target))
             expect(f"a {name} run again", await _contents(saver, target), finished)
-            expect(f"items after a {name}", len(await rig.listed(target)), 3 * len(finished))
+            expect(f"items after a {name}", len(await harness.listed(target)), 3 * len(finished))
             if not outage.fired:
                 break
 

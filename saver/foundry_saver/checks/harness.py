@@ -11,8 +11,9 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from ..client.concurrency import Work
 from ..errors import SaverError
-from ..format.entries import Entry
+from ..format.entries import Entry, Filter
 from ..saver import FoundryCheckpointSaver
+from ..threads.listing import scan
 from ..threads.thread import Thread
 from .verdicts import Skipped
 
@@ -26,7 +27,7 @@ SETTLE_SECONDS = 1
 
 
 @dataclass
-class Rig:
+class Harness:
     """Everything it makes is under `prefix`, and is removed when its `async with` block ends."""
 
     saver_type: Callable[..., Saver]
@@ -35,7 +36,7 @@ class Rig:
     _emulator: "Emulator | None" = None
     notes: list[str] = field(default_factory=list)
 
-    async def __aenter__(self) -> "Rig":
+    async def __aenter__(self) -> "Harness":
         self._thread_ids: list[str] = []
         self._resources = AsyncExitStack()
         self._own = FoundryCheckpointSaver(**self.connection, store_name_prefix=self.prefix)
@@ -80,12 +81,11 @@ class Rig:
 
     async def directly(self, config: RunnableConfig, action: Callable[[Thread], Work[Any]]) -> Any:
         """Act on a thread's store without the saver under test."""
-        call = self._own._backend.call(self._own.serde)
-        return await call.worker.arun(action(call.thread(thread_id(config))))
+        return await self._own._arun(lambda threads: action(threads.named(thread_id(config))))
 
     async def listed(self, config: RunnableConfig, kind: str | None = None) -> list[Entry]:
         """In the store's own order, newest first."""
-        entries: list[Entry] = await self.directly(config, lambda thread: thread.scan(kind))
+        entries: list[Entry] = await self.directly(config, lambda thread: scan(thread, Filter(kind)))
         return entries
 
     async def has_store(self, config: RunnableConfig) -> bool:

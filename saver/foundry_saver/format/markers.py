@@ -1,0 +1,23 @@
+"""Items that hold no state, and tell readers or rivals of work in progress."""
+
+from . import names, tags
+from .entries import Kind, WriteSet
+from .items import Item
+from .records import WriteRecord
+
+
+def unfinished(ns: str, operation: str) -> Item:
+    """Lists as a checkpoint of the namespace `ns`, so that readers meet it at no extra cost."""
+    own = tags.of_item(Kind.CHECKPOINT, ns, names.UNFINISHED) | tags.unfinished(operation)
+    return Item(names.checkpoint_key(ns, names.UNFINISHED), {"unfinished": operation}, own)
+
+
+def tombstone(ns: str, checkpoint_id: str, run_digest: str) -> Item:
+    """Outlasts a checkpoint that is being deleted, so that a second try still finds its run's writes."""
+    own = tags.of_item(Kind.TOMBSTONE, ns, checkpoint_id) | tags.run(run_digest)
+    return Item(names.tombstone_key(ns, checkpoint_id), {}, own)
+
+
+def claim(slot: WriteRecord, claimant: WriteSet) -> Item:
+    """Fills a write's empty slot, so that a rival cannot create it."""
+    return Item(slot.key, {}, tags.of_record(slot) | tags.claimed_by(claimant) | {"kind": Kind.CLAIM.value})

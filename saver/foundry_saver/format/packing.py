@@ -1,0 +1,60 @@
+"""Bytes as JSON values that each fit in an item: compressed and, if need be, split into parts."""
+
+import zlib
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from . import names
+from .errors import unreadable
+
+MAX_UNPACKED_BYTES = 256 << 20
+PART_BYTES = 735_000  # 980,000 characters of base64, in case the store's megabyte is a million bytes
+MAX_PARTS = MAX_UNPACKED_BYTES // PART_BYTES
+
+FASTEST, SMALL = 1, 6  # zlib's levels
+
+
+class Packed(NamedTuple):
+    digest: str
+    header: dict[str, Any]  # holds the data itself, or the number of parts
+    parts: dict[str, dict[str, str]]  # values, by key
+
+
+def pack(data: bytes, level: int = FASTEST) -> Packed:
+    payload = zlib.compress(data, level)
+    digest = names.digest(payload)
+    if len(payload) <= PART_BYTES:
+        return Packed(digest, {"digest": digest, "data": _text(payload)}, {})
+    parts = {
+        names.part_key(digest, number): {"data": _text(payload[start : start + PART_BYTES])}
+        for number, start in enumerate(range(0, len(payload), PART_BYTES))
+    }
+    return Packed(digest, {"digest": digest, "parts": len(parts)}, parts)
+
+
+def part_keys(header: object) -> list[str]:
+    match header:
+        case {"digest": str(digest), "parts": int(count)} if count <= MAX_PARTS:
+            return [names.part_key(digest, number) for number in range(count)]
+    return []
+
+
+def unpack(kind: str, header: Mapping[str, Any], parts: Sequence[Mapping[str, Any]]) -> bytes:
+    """`parts` are the values at `part_keys(header)`, and `kind` names the item in an error."""
+    inflater = zlib.decompressobj()
+    try:
+        payload = b"".join(urlsafe_b64decode(piece["data"]) for piece in parts or [header])
+        intact = names.digest(payload) == header["digest"]
+        data = inflater.decompress(payload, MAX_UNPACKED_BYTES) if intact else b""
+    except (KeyError, TypeError, ValueError, zlib.error):
+        raise unreadable(kind, "is not packed in the saver's format") from None
+    if not intact:
+        raise unreadable(kind, "does not match its checksum")
+    if not inflater.eof:
+        raise unreadable(kind, f"is cut short, or unpacks to more than {MAX_UNPACKED_BYTES >> 20} MiB")
+    return data
+
+
+def _text(data: bytes) -> str:
+    return urlsafe_b64encode(data).decode()  # no "+", which some JSON writers escape and then count sixfold

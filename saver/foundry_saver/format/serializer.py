@@ -1,0 +1,38 @@
+"""Values to blobs and back, through the agent's `serde`."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+from langgraph.checkpoint.base import Checkpoint
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from ..errors import SaverError
+from .errors import unreadable
+from .records import Blob
+
+
+@dataclass(frozen=True)
+class Serializer:
+    serde: SerializerProtocol
+
+    def dump(self, value: object) -> Blob:
+        return Blob(*self.serde.dumps_typed(value))
+
+    def load(self, blob: Blob) -> Any:
+        try:
+            return self.serde.loads_typed((blob.type, blob.data))
+        except (SaverError, MemoryError):
+            raise
+        except Exception as error:
+            # A serde may raise anything, and its message may quote state.
+            reason = f"cannot be decoded ({type(error).__name__}): it is damaged, or needs another serde"
+            raise unreadable("value", reason) from None
+
+    def load_checkpoint(self, blob: Blob) -> Checkpoint:
+        checkpoint = self.load(blob)
+        try:
+            if all(isinstance(checkpoint[name], dict) for name in ("channel_values", "channel_versions")):
+                return cast(Checkpoint, checkpoint)
+        except (KeyError, TypeError):
+            pass
+        raise unreadable("checkpoint", "does not hold a LangGraph checkpoint")

@@ -1,0 +1,34 @@
+"""What this process has seen one caller do to one thread. Forgetting it costs requests or a check."""
+
+import threading
+from dataclasses import dataclass, field
+
+from cachetools import LRUCache
+
+from .freshness import Freshness
+
+REMEMBERED_CHECKPOINTS = 512
+
+
+@dataclass(slots=True)
+class Notes:
+    """On one checkpoint."""
+
+    found: bool | None = None  # by the last lookup, if there was one
+    stored_tasks: set[str] = field(default_factory=set)
+    failed_run: object = None  # which could not store this checkpoint, or a task on it
+
+
+class Activity:
+    def __init__(self) -> None:
+        self.freshness = Freshness()
+        self._lock = threading.Lock()  # a write begins on its caller's thread
+        self._notes: LRUCache[tuple[str, str], Notes] = LRUCache(REMEMBERED_CHECKPOINTS)
+
+    def on(self, ns: str, checkpoint_id: str) -> Notes:
+        with self._lock:
+            return self._notes.setdefault((ns, checkpoint_id), Notes())
+
+    def clear(self) -> None:
+        with self._lock:
+            self._notes.clear()

@@ -1,0 +1,60 @@
+"""Where a thread id becomes a `Thread`."""
+
+import threading
+
+from cachetools import LRUCache
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from ..client.api import Client
+from ..client.caller import Caller, current_caller
+from ..client.connection import Connection
+from ..errors import ConfigurationError
+from ..format import names
+from ..format.serializer import Serializer
+from .activity import Activity
+from .caches import Caches
+from .stores import Address, Settings, Stores
+from .thread import Thread
+
+REMEMBERED_RUNS = 4096
+
+
+class Registry:
+    """Everything that is remembered of the threads under one prefix, for as long as a connection lasts."""
+
+    def __init__(self, connection: Connection, settings: Settings) -> None:
+        connection.warn_of_sdk_files(settings.prefix[: names.HASHED_PREFIX_LENGTH])
+        self.connection = connection
+        self.stores = Stores(settings)
+        self.caches = Caches()
+        self._lock = threading.Lock()
+        self._activity: LRUCache[tuple[Caller, Address], Activity] = LRUCache(REMEMBERED_RUNS)
+
+    def activity(self, caller: Caller, address: Address) -> Activity:
+        with self._lock:
+            if (caller, address) not in self._activity:
+                self._activity[caller, address] = Activity()
+            return self._activity[caller, address]
+
+
+class Threads:
+    """The threads as one saver call sees them. Who is calling is settled here, before any change of task."""
+
+    def __init__(self, registry: Registry, serde: SerializerProtocol, caller: Caller | None = None) -> None:
+        self._registry = registry
+        self._serializer = Serializer(serde)
+        self._client = Client(registry.connection, caller or current_caller())
+
+    def named(self, thread_id: object) -> Thread:
+        if thread_id is None or thread_id == "":
+            raise ConfigurationError("A thread_id is required, and must not be empty.")
+        address = self._registry.stores.address(names.require_text("thread_id", str(thread_id)))
+        return self._at(address, self._registry.activity(self._client.caller, address))
+
+    async def all(self) -> list[Thread]:
+        # Their activity is not kept, so as not to push out that of runs in progress.
+        return [self._at(address, Activity()) for address in await self._registry.stores.all(self._client)]
+
+    def _at(self, address: Address, activity: Activity) -> Thread:
+        registry = self._registry
+        return Thread(address, self._client, self._serializer, registry.stores, registry.caches, activity)
