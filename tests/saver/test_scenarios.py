@@ -31,7 +31,7 @@ async def test_a_saver_that_trusts_the_listing_fails(name, monkeypatch):
     ("name", "target", "broken"),
     [
         ("weekly-chat", "threads.renewal.DUE_AT", 1000),
-        ("slow-answers", "threads.renewal.live_heads", lambda listing, in_use: [listing.latest[""]]),
+        ("slow-answers", "threads.renewal.DUE_AT", 1000),
         ("parallel-delta", "format.records.WriteRecord.order", property(lambda write: write.task_id)),
         ("outage-at-every-write", "format.tasks.visible", list),
         ("no-partial-task", "format.tasks.visible", list),
