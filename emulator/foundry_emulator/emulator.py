@@ -42,7 +42,7 @@ class Snapshot:
 
 
 class Emulator:
-    """Foundry State Store on SQLite, in the file `database` or else in memory.
+    """State Store and Responses storage on SQLite, in the file `database` or else in memory.
 
     Any thread or event loop may use it. The controls are plain functions, for sync and async tests alike.
     """

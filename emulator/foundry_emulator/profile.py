@@ -3,7 +3,7 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
@@ -35,6 +35,15 @@ class Profile(BaseModel):
     max_value_bytes: PositiveInt = 1_048_576
     max_tags: PositiveInt = 16
     max_tag_length: PositiveInt = 256
+    long_store_names: bool = False
+
+    # Responses storage.
+    unseen_conversation: Literal["empty", "error"] = "empty"
+    unknown_item_cursor: Literal["error", "ignored"] = "error"
+    missing_call_id: Literal["accepted", "refused"] = "accepted"
+    unknown_call_id: Literal["accepted", "refused"] = "accepted"
+    response_ttl_seconds: Literal[-1] | Annotated[int, Field(ge=1, le=2**31 - 1)] = -1
+    max_response_bytes: PositiveInt = 16 << 20
 
     @classmethod
     def load(cls, name_or_file: str | os.PathLike[str]) -> "Profile":
@@ -58,7 +67,7 @@ class Profile(BaseModel):
 
     def relaxed(self) -> Self:
         """This profile with limits that ordinary use never meets."""
-        return self.but(max_key_length=4096, max_value_bytes=128 << 20, max_tags=256, max_tag_length=4096)
+        return self.but(max_key_length=4096, max_value_bytes=128 << 20, max_tags=256, max_tag_length=4096, max_response_bytes=128 << 20)
 
 
 PROFILES = {

@@ -9,9 +9,11 @@ from dataclasses import replace
 import pytest
 
 from foundry_emulator import Clock, Emulator, EmulatorError, Profile
-from foundry_emulator.probe import scratch
-from foundry_emulator.probe.questions import Answer, probe
-from foundry_emulator.probe.scratch import ScratchStore, stores_url
+from foundry_emulator.probe import questions
+from foundry_emulator.probe.answers import Answer
+from foundry_emulator.probe.client import MAX_REQUESTS
+from foundry_emulator.probe.responses import SETTINGS as RESPONSES_SETTINGS, ScratchResponse
+from foundry_emulator.probe.scratch import ScratchStore, project_storage_url, stores_url
 from foundry_emulator.profile import PROFILES
 from foundry_emulator.service.wire import reply
 from foundry_emulator.storage.database import blocking
@@ -28,8 +30,12 @@ def scratch_store(emulator, handle=None, endpoint=Emulator.endpoint):
     return ScratchStore(stores_url(endpoint), emulator.credential, transport)
 
 
-async def settings(store):
-    return {setting: answer.value for setting, answer in (await probe(store)).items()}
+async def probe(store, call_id=None):
+    return await questions.probe(store, ScratchResponse(project_storage_url(store._url), store.client, call_id))
+
+
+async def settings(store, call_id=None):
+    return {setting: answer.value for setting, answer in (await probe(store, call_id)).items()}
 
 
 async def store_names(emulator):
@@ -80,6 +86,11 @@ async def test_each_built_in_profile_is_recovered(name):
         {"listed_tags": "null"},
         {"listed_tags": "partial"},
         {"absent_store_listing": 400},
+        {"long_store_names": True},
+        {"unseen_conversation": "error"},
+        {"unknown_item_cursor": "ignored"},
+        {"unknown_call_id": "refused"},
+        {"max_response_bytes": 5000},
         {"empty_tag_filter": "ignored"},
         {"tag_filter": "loose", "empty_tag_filter": "ignored"},
         {"max_key_length": 129, "max_value_bytes": 1000, "max_tags": 15, "max_tag_length": 300},
@@ -89,6 +100,19 @@ async def test_each_built_in_profile_is_recovered(name):
 async def test_each_setting_is_told_from_the_others(change):
     async with Emulator(profile=Profile(**change), clock=Clock.manual()) as emulator:
         assert await settings(scratch_store(emulator)) == HOSTED | change
+
+
+@pytest.mark.foundry(profile=Profile(missing_call_id="refused"))
+async def test_responses_storage_that_wants_a_call_id_is_asked_only_with_one(emulator):
+    answers = await probe(scratch_store(emulator))
+    assert {answers[setting] for setting in RESPONSES_SETTINGS} == {Answer(None, "status 403", asked=False)}
+    emulator.map_user("ann", "call-1")
+    assert await settings(scratch_store(emulator), "call-1") == HOSTED | {"missing_call_id": "refused"}
+
+
+@pytest.mark.foundry(profile=Profile(response_ttl_seconds=1))
+async def test_a_response_that_expires_during_the_probe_is_noticed(emulator):
+    assert await settings(scratch_store(emulator)) == HOSTED | {"response_ttl_seconds": None}
 
 
 async def test_a_limit_beyond_the_search_is_a_lower_bound():
@@ -114,7 +138,7 @@ async def test_an_opaque_cursor_is_echoed_and_not_named(emulator):
     async def handle(request):
         response = await emulator._handle(replace(request, url=request.url.replace("=opaque-", "=")))
         body = json.loads(response.body)
-        return reply(200, body | {"last_id": f"opaque-{body['last_id']}"}) if body.get("data") else response
+        return reply(200, body | {"last_id": f"opaque-{body['last_id']}"}) if "data" in body and body["data"] else response
 
     assert await settings(scratch_store(emulator, handle)) == HOSTED | {"cursor": None}
 
@@ -152,17 +176,23 @@ async def test_behaviour_without_a_setting_is_described(emulator):
 async def test_a_broken_listing_ends_the_probe_and_its_store(emulator, page, message):
     with pytest.raises(EmulatorError, match=message):
         await probe(rewriting_pages(emulator, lambda *_: reply(200, page)))
-    assert len(emulator.journal) <= scratch.MAX_REQUESTS
+    assert len(emulator.journal) <= MAX_REQUESTS
     assert await store_names(emulator) == []
 
 
-async def test_it_touches_only_a_store_of_its_own(emulator, client):
+@pytest.mark.foundry(profile=Profile(long_store_names=True))
+async def test_it_touches_only_stores_and_a_response_of_its_own(emulator, client):
     stores = [scratch_store(emulator), scratch_store(emulator)]
     for store in stores:
         await probe(store)
     assert stores[0].name != stores[1].name
-    assert {entry.store for entry in emulator.journal} - {""} == {store.name for store in stores}
-    assert sum(store.requests for store in stores) == len(emulator.journal)
+    assert {entry.store.rstrip("-") for entry in emulator.journal} - {""} == {store.name for store in stores}
+    made, deleted = (
+        [entry.key for entry in emulator.journal if entry.operation == operation and entry.status < 300]
+        for operation in ("create_response", "delete_response")
+    )
+    assert len(made) == 2 and made == deleted
+    assert sum(store.client.requests for store in stores) == len(emulator.journal)
     assert await store_names(emulator) == ["s"]
 
 
@@ -237,7 +267,8 @@ async def test_an_agents_endpoint_is_sent_the_preview_header(emulator):
         seen.add(("/agents/clerk/endpoint/" in request.url, request.headers.get("foundry-features")))
         return await emulator._handle(request)
 
-    assert await settings(scratch_store(emulator, handle, f"{emulator.endpoint}/agents/clerk")) == HOSTED
+    found = await settings(scratch_store(emulator, handle, f"{emulator.endpoint}/agents/clerk"))
+    assert found == HOSTED | dict.fromkeys(RESPONSES_SETTINGS)
     assert seen == {(True, "StateStores=V1Preview")}
 
 
@@ -245,6 +276,16 @@ def test_under_run_the_hosted_profile_agrees():
     result = run(*EMULATOR, "run", "--", *EMULATOR, "probe")
     assert result.returncode == 0, result.stderr
     assert f"{len(HOSTED)} of {len(HOSTED)} answers agree" in result.stdout
+
+
+def test_questions_out_of_reach_do_not_count_against_the_exit_status(emulator, foundry_server):
+    emulator.clock.resume()
+    emulator.fault("status", status=403, service="responses")
+    result = run(*EMULATOR, "probe", env=os.environ | foundry_server.environment())
+    assert result.returncode == 0, result.stderr
+    asked = len(HOSTED) - len(RESPONSES_SETTINGS)
+    assert f"{asked} of {asked} answers agree" in result.stdout
+    assert result.stdout.count("not asked") == len(RESPONSES_SETTINGS)
 
 
 def test_a_difference_exits_1_and_the_saved_profile_loads(tmp_path):

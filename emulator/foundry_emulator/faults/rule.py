@@ -70,7 +70,7 @@ class Rule:
 
     def _hits(self, call: Call, tags: Mapping[str, str], now: float) -> bool:
         if self.fault.effect == "outage" and self.fired:
-            return self.fault.covers_store(call)
+            return self.fault.covers(call)
         return self.fault.matches(call, tags) and self._over_rate(int(now)) and self._is_due(call)
 
     def _over_rate(self, second: int) -> bool:

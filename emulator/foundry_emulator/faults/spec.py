@@ -19,7 +19,7 @@ from pydantic import (
 from ..clock import LATEST
 from ..errors import EmulatorError, invalid
 from ..profile import read_toml
-from ..service.calls import OPERATIONS, WRITES, Call, Operation
+from ..service.calls import OPERATIONS, SERVICES, WRITES, Call, Operation, Service
 
 Effect = Literal[
     "status",
@@ -38,7 +38,7 @@ Effect = Literal[
 _ITEM_WRITES: frozenset[Operation] = frozenset({"create_item", "put_item"})
 _GROUPS = {"read": OPERATIONS - WRITES, "write": WRITES}
 _APPLIES_TO: dict[Effect, frozenset[Operation]] = {
-    "vanish": frozenset({"get_item", "list_keys"}),
+    "vanish": frozenset({"get_item", "list_keys", "get_response"}),
     "backfill": _ITEM_WRITES,
     "lag": _ITEM_WRITES,
 }
@@ -69,6 +69,7 @@ class Fault(BaseModel):
     effect: Effect
     required: bool = True  # the pytest plugin fails a test in which this rule never fired
 
+    service: Service | None = None
     operation: Annotated[list[Literal[Operation, "read", "write"]], BeforeValidator(_as_list)] = []
     store: str = "*"
     key: str = "*"
@@ -105,6 +106,8 @@ class Fault(BaseModel):
         if not self.operations:
             possible = " and ".join(sorted(_APPLIES_TO[self.effect]))
             raise ValueError(f"operation: the effect {self.effect!r} applies only to {possible}")
+        if self.service and not self.operations & SERVICES[self.service]:
+            raise ValueError(f"service: has none of the operations {', '.join(sorted(self.operations))}")
         return self
 
     @cached_property
@@ -113,15 +116,17 @@ class Fault(BaseModel):
         chosen = named or _MATCHES_BY_DEFAULT.get(self.effect, OPERATIONS)
         return frozenset(name for name in _APPLIES_TO.get(self.effect, OPERATIONS) if name in chosen)
 
-    def covers_store(self, call: Call) -> bool:
-        return _like(call.store, self.store)
+    def covers(self, call: Call) -> bool:
+        """Whether an outage of this rule would reach the call."""
+        in_service = self.service is None or call.operation in SERVICES[self.service]
+        return in_service and _like(call.store, self.store)
 
     def matches(self, call: Call, tags: Mapping[str, str]) -> bool:
         if self.effect == "vanish" and call.operation == "list_keys" and not call.cursor:
             return False
         return (
             call.operation in self.operations
-            and self.covers_store(call)
+            and self.covers(call)
             and _like(call.key, self.key)
             and self.tags.items() <= tags.items()
         )

@@ -65,7 +65,7 @@ class SdkFile:
         """What hosted Foundry would refuse. The SDK's files have no limits."""
         store, hosted = self.store, PROFILES["hosted"]
         try:
-            limits.check_name("name", store.name, hosted)
+            limits.check_name(store.name, hosted)
             limits.check_tags(store.tags or {}, hosted)
             limits.check_length("description", store.description or "", limits.MAX_DESCRIPTION_LENGTH)
         except Refusal as refusal:

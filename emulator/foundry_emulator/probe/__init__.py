@@ -1,1 +1,1 @@
-"""Asking a State Store the contract's open questions, through its public API alone."""
+"""Asking the services their open questions, through their HTTP routes alone."""

@@ -19,11 +19,9 @@ from pydantic import BaseModel, ValidationError
 
 from ..errors import EmulatorError, invalid
 from ..service.wire import Json
+from .client import Client, Refused, Transport
 
-MAX_REQUESTS = 400
-RETRIES = 3
 ITEM_TTL_SECONDS = 3600
-SCOPE = "https://ai.azure.com/.default"
 
 _ENDPOINT = re.compile(
     r"(?P<project>https://[^/?#\s]+(?:/api/projects/[^/?#\s]+|[^?#\s]*?))"
@@ -49,14 +47,6 @@ class Page(BaseModel):
 Shape = TypeVar("Shape", Entry, Page)
 
 
-class Refused(EmulatorError):
-    """The store found a request itself at fault. For some questions, that is the answer."""
-
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status
-
-
 def stores_url(endpoint: str) -> str:
     """Where the stores of a project, or of one of its agents, are."""
     parts = _ENDPOINT.fullmatch(endpoint.strip())
@@ -71,44 +61,32 @@ def stores_url(endpoint: str) -> str:
     )
 
 
+def project_storage_url(url_of_stores: str) -> str | None:
+    """Where the same project's responses are. An agent's endpoint has none."""
+    base = url_of_stores.removesuffix("/state_stores")
+    return base if base.endswith("/storage") else None
+
+
 class ScratchStore:
-    def __init__(
-        self,
-        url: str,
-        credential: AsyncTokenCredential,
-        transport: AsyncHttpTransport[HttpRequest, AsyncHttpResponse],
-    ) -> None:
+    def __init__(self, url: str, credential: AsyncTokenCredential, transport: Transport) -> None:
         self.name = f"foundry-emulator-probe/{secrets.token_hex(8)}"
-        self.requests = 0
-        self.left_behind = False
+        self.client = Client(credential, transport)
+        self.left_behind: set[str] = set()  # the stores made and not yet deleted
         self.sleep = transport.sleep
         self._url = url
-        self._path = f"/{_segment(self.name)}"
-        self._headers = {"Content-Type": "application/json; charset=utf-8"}
-        if url.endswith("/endpoint/state_stores"):
-            self._headers["Foundry-Features"] = "StateStores=V1Preview"
-        self._pipeline: AsyncPipeline[Any, Any] = AsyncPipeline(
-            transport,
-            [
-                policies.UserAgentPolicy(sdk_moniker="foundry-emulator-probe"),
-                policies.AsyncRetryPolicy(retry_total=RETRIES, retry_backoff_factor=0.25),
-                policies.AsyncBearerTokenCredentialPolicy(credential, SCOPE),
-            ],
-        )
+        self._headers = {} if project_storage_url(url) else {"Foundry-Features": "StateStores=V1Preview"}
 
     @asynccontextmanager
     async def existing(self) -> AsyncIterator[None]:
-        """Create the store, and delete it however the block ends. `left_behind` tells if that failed."""
-        async with self._pipeline:
-            creation = asyncio.create_task(self._create())
-            try:
-                await asyncio.shield(creation)
-                yield
-            finally:
-                # A deletion must not overtake the creation, which may have landed even if it failed.
-                await asyncio.gather(creation, return_exceptions=True)
-                with suppress(EmulatorError):
-                    await self.delete_store()
+        async with self.client.pipeline, self._store(self.name):
+            yield
+
+    async def accepts_name_of(self, length: int) -> bool:
+        try:
+            async with self._store(self.name.ljust(length, "-")):
+                return True
+        except Refused:
+            return False
 
     async def add(self, key: str) -> None:
         """Create an item with its key in the body, where no limit on URLs can be mistaken for the key's."""
@@ -135,39 +113,33 @@ class ScratchStore:
                 raise EmulatorError("The store says that a listing has more, but gives no cursor.")
             query["after"] = page.last_id
 
-    async def delete_store(self) -> None:
-        await self._send("DELETE", self._path)
-        self.left_behind = False
+    async def delete_store(self, name: str) -> None:
+        await self._send("DELETE", f"/{_segment(name)}")
+        self.left_behind.discard(name)
 
-    async def _create(self) -> None:
-        await self._send("POST", "", body={"name": self.name, "item_ttl_seconds": ITEM_TTL_SECONDS})
-        self.left_behind = True
+    @asynccontextmanager
+    async def _store(self, name: str) -> AsyncIterator[None]:
+        """Create a store, and delete it however the block ends."""
+
+        async def create() -> None:
+            await self._send("POST", "", body={"name": name, "item_ttl_seconds": ITEM_TTL_SECONDS})
+            self.left_behind.add(name)
+
+        creation = asyncio.create_task(create())
+        try:
+            await asyncio.shield(creation)
+            yield
+        finally:
+            # A deletion must not overtake the creation, which may have landed even if it failed.
+            await asyncio.gather(creation, return_exceptions=True)
+            with suppress(EmulatorError):
+                await self.delete_store(name)
 
     async def _ask(self, method: str, path: str, **request: Any) -> bytes:
-        if self.requests >= MAX_REQUESTS - 1:  # the last one deletes the store
-            raise EmulatorError(f"The probe stopped at its limit of {MAX_REQUESTS} requests.")
-        return await self._send(method, self._path + path, **request)
+        return await self._send(method, f"/{_segment(self.name)}{path}", **request)
 
-    async def _send(
-        self, method: str, path: str, *, query: Mapping[str, str] | None = None, body: Json | None = None
-    ) -> bytes:
-        self.requests += 1
-        url = f"{self._url}{path}?{urlencode({'api-version': 'v1', **(query or {})})}"
-        content = None if body is None else json.dumps(body, separators=(",", ":"))
-        request = HttpRequest(method, url, headers=self._headers, content=content)
-        try:
-            # Every request here is safe to repeat, a POST too.
-            reply = (await self._pipeline.run(request, retry_on_methods=[method])).http_response
-        except (AzureError, ValueError) as error:
-            raise EmulatorError(f"Cannot use {self._url}: {' '.join(str(error).split())}") from None
-        # The names are unique, so a conflict is a retry meeting its own first attempt.
-        if reply.status_code in (200, 201) or (method, reply.status_code) == ("POST", 409):
-            return bytes(reply.content)
-        said = reply.content[:300].decode(errors="replace")
-        message = f"{self._url} answered a {method} with {reply.status_code}: {said}"
-        if reply.status_code in (400, 404, 410, 413, 422):
-            raise Refused(message, reply.status_code)
-        raise EmulatorError(message)
+    async def _send(self, method: str, path: str, **request: Any) -> bytes:
+        return await self.client.send(method, self._url, path, self._headers, **request)
 
 
 def _segment(text: str) -> str:

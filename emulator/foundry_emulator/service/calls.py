@@ -25,8 +25,22 @@ StoreOperation = Literal[
     "delete_item",
     "list_keys",
 ]
-Operation = Literal[StoreOperation]
+ResponseOperation = Literal[
+    "create_response",
+    "get_response",
+    "update_response",
+    "delete_response",
+    "list_input_items",
+    "get_response_items",
+    "get_history",
+]
+Operation = Literal[StoreOperation, ResponseOperation]
+Service = Literal["state_store", "responses"]
 OPERATIONS: frozenset[Operation] = frozenset(get_args(Operation))
+SERVICES: dict[Service, frozenset[Operation]] = {
+    "state_store": frozenset(get_args(StoreOperation)),
+    "responses": frozenset(get_args(ResponseOperation)),
+}
 WRITES = frozenset(name for name in OPERATIONS if not name.startswith(("get", "list")))
 DEFAULT_USER = "default"
 
@@ -75,12 +89,6 @@ def header(headers: Mapping[str, str], name: str) -> str | None:
     if value is not None and not value.isprintable():
         raise bad_request(name, "must be printable text")
     return value
-
-
-def user_of(request: Request, users: Mapping[str, str]) -> str:
-    """`users` maps call ids to the users they stand for."""
-    call_id = request.headers.get("x-agent-foundry-call-id", "")
-    return header(request.headers, "x-ms-user-id") or users.get(call_id, DEFAULT_USER)
 
 
 def query_of(request: Request) -> dict[str, str]:

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from ..clock import Clock
 from ..profile import Profile
 from ..storage.database import Database
-from .calls import Call
+from .calls import SERVICES, Call
+from .responses import calls as response_calls
+from .responses.operations import ResponsesStorage
 from .state_store import calls as store_calls
 from .state_store.limits import max_body_bytes
 from .state_store.operations import StateStore
@@ -23,6 +25,8 @@ def parse(request: Request, users: Mapping[str, str], profile: Profile) -> Call:
     path = request.url.partition("?")[0]
     if route := store_calls.PATH.fullmatch(path):
         return store_calls.parse(request, route, users, profile)
+    if route := response_calls.PATH.fullmatch(path):
+        return response_calls.parse(request, route, users, profile)
     if _TASKS.fullmatch(path):
         raise Refusal(
             501,
@@ -34,18 +38,19 @@ def parse(request: Request, users: Mapping[str, str], profile: Profile) -> Call:
 
 def largest_body_bytes(profile: Profile) -> int:
     """Every service refuses a body that is longer, so the rest of it need not be read."""
-    return max_body_bytes(profile)
+    return max(max_body_bytes(profile), profile.max_response_bytes)
 
 
 class Services:
     def __init__(self, database: Database, clock: Clock, profile: Profile, seed: int) -> None:
         self._clock = clock
         self._state_store = StateStore(database, profile, seed)
+        self._responses = ResponsesStorage(database, profile)
 
     async def run(self, call: Call, *, expire: bool = True) -> Response:
         """The reply to a call, or a raised `Refusal`. The inspector reads without deleting expired items."""
         now = int(self._clock.now())
-        service = self._state_store
+        service = self._responses if call.operation in SERVICES["responses"] else self._state_store
         if expire:
             await service.records.expire(now)
         response: Response = await getattr(service, call.operation)(call, now)

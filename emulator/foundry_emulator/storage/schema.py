@@ -11,7 +11,6 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 APPLICATION_ID = 0x46535345  # "FSSE"
-VERSION = 1
 DIALECT = sqlite.dialect(paramstyle="named")
 
 metadata = MetaData()
@@ -69,6 +68,34 @@ tagged = Table(
     sqlite_with_rowid=False,
 )
 
+responses = Table(
+    "responses",
+    metadata,
+    Column("pk", Integer, primary_key=True),  # in the order of creation
+    Column("owner", Text, nullable=False),
+    Column("id", Text, nullable=False),
+    Column("conversation", Text),
+    Column("created_at", Integer, nullable=False),
+    Column("updated_at", Integer, nullable=False),
+    Column("expires_at", Integer, index=True),
+    # JSON arrays of the ids of the owner's `response_items`.
+    Column("history_ids", Text, nullable=False),
+    Column("input_ids", Text, nullable=False),
+    Column("output_ids", Text, nullable=False),
+    Column("response", Text, nullable=False),
+    Index("responses_by_id", "owner", "id", unique=True),
+    Index("responses_by_conversation", "owner", "conversation"),
+    sqlite_autoincrement=True,
+)
+
+response_items = Table(
+    "response_items",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("item", Text, nullable=False),
+)
+
 _INDEX_TAGS = """
     INSERT INTO tagged SELECT new.store, new.owner, value, new.position, new.pk FROM json_each(new.terms);"""
 _UNINDEX_TAGS = """
@@ -80,19 +107,28 @@ _TRIGGERS = {
     "item_removed": f"AFTER DELETE ON items BEGIN {_UNINDEX_TAGS} END",
     "store_removed": "AFTER DELETE ON stores BEGIN DELETE FROM items WHERE store = old.pk; END",
 }
-REQUIRED_NAMES = {*metadata.tables, *_TRIGGERS}
+# The tables and triggers that each version added, from version 1 on.
+_ADDITIONS: list[tuple[list[Table], dict[str, str]]] = [
+    ([items, stores, tagged], _TRIGGERS),
+    ([response_items, responses], {}),
+]
+VERSION = len(_ADDITIONS)
+
+
+def required_names(version: int) -> set[str]:
+    """The tables and triggers that a whole database of this version has."""
+    return {name for tables, triggers in _ADDITIONS[:version] for name in (*map(str, tables), *triggers)}
 
 
 @cache
-def creation_statements() -> list[str]:
-    tables = metadata.sorted_tables
-    indexes = sorted(
-        (index for table in tables for index in table.indexes), key=lambda index: str(index.name)
-    )
-    return [
-        *(str(CreateTable(table).compile(dialect=DIALECT)) for table in tables),
-        *(str(CreateIndex(index).compile(dialect=DIALECT)) for index in indexes),
-        *(f"CREATE TRIGGER {name} {action}" for name, action in _TRIGGERS.items()),
-        f"PRAGMA application_id = {APPLICATION_ID}",
-        f"PRAGMA user_version = {VERSION}",
-    ]
+def upgrade_statements(version: int) -> list[str]:
+    """What brings a database of this version up to date. An empty one has version 0."""
+    statements: list[str] = []
+    for tables, triggers in _ADDITIONS[version:]:
+        for table in tables:
+            indexes = sorted(table.indexes, key=lambda index: str(index.name))
+            statements.append(str(CreateTable(table).compile(dialect=DIALECT)))
+            statements += (str(CreateIndex(index).compile(dialect=DIALECT)) for index in indexes)
+        statements += (f"CREATE TRIGGER {name} {action}" for name, action in triggers.items())
+    marks = [f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {VERSION}"]
+    return statements + marks if statements else []

@@ -17,9 +17,9 @@ from ..calls import (
     operation_of,
     query_of,
     serialize,
-    user_of,
     validated,
 )
+from ..users import user_of
 from ..wire import Json, Request, bad_request
 from . import limits
 
@@ -113,7 +113,7 @@ def _read_store(call: StoreCall, body: Json, profile: Profile) -> None:
     limits.check_tags(call.tags, profile)
     limits.check_length("description", fields.description or "", limits.MAX_DESCRIPTION_LENGTH)
     if isinstance(fields, _NewStore):
-        limits.check_name("name", fields.name, profile)
+        limits.check_name(fields.name, profile)
         if fields.item_ttl_seconds == 0:
             raise bad_request("item_ttl_seconds", "must be -1 or at least 1")
         call.store = fields.name

@@ -7,6 +7,7 @@ from ...profile import Profile
 from ..wire import Refusal, bad_request
 
 MAX_DESCRIPTION_LENGTH = 1024
+LONG_STORE_NAME_LENGTH = 256
 TAG_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
@@ -20,8 +21,13 @@ def check_length(param: str, text: str, most: int, *, least: int = 0) -> None:
         raise bad_request(param, f"must have {least} to {most} characters")
 
 
-def check_name(param: str, name: str, profile: Profile) -> None:
-    check_length(param, name, profile.max_key_length, least=1)
+def check_name(name: str, profile: Profile) -> None:
+    most = max(profile.max_key_length, LONG_STORE_NAME_LENGTH if profile.long_store_names else 0)
+    check_length("name", name, most, least=1)
+
+
+def check_key(key: str, profile: Profile) -> None:
+    check_length("key", key, profile.max_key_length, least=1)
 
 
 def check_tag_names(tags: Mapping[str, str], profile: Profile) -> None:
@@ -38,7 +44,7 @@ def check_tags(tags: Mapping[str, str], profile: Profile) -> None:
 
 
 def check_item(key: str, tags: Mapping[str, str], value_json: str, profile: Profile) -> None:
-    check_name("key", key, profile)
+    check_key(key, profile)
     check_tags(tags, profile)
     if len(value_json.encode()) > profile.max_value_bytes:
         raise value_too_large(profile)

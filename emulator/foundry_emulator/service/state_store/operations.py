@@ -18,7 +18,7 @@ from ..calls import Call
 from ..wire import Refusal, Response, reply
 from . import shapes
 from .calls import StoreCall
-from .limits import check_name
+from .limits import check_key, check_name
 from .paging import applied_filter, listed_key, page
 
 
@@ -57,7 +57,7 @@ class StateStore:
     async def delete_store(self, call: StoreCall, now: int) -> Response:
         removed = await self.records.delete_store(call.store)
         if removed is None:
-            check_name("name", call.store, self._profile)
+            check_name(call.store, self._profile)
         return reply(200, shapes.tombstone_shape("state_store", removed, name=call.store))
 
     async def create_item(self, call: StoreCall, now: int) -> Response:
@@ -81,8 +81,8 @@ class StateStore:
             await self.records.delete_item(call.address)
         item = await self.records.get_item(call.address)
         if item is None:
-            check_name("name", call.store, self._profile)
-            check_name("key", call.key, self._profile)
+            check_name(call.store, self._profile)
+            check_key(call.key, self._profile)
             raise Refusal(404, "No such item.")
         return reply(200, shapes.item_text(item), {"ETag": item["etag"]})
 
@@ -92,7 +92,7 @@ class StateStore:
         )
         if removed is None:
             await self._existing_store(call)
-            check_name("key", call.key, self._profile)
+            check_key(call.key, self._profile)
             if call.if_match is not None:
                 raise await self._precondition_failed(call)
         return reply(200, shapes.tombstone_shape("state_store.item", removed, key=call.key))
@@ -127,7 +127,7 @@ class StateStore:
         return store
 
     def _no_store(self, call: StoreCall, status: int = 404) -> Refusal:
-        check_name("name", call.store, self._profile)
+        check_name(call.store, self._profile)
         return Refusal(status, "No such store.")
 
     async def _precondition_failed(self, call: StoreCall) -> Refusal:

@@ -1,0 +1,186 @@
+"""The questions for State Store, asked in a store of the probe's own."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from math import factorial, prod
+
+from ..errors import EmulatorError
+from ..profile import Profile
+from .answers import Answer, largest
+from .client import Refused
+from .scratch import Entry, Page, ScratchStore
+
+ITEMS = 100  # as many as the largest page holds
+PAGE_SIZE = 20
+LAG_TRIALS = 3
+MAX_LAG_SECONDS = 20
+LEAST_TIE_ORDERS = 1000  # with fewer ways to arrange the ties, an order could match by luck
+HOST_STORE_NAME_LENGTH = 171  # what LangGraph's Responses host needs
+CEILING_FACTOR = 4  # a limit is looked for up to this many times the documented one
+
+_USUAL_TAGS = {"a": "usual", "b": "usual"}
+_RARE_KEY, _BLANK_KEY = "item-010", "item-020"
+_TAGS = {_RARE_KEY: {"a": "rare", "b": "usual"}, _BLANK_KEY: {"a": "", "b": ""}}
+_CLOCK_STOOD_STILL = Answer(None, "the store's clock stood still")
+
+
+async def answers(store: ScratchStore) -> dict[str, Answer]:
+    lag_seconds = max([await _lag_seconds(store, f"lag-{trial}") for trial in range(LAG_TRIALS)])
+    written = await _fill(store)
+    await store.sleep(lag_seconds)
+    pages, further_seconds = await _listing_with(store, {entry.key for entry in written})
+    lag_seconds += further_seconds
+    listed = [entry for page in pages for entry in page.data]
+    short_pages = len({len(page.data) for page in pages[:-1]}) > 1
+    middle = pages[len(pages) // 2]
+    # The questions that change the store come after those that only read it.
+    return {
+        "order": _order(store.name, written, listed),
+        "cursor": _cursor(middle),
+        "listing_lag_seconds": Answer(lag_seconds),
+        "short_pages": Answer(short_pages),
+        "max_page_size": Answer(None, "pages vary in size") if short_pages else await _page_size(store),
+        "before": await _before(store, middle, listed),
+        "tag_filter": await _filter(store, {"a": "rare"}, _RARE_KEY, too_many="loose"),
+        # Two tags, so that a loose filter, which honours only some, is not taken for this.
+        "empty_tag_filter": await _filter(store, _TAGS[_BLANK_KEY], _BLANK_KEY, too_many="ignored"),
+        "listed_tags": _listed_tags(listed),
+        "replace_moves": await _replace_moves(store, listed[0], lag_seconds),
+        "vanished_cursor": await _vanished_cursor(store, pages[0], lag_seconds),
+        **await _limits(store),
+        "long_store_names": Answer(await store.accepts_name_of(HOST_STORE_NAME_LENGTH)),
+        "absent_store_listing": await _absent_store_listing(store),
+    }
+
+
+async def _lag_seconds(store: ScratchStore, key: str) -> int:
+    await store.put(key)
+    _, seconds = await _listing_with(store, {key})
+    await store.delete(key)
+    return seconds
+
+
+async def _listing_with(store: ScratchStore, keys: set[str]) -> tuple[list[Page], int]:
+    """The first listing that shows all of `keys`, and the seconds that it took to."""
+    for seconds in range(MAX_LAG_SECONDS + 1):
+        pages = [page async for page in store.pages(PAGE_SIZE)]
+        if keys <= {entry.key for page in pages for entry in page.data}:
+            return pages, seconds
+        await store.sleep(1)
+    raise EmulatorError(f"A listing still omits an acknowledged item after {MAX_LAG_SECONDS} seconds.")
+
+
+async def _fill(store: ScratchStore) -> list[Entry]:
+    """Items in two runs a second apart, one write at a time, and not in the order of their keys."""
+    written = []
+    for number in range(ITEMS):
+        if number == ITEMS // 2:
+            await store.sleep(1)
+        key = f"item-{number * 37 % ITEMS:03d}"
+        written.append(await store.put(key, tags=_TAGS.get(key, _USUAL_TAGS)))
+    return written
+
+
+def _order(store_name: str, written: Sequence[Entry], listed: Sequence[Entry]) -> Answer:
+    def key_hash(entry: Entry) -> tuple[int, str]:
+        return entry.created_at, sha256(f"{store_name}/{entry.key}".encode()).hexdigest()
+
+    times = [entry.created_at for entry in listed]
+    if times != sorted(times):
+        return Answer("scrambled")
+    if prod(map(factorial, Counter(times).values())) < LEAST_TIE_ORDERS:
+        return Answer(None, "too few writes shared a second")
+    if [entry.key for entry in listed] == [entry.key for entry in written]:
+        return Answer("arrival")
+    if listed == sorted(listed, key=key_hash):
+        return Answer("key-hash")
+    return Answer("arbitrary") if times[0] < times[-1] else _CLOCK_STOOD_STILL
+
+
+def _cursor(page: Page) -> Answer:
+    last = page.data[-1]
+    kind = {last.key: "key", last.id: "id"}.get(page.last_id or "")
+    return Answer(kind) if kind else Answer(None, "neither the key nor the id")
+
+
+async def _page_size(store: ScratchStore) -> Answer:
+    return Answer(len((await store.page(ITEMS)).data))
+
+
+async def _before(store: ScratchStore, page: Page, listed: Sequence[Entry]) -> Answer:
+    try:
+        found = (await store.page(1, before=page.last_id or "")).data
+    except Refused:
+        return Answer(None, "refused")
+    if found == [listed[listed.index(page.data[-1]) - 1]]:
+        return Answer("adjacent")
+    return (
+        Answer("first") if found == [listed[0]] else Answer(None, "neither the adjacent page nor the first")
+    )
+
+
+async def _filter(store: ScratchStore, tags: dict[str, str], only_match: str, *, too_many: str) -> Answer:
+    keys: set[str] = set()
+    try:
+        async for page in store.pages(PAGE_SIZE, **{f"tags.{name}": value for name, value in tags.items()}):
+            keys |= {entry.key for entry in page.data}
+            if keys - {only_match}:
+                return Answer(too_many)
+    except Refused:
+        return Answer(None, "refused")
+    return Answer("exact") if keys else Answer(None, "misses an item that matches")
+
+
+def _listed_tags(listed: Sequence[Entry]) -> Answer:
+    if all(entry.tags == _TAGS.get(entry.key, _USUAL_TAGS) for entry in listed):
+        return Answer("all")
+    return Answer("partial" if any(entry.tags for entry in listed) else "null")
+
+
+async def _absent_store_listing(store: ScratchStore) -> Answer:
+    await store.delete_store(store.name)
+    try:
+        await store.page(1)
+    except Refused as refusal:
+        return (
+            Answer(refusal.status)
+            if refusal.status in (400, 404)
+            else Answer(None, f"status {refusal.status}")
+        )
+    return Answer(None, "a listing")
+
+
+async def _replace_moves(store: ScratchStore, first: Entry, lag_seconds: int) -> Answer:
+    await store.sleep(1)
+    replaced = await store.put(first.key)
+    if replaced.updated_at == first.created_at:
+        return _CLOCK_STOOD_STILL
+    await store.sleep(lag_seconds)
+    still_first = [entry.key for entry in (await store.page(1)).data] == [first.key]
+    return Answer(replaced.created_at != first.created_at or not still_first)
+
+
+async def _vanished_cursor(store: ScratchStore, page: Page, lag_seconds: int) -> Answer:
+    await store.delete(page.data[-1].key)
+    await store.sleep(lag_seconds)
+    try:
+        rest = await store.page(1, after=page.last_id or "")
+    except Refused:
+        return Answer("error")
+    return Answer(None, "the listing goes on") if rest.data else Answer("empty")
+
+
+async def _limits(store: ScratchStore) -> dict[str, Answer]:
+    writes_of_size: dict[str, Callable[[int], Awaitable[object]]] = {
+        "max_key_length": lambda size: store.add("k" * size),
+        "max_value_bytes": lambda size: store.put("limit", {"v": "v" * (size - len('{"v":""}'))}),
+        "max_tags": lambda size: store.put("limit", tags={f"t{number}": "t" for number in range(size)}),
+        "max_tag_length": lambda size: store.put("limit", tags={"t": "t" * size}),
+    }
+    documented = Profile().model_dump()
+    return {
+        name: await largest(write, documented[name], documented[name] * CEILING_FACTOR)
+        for name, write in writes_of_size.items()
+    }

@@ -1,0 +1,139 @@
+"""Reading and writing responses and their items. Each user has their own.
+
+A response and its items are written in one transaction. Items outlive their response, since later
+responses have them in their history.
+"""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import bindparam, delete, func, select, update
+from sqlalchemy.dialects.sqlite import insert
+
+from .database import Database, Row, Statement
+from .schema import response_items, responses
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """A response as a host writes it. `inputs` and `outputs` map item ids to JSON."""
+
+    response_json: str
+    conversation_id: str | None
+    history_ids: Sequence[str]
+    inputs: Mapping[str, str]
+    outputs: Mapping[str, str]
+
+
+_owned = responses.c.owner == bindparam("user")
+_addressed = _owned & (responses.c.id == bindparam("response_id"))
+_item_addressed = (response_items.c.owner == bindparam("user")) & (response_items.c.id == bindparam("item_id"))
+_changing = {name: bindparam(name) for name in ("updated_at", "expires_at", "output_ids", "response")}
+_id_lists = (responses.c.history_ids, responses.c.input_ids, responses.c.output_ids)
+
+CREATE = Statement(
+    insert(responses)
+    .values(
+        owner=bindparam("user"),
+        id=bindparam("response_id"),
+        **{name: bindparam(name) for name in ("conversation", "created_at", "history_ids", "input_ids")},
+        **_changing,
+    )
+    .on_conflict_do_nothing()
+    .returning(responses.c.pk)
+)
+UPDATE = Statement(
+    update(responses)
+    .where(_addressed)
+    .values(conversation=func.coalesce(responses.c.conversation, bindparam("conversation")), **_changing)
+    .returning(responses.c.pk)
+)
+GET = Statement(select(responses).where(_addressed))
+DELETE = Statement(delete(responses).where(_addressed).returning(responses.c.pk))
+DELETE_EXPIRED = Statement(delete(responses).where(responses.c.expires_at <= bindparam("now")))
+GET_CONVERSATION = Statement(
+    select(*_id_lists).where(_owned, responses.c.conversation == bindparam("conversation")).order_by(responses.c.pk)
+)
+
+PUT_ITEM = Statement(
+    insert(response_items)
+    .values(owner=bindparam("user"), id=bindparam("item_id"), item=bindparam("item"))
+    .prefix_with("OR REPLACE")
+)
+GET_ITEM = Statement(select(response_items.c.item).where(_item_addressed))
+HAS_ITEM = Statement(select(response_items.c.id).where(_item_addressed))
+
+
+def item_ids(rows: Iterable[Row], *, outputs: bool) -> list[str]:
+    """The history, inputs and perhaps outputs of each response in turn, without repeats."""
+    columns = ("history_ids", "input_ids", "output_ids") if outputs else ("history_ids", "input_ids")
+    return list(dict.fromkeys(each for row in rows for name in columns for each in json.loads(row[name])))
+
+
+class ResponseRecords:
+    """A write returns whether it changed anything."""
+
+    def __init__(self, database: Database, ttl_seconds: int) -> None:
+        self._database = database
+        self._ttl_seconds = ttl_seconds
+
+    async def expire(self, now: int) -> None:
+        await self._database.rows(DELETE_EXPIRED, now=now)
+
+    async def create(self, user: str, response_id: str, turn: Turn, now: int) -> bool:
+        return await self._write(CREATE, user, response_id, turn, now)
+
+    async def update(self, user: str, response_id: str, turn: Turn, now: int) -> bool:
+        """The history and the inputs stay as they were created."""
+        return await self._write(UPDATE, user, response_id, turn, now)
+
+    async def get(self, user: str, response_id: str) -> Row | None:
+        return await self._database.row(GET, user=user, response_id=response_id)
+
+    async def delete(self, user: str, response_id: str) -> bool:
+        return bool(await self._database.row(DELETE, user=user, response_id=response_id))
+
+    async def conversation(self, user: str, conversation_id: str) -> list[Row]:
+        """The item ids of its responses, in the order in which those were created."""
+        return await self._database.rows(GET_CONVERSATION, user=user, conversation=conversation_id)
+
+    async def items(self, user: str, ids: Sequence[str]) -> list[str | None]:
+        """The JSON of each, or None where the user has no such item."""
+        return await self._database.call(
+            lambda connection: [_first(connection, GET_ITEM, user=user, item_id=each) for each in ids]
+        )
+
+    async def _write(self, statement: Statement, user: str, response_id: str, turn: Turn, now: int) -> bool:
+        def write(connection: sqlite3.Connection) -> bool:
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                own = [each for each in turn.history_ids if _first(connection, HAS_ITEM, user=user, item_id=each)]
+                written = _first(
+                    connection,
+                    statement,
+                    user=user,
+                    response_id=response_id,
+                    conversation=turn.conversation_id,
+                    created_at=now,
+                    updated_at=now,
+                    expires_at=None if self._ttl_seconds == -1 else now + self._ttl_seconds,
+                    history_ids=json.dumps(own),
+                    input_ids=json.dumps(list(turn.inputs)),
+                    output_ids=json.dumps(list(turn.outputs)),
+                    response=turn.response_json,
+                )
+                if written:
+                    for item_id, item in {**turn.inputs, **turn.outputs}.items():
+                        _first(connection, PUT_ITEM, user=user, item_id=item_id, item=item)
+                return bool(written)
+
+        return await self._database.call(write)
+
+
+def _first(connection: sqlite3.Connection, statement: Statement, **parameters: object) -> Any:
+    """The first column of the first row, or None."""
+    rows = connection.execute(statement.sql, {**statement.constants, **parameters}).fetchall()
+    return rows[0][0] if rows else None
