@@ -1,6 +1,11 @@
 """Mistakes in setting the emulator up, as opposed to the errors it answers requests with."""
 
-from pydantic import ValidationError
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # slow to import, and `--help` comes this way
+    from pydantic import ValidationError
 
 
 class EmulatorError(ValueError):

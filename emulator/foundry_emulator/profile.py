@@ -67,7 +67,13 @@ class Profile(BaseModel):
 
     def relaxed(self) -> Self:
         """This profile with limits that ordinary use never meets."""
-        return self.but(max_key_length=4096, max_value_bytes=128 << 20, max_tags=256, max_tag_length=4096, max_response_bytes=128 << 20)
+        return self.but(
+            max_key_length=4096,
+            max_value_bytes=128 << 20,
+            max_tags=256,
+            max_tag_length=4096,
+            max_response_bytes=128 << 20,
+        )
 
 
 PROFILES = {

@@ -93,6 +93,48 @@ class Client:
         return [entry["key"] for page in await self.pages(order=order, **query) for entry in page["data"]]
 
 
+class Responses:
+    """A bare client of Responses storage."""
+
+    def __init__(self, client, call_id=None):
+        headers = client.headers | ({"x-agent-foundry-call-id": call_id} if call_id else {})
+        self.send = Client(client.transport, client.endpoint, "storage", headers).send
+
+    async def create(self, name, inputs=(), outputs=(), history=(), **fields):
+        """`inputs` and `outputs` are the ids of messages."""
+        response = {"id": name, "output": list(map(message, outputs)), **fields}
+        body = {"response": response, "input_items": list(map(message, inputs)), "history_item_ids": history}
+        return await self.send("POST", "/responses", body)
+
+    async def update(self, name, outputs=(), **fields):
+        return await self.send(
+            "POST", _path(name), {"id": name, "output": list(map(message, outputs)), **fields}
+        )
+
+    async def get(self, name):
+        return await self.send("GET", _path(name))
+
+    async def delete(self, name):
+        return await self.send("DELETE", _path(name))
+
+    async def inputs(self, name, **query):
+        return await self.send("GET", f"{_path(name)}/input_items", query=query)
+
+    async def items(self, *ids):
+        return ok(await self.send("POST", "/items/batch/retrieve", {"item_ids": ids}))
+
+    async def history(self, **query):
+        return await self.send("GET", "/history/item_ids", query=query)
+
+
+def message(name):
+    return {"id": name, "type": "message", "content": f"text of {name}"}
+
+
+def _path(response_id):
+    return f"/responses/{quote(response_id, safe='')}"
+
+
 def served_client(announced):
     """A client of a `serve` process, given its announcement. Close its transport."""
     trust = ssl.create_default_context(cafile=announced["ca_file"])

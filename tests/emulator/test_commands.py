@@ -11,7 +11,7 @@ from urllib.request import urlopen
 import pytest
 from typer.testing import CliRunner
 
-from foundry_emulator import Clock, Emulator, EmulatorError
+from foundry_emulator import PROFILES, Clock, Emulator, EmulatorError
 from foundry_emulator.cli import app
 from foundry_emulator.server.app import Server
 from tests.commands import EMULATOR, run, serving
@@ -167,3 +167,18 @@ def test_the_environment_adds_to_the_users_trust_and_proxy_exceptions(emulator, 
             == f"# my authorities\n{server.ca_file.read_text()}"
         )
     assert {"intranet.test", "127.0.0.1"} <= set(environment["NO_PROXY"].split(","))
+
+
+def test_help_imports_nothing_heavy():
+    script = """
+import sys
+from foundry_emulator.cli import app
+for command in ([], ["serve"], ["run"], ["probe"], ["import"]):
+    app([*command, "--help"], standalone_mode=False)
+print(*sys.modules, file=sys.stderr)
+"""
+    result = run(sys.executable, "-c", script)
+    assert result.stdout.count("Usage:") == 5
+    assert all(name in result.stdout for name in PROFILES)
+    heavy = {"langgraph", "langchain_core", "sqlalchemy", "aiohttp", "azure.core"}
+    assert heavy & set(result.stderr.split()) == set()

@@ -58,9 +58,19 @@ def overwrite_a_page(path):
         (lambda path: path.write_bytes(path.read_bytes()[:20_000]), "damaged"),
         (overwrite_a_page, "damaged"),
         (lambda path: execute(path, "DROP TABLE tagged"), "damaged.*lacks tagged"),
-        (lambda path: execute(path, "PRAGMA user_version = 2"), "version 2, newer than 1"),
+        (lambda path: execute(path, "PRAGMA user_version = 3"), "version 3, newer than 2"),
+        (lambda path: execute(path, "DROP TABLE responses"), "damaged.*lacks responses"),
     ],
-    ids=["foreign", "text", "one byte", "truncated", "overwritten", "table dropped", "newer"],
+    ids=[
+        "foreign",
+        "text",
+        "one byte",
+        "truncated",
+        "overwritten",
+        "table dropped",
+        "newer",
+        "responses dropped",
+    ],
 )
 def test_an_unusable_file_is_refused_by_name_and_left_untouched(path, spoil, reason):
     spoil(path)

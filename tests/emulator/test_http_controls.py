@@ -127,7 +127,7 @@ async def test_beyond_loopback_the_controls_need_a_token_on_both_ports(emulator,
     def listen(host, port):
         return SeemsPublic(fileno=socket.create_server(("127.0.0.1", port)).detach())
 
-    monkeypatch.setattr(server_module, "_listen", listen)
+    monkeypatch.setattr(server_module, "listen", listen)
     with Server(emulator, names=["Emulator.test"]) as server:
         trust = ssl.create_default_context(cafile=server.ca_file)
         token = {"Authorization": f"Bearer {server.control_token}"}

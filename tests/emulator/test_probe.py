@@ -12,7 +12,8 @@ from foundry_emulator import Clock, Emulator, EmulatorError, Profile
 from foundry_emulator.probe import questions
 from foundry_emulator.probe.answers import Answer
 from foundry_emulator.probe.client import MAX_REQUESTS
-from foundry_emulator.probe.responses import SETTINGS as RESPONSES_SETTINGS, ScratchResponse
+from foundry_emulator.probe.responses import SETTINGS as RESPONSES_SETTINGS
+from foundry_emulator.probe.responses import ScratchResponse
 from foundry_emulator.probe.scratch import ScratchStore, project_storage_url, stores_url
 from foundry_emulator.profile import PROFILES
 from foundry_emulator.service.wire import reply
@@ -31,7 +32,9 @@ def scratch_store(emulator, handle=None, endpoint=Emulator.endpoint):
 
 
 async def probe(store, call_id=None):
-    return await questions.probe(store, ScratchResponse(project_storage_url(store._url), store.client, call_id))
+    return await questions.probe(
+        store, ScratchResponse(project_storage_url(store._url), store.client, call_id)
+    )
 
 
 async def settings(store, call_id=None):
@@ -137,8 +140,8 @@ async def test_writes_too_slow_to_tie_give_no_order(emulator):
 async def test_an_opaque_cursor_is_echoed_and_not_named(emulator):
     async def handle(request):
         response = await emulator._handle(replace(request, url=request.url.replace("=opaque-", "=")))
-        body = json.loads(response.body)
-        return reply(200, body | {"last_id": f"opaque-{body['last_id']}"}) if "data" in body and body["data"] else response
+        body = json.loads(response.body) if ":keys" in request.url else {}
+        return reply(200, body | {"last_id": f"opaque-{body['last_id']}"}) if body.get("data") else response
 
     assert await settings(scratch_store(emulator, handle)) == HOSTED | {"cursor": None}
 

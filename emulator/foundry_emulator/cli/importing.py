@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -19,16 +18,7 @@ from ..storage.database import Database
 from .terminal import explaining_mistakes, printable
 
 
-def import_files(
-    folder: Annotated[Path | None, typer.Argument(help="By default, the SDK's own folder.")] = None,
-    database: Annotated[
-        Path | None, typer.Option(help="SQLite file. By default, the no-argument saver's.")
-    ] = None,
-) -> None:
-    """Copy the stores that Azure's SDK keeps in local JSON files into the emulator's database.
-
-    Exits 0 when everything was read, 1 when something was left out, and 2 when it could not run.
-    """
+def import_files(folder: Path | None, database: Path | None) -> None:
     source, target = folder or sdk_files.sdk_folder(), database or embedded_database()
     with explaining_mistakes():
         paths = sdk_files.files_in(source) if folder or source.exists() else []

@@ -7,7 +7,6 @@ import os
 import signal
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
 
 import typer
 from azure.core.pipeline.transport import AioHttpTransport
@@ -17,8 +16,9 @@ from rich.table import Table
 
 from ..errors import EmulatorError
 from ..probe import questions
-from ..probe.questions import Answer
-from ..probe.scratch import ScratchStore, stores_url
+from ..probe.answers import Answer
+from ..probe.responses import ScratchResponse
+from ..probe.scratch import ScratchStore, project_storage_url, stores_url
 from ..profile import PROFILES
 from .terminal import explaining_mistakes, printable
 
@@ -26,30 +26,20 @@ TIMEOUT_SECONDS = 30
 INTERRUPTED = 130
 
 
-def probe(
-    endpoint: Annotated[
-        str | None, typer.Option(help="A project's or an agent's URL. By default, the hosted environment's.")
-    ] = None,
-    save: Annotated[Path | None, typer.Option(help="Write the answers to this profile file.")] = None,
-) -> None:
-    """Ask a State Store the contract's open questions, and compare with the hosted profile.
-
-    Exits 0 when every answer agrees, 1 when not, and 2 when it could not run.
-    """
+def probe(endpoint: str | None, save: Path | None, call_id: str | None) -> None:
     logging.getLogger("azure.identity").setLevel(logging.ERROR)  # it logs each failure that it also raises
     with explaining_mistakes():
         url = stores_url(_hosted_endpoint() if endpoint is None else endpoint)
         try:
-            answers, requests = asyncio.run(_ask(url))
+            answers, requests = asyncio.run(_ask(url, call_id))
         except asyncio.CancelledError:
             raise typer.Exit(INTERRUPTED) from None
         hosted = PROFILES["hosted"].model_dump()
-        differing = [setting for setting, answer in answers.items() if answer.value != hosted[setting]]
+        asked = [setting for setting, answer in answers.items() if answer.asked]
+        differing = [setting for setting in asked if answers[setting].value != hosted[setting]]
         Console().print(_table(answers, hosted))
-        agreeing = len(answers) - len(differing)
-        typer.echo(
-            f"{agreeing} of {len(answers)} answers agree with the hosted profile ({requests} requests)."
-        )
+        agreeing = len(asked) - len(differing)
+        typer.echo(f"{agreeing} of {len(asked)} answers agree with the hosted profile ({requests} requests).")
         if save:
             _save(answers, save)
     raise typer.Exit(1 if differing else 0)
@@ -65,7 +55,7 @@ def _hosted_endpoint() -> str:
     return endpoint
 
 
-async def _ask(url: str) -> tuple[dict[str, Answer], int]:
+async def _ask(url: str, call_id: str | None) -> tuple[dict[str, Answer], int]:
     from azure.identity.aio import DefaultAzureCredential  # slow to import, and no other command needs it
 
     try:
@@ -75,24 +65,27 @@ async def _ask(url: str) -> tuple[dict[str, Answer], int]:
     async with credential:
         transport = AioHttpTransport(connection_timeout=TIMEOUT_SECONDS, read_timeout=TIMEOUT_SECONDS)
         store = ScratchStore(url, credential, transport)
-        asking = asyncio.create_task(questions.probe(store))
+        response = ScratchResponse(project_storage_url(url), store.client, call_id)
+        asking = asyncio.create_task(questions.probe(store, response))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: asking.get_loop().call_soon_threadsafe(asking.cancel))
         typer.echo(f"Probing {printable(url)} in the store {store.name}", err=True)
         try:
-            return await asking, store.requests
+            return await asking, store.client.requests
         finally:
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
-            if store.left_behind:
-                typer.echo(f"Warning: the store {store.name} could not be deleted.", err=True)
+            for name in sorted(store.left_behind):
+                typer.echo(f"Warning: the store {name} could not be deleted.", err=True)
+            if response.left_behind:
+                typer.echo(f"Warning: the response {response.id} could not be deleted.", err=True)
 
 
 def _table(answers: Mapping[str, Answer], hosted: Mapping[str, object]) -> Table:
-    table = Table("Setting", "Hosted profile", "This store", "", box=box.SIMPLE_HEAD)
+    table = Table("Setting", "Hosted profile", "This project", "", box=box.SIMPLE_HEAD)
     for setting, answer in answers.items():
         if answer.value is None:
-            found, verdict = answer.note, "[yellow]no answer"
+            found, verdict = answer.note, "[yellow]no answer" if answer.asked else "not asked"
         else:
             found = f"{answer.value} {answer.note}".lower()
             verdict = "[green]agrees" if answer.value == hosted[setting] else "[red]differs"

@@ -83,7 +83,9 @@ class ScratchResponse:
 
     async def _unseen_conversation(self) -> Answer:
         try:
-            await self._send("GET", "/history/item_ids", query={"limit": "-1", "conversation_id": _new_id("conv")})
+            await self._send(
+                "GET", "/history/item_ids", query={"limit": "-1", "conversation_id": _new_id("conv")}
+            )
         except Refused:
             return Answer("error")
         return Answer("empty")
@@ -121,7 +123,13 @@ class ScratchResponse:
         return Answer(-1, "or longer than the probe")
 
     def _response(self, instructions: str) -> Json:
-        return {"id": self.id, "object": "response", "status": "completed", "output": [], "instructions": instructions}
+        return {
+            "id": self.id,
+            "object": "response",
+            "status": "completed",
+            "output": [],
+            "instructions": instructions,
+        }
 
     async def _send(self, method: str, path: str, **request: Any) -> bytes:
         return await self._client.send(method, self._url, path, self._headers, **request)

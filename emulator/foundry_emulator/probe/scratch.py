@@ -2,19 +2,14 @@
 
 import asyncio
 import base64
-import json
 import re
 import secrets
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 
 from azure.core.credentials_async import AsyncTokenCredential
-from azure.core.exceptions import AzureError
-from azure.core.pipeline import AsyncPipeline, policies
-from azure.core.pipeline.transport import AsyncHttpTransport
-from azure.core.rest import AsyncHttpResponse, HttpRequest
 from pydantic import BaseModel, ValidationError
 
 from ..errors import EmulatorError, invalid

@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Sequence
 from pathlib import Path
 
+import certifi
 import trustme
 
 from ..errors import EmulatorError
@@ -15,14 +16,18 @@ class Certificates:
 
     def __init__(self, folder: Path) -> None:
         self.ca_file = folder.absolute() / "ca.pem"
-        self.bundle_file = self.ca_file.with_name("bundle.pem")
         try:
             self._authority = self._load_or_create(self.ca_file.with_name("ca.key"))
-            # SSL_CERT_FILE replaces a program's trust, so the bundle keeps what it trusted before.
-            usual = ssl.get_default_verify_paths().cafile
-            trusted = Path(usual).read_bytes() if usual else b""
-            ours = self.ca_file.read_bytes()
-            self.bundle_file.write_bytes(trusted if ours in trusted else trusted + b"\n" + ours)
+            # Each variable replaces what a program trusts, so its bundle keeps what was trusted before.
+            system = ssl.get_default_verify_paths().cafile
+            curl = os.environ.get("CURL_CA_BUNDLE")
+            requests = os.environ.get("REQUESTS_CA_BUNDLE") or curl or certifi.where()
+            self.variables = {
+                "SSL_CERT_FILE": self._bundle("bundle.pem", system),
+                "REQUESTS_CA_BUNDLE": self._bundle("requests.pem", requests),
+                "CURL_CA_BUNDLE": self._bundle("curl.pem", curl or system),
+                "NODE_EXTRA_CA_CERTS": self._bundle("node.pem", os.environ.get("NODE_EXTRA_CA_CERTS")),
+            }
         except (OSError, ValueError) as error:
             raise EmulatorError(f"The certificate folder {folder} cannot be used: {error}") from None
 
@@ -33,6 +38,12 @@ class Certificates:
         except ValueError as error:
             raise EmulatorError(f"No certificate can be made for {', '.join(names)}: {error}") from None
         return context
+
+    def _bundle(self, name: str, trusted_file: str | None) -> str:
+        trusted = Path(trusted_file).read_bytes() if trusted_file and Path(trusted_file).is_file() else b""
+        ours, bundle = self.ca_file.read_bytes(), self.ca_file.with_name(name)
+        bundle.write_bytes(trusted if ours in trusted else trusted + b"\n" + ours)
+        return str(bundle)
 
     def _load_or_create(self, key_file: Path) -> trustme.CA:
         if key_file.exists() or self.ca_file.exists():

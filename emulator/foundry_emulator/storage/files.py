@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from ..errors import EmulatorError
-from .schema import APPLICATION_ID, REQUIRED_NAMES, VERSION, creation_statements
+from .schema import APPLICATION_ID, VERSION, required_names, upgrade_statements
 
 BUSY_TIMEOUT_SECONDS = 30
 OLDEST_SQLITE = (3, 35)  # for RETURNING
@@ -70,7 +70,7 @@ def _require_usable(path: Path) -> None:
         if verdict != "ok":
             raise sqlite3.DatabaseError(verdict.splitlines()[-1])
         present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
-        if missing := sorted(REQUIRED_NAMES - present):
+        if missing := sorted(required_names(version) - present):
             raise sqlite3.DatabaseError(f"it lacks {', '.join(missing)}")
 
 
@@ -84,9 +84,9 @@ def _prepared(target: str) -> sqlite3.Connection:
     connection.execute("PRAGMA wal_autocheckpoint = 8000")  # each tag dirties a page; flush per 32 MB, not 4
     with connection:
         connection.execute("BEGIN IMMEDIATE")
-        if connection.execute("PRAGMA user_version").fetchone()[0] == 0:
-            for statement in creation_statements():
-                connection.execute(statement)
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        for statement in upgrade_statements(version):
+            connection.execute(statement)
     return connection
 
 

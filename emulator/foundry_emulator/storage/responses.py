@@ -30,8 +30,12 @@ class Turn:
 
 _owned = responses.c.owner == bindparam("user")
 _addressed = _owned & (responses.c.id == bindparam("response_id"))
-_item_addressed = (response_items.c.owner == bindparam("user")) & (response_items.c.id == bindparam("item_id"))
-_changing = {name: bindparam(name) for name in ("updated_at", "expires_at", "output_ids", "response")}
+_item_addressed = (response_items.c.owner == bindparam("user")) & (
+    response_items.c.id == bindparam("item_id")
+)
+_changing: dict[str, Any] = {
+    name: bindparam(name) for name in ("updated_at", "expires_at", "output_ids", "response")
+}
 _id_lists = (responses.c.history_ids, responses.c.input_ids, responses.c.output_ids)
 
 CREATE = Statement(
@@ -55,7 +59,9 @@ GET = Statement(select(responses).where(_addressed))
 DELETE = Statement(delete(responses).where(_addressed).returning(responses.c.pk))
 DELETE_EXPIRED = Statement(delete(responses).where(responses.c.expires_at <= bindparam("now")))
 GET_CONVERSATION = Statement(
-    select(*_id_lists).where(_owned, responses.c.conversation == bindparam("conversation")).order_by(responses.c.pk)
+    select(*_id_lists)
+    .where(_owned, responses.c.conversation == bindparam("conversation"))
+    .order_by(responses.c.pk)
 )
 
 PUT_ITEM = Statement(
@@ -110,7 +116,9 @@ class ResponseRecords:
         def write(connection: sqlite3.Connection) -> bool:
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
-                own = [each for each in turn.history_ids if _first(connection, HAS_ITEM, user=user, item_id=each)]
+                own = [
+                    each for each in turn.history_ids if _first(connection, HAS_ITEM, user=user, item_id=each)
+                ]
                 written = _first(
                     connection,
                     statement,

@@ -1,0 +1,41 @@
+"""The emulator that the options of `serve` and `run` describe."""
+
+from pathlib import Path
+
+from ..clock import Clock
+from ..emulator import Emulator
+from ..errors import EmulatorError
+from ..faults.spec import load_faults
+from ..paths import embedded_database
+from ..profile import Profile
+
+
+def emulator_of(
+    database: Path | None,
+    embedded: bool,
+    profile_name: str,
+    seed: int,
+    clock: str,
+    faults_file: Path | None,
+    page_size: int | None,
+    relaxed: bool,
+    *,
+    for_agent: bool = False,
+) -> Emulator:
+    if database and embedded:
+        raise EmulatorError("Give either --database or --embedded.")
+    profile = Profile.load(profile_name)
+    if for_agent and "long_store_names" not in profile.model_fields_set:
+        profile = profile.but(long_store_names=True)
+    if page_size:
+        profile = profile.but(max_page_size=page_size)
+    faults = load_faults(faults_file) if faults_file else []
+    emulator = Emulator(
+        embedded_database() if embedded else database,
+        profile=profile.relaxed() if relaxed else profile,
+        seed=seed,
+        clock=Clock.manual() if clock == "manual" else Clock(),
+    )
+    for fault in faults:
+        emulator.fault(**fault.as_written())
+    return emulator
