@@ -9,9 +9,9 @@ import atexit
 import os
 import sys
 import threading
-import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import Any, TypeVar
 
 from .concurrency import CALLER_LOOP, Threads, Work
@@ -21,43 +21,86 @@ from .failures import closed
 T = TypeVar("T")
 
 EXIT_GRACE_SECONDS = 5
-# gevent takes a wait without a timeout for a deadlock, since it cannot see what another thread is doing.
-FOREVER_SECONDS = 30 * 86_400
 
 
 class LoopThread:
+    """A loop that runs until the last of its users has left."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self.loop.set_default_executor(Threads())
+        self.users = 1
+        self._on_stop: Callable[[], None] = lambda: None
+        self.started = False
+
+    @classmethod
+    def join(cls) -> "LoopThread":
+        """A new one, except under gevent: its threads are greenlets, and asyncio allows them one loop."""
+        gevent = sys.modules.get("gevent.monkey")
+        if gevent and gevent.is_module_patched("threading") and (others := _runners()):
+            others[0].thread.users += 1
+            return others[0].thread
+        return cls()
+
+    def start(self) -> None:
+        """Apart from `join`, since under gevent this lets other greenlets run."""
+        if not self.started:
+            self.started = True
+            try:
+                threading.Thread(target=self._main, name="foundry-saver", daemon=True).start()
+            except RuntimeError:  # Python 3.12 starts no thread once it is exiting
+                self.started = False
+
+    def leave(self, then: Callable[[], None]) -> None:
+        """Call this on the loop."""
+        self.users -= 1
+        if self.users:
+            then()
+        else:
+            self._on_stop = then
+            self.loop.stop()
+
+    def _main(self) -> None:
+        try:
+            self.loop.run_forever()
+        finally:
+            self.loop.close()
+            self._on_stop()
+
+
+class Runner:
     """Runs work in the context of whoever hands it in, and closes the connection after the last of it."""
 
     def __init__(self, connection: Connection) -> None:
         self.pid = os.getpid()
+        self.thread = LoopThread.join()
         self._connection = connection
-        self._loop = asyncio.new_event_loop()
-        self._loop.set_default_executor(Threads())
+        self._loop = self.thread.loop
         self._lock = threading.RLock()
         self._accepting = True
-        self._stopping = asyncio.Event()
         self._running: set[asyncio.Task[Any]] = set()
         self._stopped: Future[None] = Future()
         self._stopped.set_running_or_notify_cancel()  # one impatient waiter must not cancel it for all
-        self._has_thread = _start_thread(self._main)
-        if self._has_thread:
+        _RUNNERS.add(self)
+        self.thread.start()
+        if self.thread.started:
             connection.loop = self._loop
-            _LOOPS.add(self)
         else:
+            self._accepting = False
             self._stopped.set_result(None)
 
     def run(self, work: Work[T]) -> T:
-        if not self._has_thread:
+        if not self.thread.started:
             with self._lock:
                 return self._loop.run_until_complete(self._tracked(work, None))
         future = self._submit(work, None)
         try:
-            return future.result(FOREVER_SECONDS)
+            return future.result()
         finally:
             future.cancel()  # after Ctrl-C
 
     async def arun(self, work: Work[T]) -> T:
-        if not self._has_thread:
+        if not self.thread.started:
             return await self._tracked(work, None)
         return await asyncio.wrap_future(self._submit(work, asyncio.get_running_loop()))
 
@@ -67,7 +110,7 @@ class LoopThread:
             with self._lock:
                 if self._accepting:
                     self._accepting = False
-                    self._loop.call_soon_threadsafe(self._stopping.set)
+                    asyncio.run_coroutine_threadsafe(self._close(), self._loop)
         return self._stopped
 
     def release(self) -> Future[None]:
@@ -93,7 +136,7 @@ class LoopThread:
             return await work
         finally:
             self._running.discard(task)
-            if (_EXITING.is_set() or not self._has_thread) and not self._running:
+            if (_EXITING.is_set() or not self.thread.started) and not self._running:
                 await self._connection.release()
 
     async def _when_idle(self, action: Callable[[], Work[None]]) -> None:
@@ -101,34 +144,23 @@ class LoopThread:
             await asyncio.wait(self._running)
         await action()
 
-    def _main(self) -> None:
-        # Not asyncio.run: it ends by starting a thread, which an exiting interpreter refuses.
+    async def _close(self) -> None:
         try:
-            self._loop.run_until_complete(self._stopping.wait())
-            self._loop.run_until_complete(self._when_idle(self._connection.aclose))
+            await self._when_idle(self._connection.aclose)
         finally:
-            self._loop.close()
-            self._stopped.set_result(None)
+            _RUNNERS.discard(self)
+            self.thread.leave(partial(self._stopped.set_result, None))
 
 
-def _start_thread(main: Callable[[], None]) -> bool:
-    gevent = sys.modules.get("gevent.monkey")
-    try:
-        if gevent and gevent.is_module_patched("threading"):
-            # Its threads are greenlets, and asyncio allows one loop in each real thread.
-            gevent.get_original("_thread", "start_new_thread")(main, ())
-        else:
-            threading.Thread(target=main, name="foundry-saver", daemon=True).start()
-    except RuntimeError:  # Python 3.12 starts no thread once it is exiting
-        return False
-    return True
-
-
-_LOOPS: weakref.WeakSet[LoopThread] = weakref.WeakSet()
+_RUNNERS: set[Runner] = set()  # those that are not closed
 _EXITING = threading.Event()
+
+
+def _runners() -> list[Runner]:
+    return [runner for runner in list(_RUNNERS) if runner.pid == os.getpid()]
 
 
 @atexit.register
 def _release_all() -> None:
     _EXITING.set()
-    wait([loop.release() for loop in list(_LOOPS) if loop.pid == os.getpid()], EXIT_GRACE_SECONDS)
+    wait([runner.release() for runner in _runners()], EXIT_GRACE_SECONDS)

@@ -10,7 +10,7 @@ from typing import Generic, Self, TypeVar
 from .concurrency import SINGLE_THREADED, Work
 from .connection import Connection
 from .endpoint import Endpoint
-from .loop import FOREVER_SECONDS, LoopThread
+from .loop import Runner
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -35,13 +35,13 @@ class Session(Generic[S]):
         return self._open().state
 
     def run(self, work: Work[T]) -> T:
-        loop = self._open().loop
-        assert loop
-        return loop.run(work)
+        runner = self._open().runner
+        assert runner
+        return runner.run(work)
 
     async def arun(self, work: Work[T]) -> T:
-        if loop := self._open().loop:
-            return await loop.arun(work)
+        if runner := self._open().runner:
+            return await runner.arun(work)
         token = SINGLE_THREADED.set(True)
         try:
             return await work
@@ -50,12 +50,12 @@ class Session(Generic[S]):
 
     def close(self) -> None:
         """Wait for calls in progress and for background work, then close the connection."""
-        if (opened := self._take()) and opened.loop:
-            opened.loop.stop().result(FOREVER_SECONDS)
+        if (opened := self._take()) and opened.runner:
+            opened.runner.stop().result()
 
     async def aclose(self) -> None:
         if opened := self._take():
-            await (asyncio.wrap_future(opened.loop.stop()) if opened.loop else opened.connection.aclose())
+            await (asyncio.wrap_future(opened.runner.stop()) if opened.runner else opened.connection.aclose())
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -78,6 +78,6 @@ class _Opened(Generic[S]):
     def __init__(self, connection: Connection, state: S, uses_callers_loop: bool) -> None:
         self.connection = connection
         self.state = state
-        self.loop = None if uses_callers_loop else LoopThread(connection)
-        if self.loop:
-            weakref.finalize(self, self.loop.stop).atexit = False
+        self.runner = None if uses_callers_loop else Runner(connection)
+        if self.runner:
+            weakref.finalize(self, self.runner.stop).atexit = False
