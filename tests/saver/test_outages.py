@@ -116,7 +116,7 @@ async def test_a_wide_rerun_gets_through_although_every_reply_is_lost_once(harne
     with emulator.fault("outage", nth=20), pytest.raises(StoreUnavailableError):
         await series.write(0, "task", [("log", "old")] * 40)
     emulator.fault("lose_reply", probability=0.4)
-    series = series.through(rig.saver())  # the first would take these failures for the same outage
+    series = series.through(harness.saver())  # the first would take these failures for the same outage
     await series.write(0, "task", [("log", index) for index in range(30)])
     assert await series.written(0) == list(range(30))
     assert len(await harness.listed(series.thread)) == 31
