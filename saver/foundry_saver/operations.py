@@ -25,9 +25,11 @@ T = TypeVar("T")
 
 logger = logging.getLogger("foundry_saver")
 
+_RUNTIME = "__pregel_runtime"  # in the config of a run, and not in that of `get_state`
+
 
 def get(threads: Threads, config: RunnableConfig) -> Work[CheckpointTuple | None]:
-    return _logged(reading.get(*_locate(threads, config)))
+    return _logged(reading.get(*_locate(threads, config), for_run=_RUNTIME in _fields(config)))
 
 
 def delta_history(

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.text import Text
 
 from ..client.caller import Caller
+from ..format.channels import is_trigger
 from ..format.tasks import NULL_TASK_ID
-from ..inspection.contents import is_trigger
 from ..inspection.inert import Opaque
 from ..inspection.state import DeltaState, State, Write, state_of
 from ..saver import DEFAULT_PREFIX

@@ -1,13 +1,18 @@
 """What a checkpoint's channels say, without the graph that they belong to."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from langgraph.checkpoint.base import Checkpoint
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.checkpoint.serde.types import TASKS, _DeltaSnapshot
+from langgraph.constants import START
 
 from . import names
 from .entries import Outline
+
+_BRANCH = "branch:to:"
+_JOIN = re.compile(r"join:(?P<sources>.+):(?P<node>[^:]+)")
 
 
 def delta_channels(checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> set[str]:
@@ -22,3 +27,38 @@ def outline_of(parent_id: str, checkpoint: Checkpoint, metadata: Mapping[str, An
     return Outline(
         parent_id, frozenset(map(names.fingerprint, held)), frozenset(map(names.fingerprint, delta))
     )
+
+
+def is_trigger(channel: str) -> bool:
+    """Whether LangGraph keeps this channel to schedule nodes, rather than to hold state."""
+    return channel.startswith(_BRANCH) or channel == TASKS or bool(_JOIN.fullmatch(channel))
+
+
+def next_nodes(checkpoint: Checkpoint) -> list[str]:
+    """The nodes that a `StateGraph` would run from here."""
+    values = checkpoint["channel_values"]
+    return [node for channel, value in values.items() for node in _triggered(str(channel), value)]
+
+
+def is_final(checkpoint: Checkpoint) -> bool:
+    return not next_nodes(checkpoint)
+
+
+def _triggered(channel: str, value: Any) -> list[str]:
+    """An object that was decoded without its class has what it would be built from in `value`."""
+    match value:
+        case [inner, bool(released)] if channel != START and is_trigger(channel):  # for a deferred node
+            return _triggered(channel, inner) if released else []
+    if channel == START or channel.startswith(_BRANCH):
+        return [channel.removeprefix(_BRANCH)]
+    nodes = []
+    if channel == TASKS and isinstance(value, list):
+        for send in value:
+            match send:
+                case object(node=node) | object(value=[node, *_]):
+                    nodes.append(str(node))
+    elif join := _JOIN.fullmatch(channel):
+        match value:  # the sources seen so far
+            case (set() as seen) | object(value=list(seen)) if len(seen) > join["sources"].count("+"):
+                nodes.append(join["node"])
+    return nodes

@@ -25,6 +25,13 @@ class Kind(StrEnum):
     TOMBSTONE = "doomed"  # as version 1 spells it
 
 
+_ESSENTIAL: dict[str, tuple[str, ...]] = {
+    Kind.WRITE: ("task", "index"),
+    Kind.PART: ("owner", "parts"),
+    Kind.TOMBSTONE: ("run",),
+}
+
+
 class NewerFormatError(ConfigurationError):
     def __init__(self) -> None:
         super().__init__(
@@ -105,6 +112,24 @@ class Entry:
         """Decides between an item's short key and the over-long one that a lenient store may also hold."""
         return self.updated_at, not self.is_published
 
+    @property
+    def has_essential_tags(self) -> bool:
+        """False when a listing may have left out a tag without which the item would be misread."""
+        present = self.tags.keys()
+        if not present >= {"kind", "ns"} or (self.key.endswith(names.UNFINISHED) and not self.unfinished):
+            return False
+        if not self.is_published:
+            ordinary = self.kind == Kind.WRITE and not self.tags.get("index", "").startswith("-")
+            return present >= {"ckpt", *_ESSENTIAL.get(self.kind, ()), *["set"] * ordinary}
+        ns = self.tags["ns"]
+        if self.kind == Kind.WRITE:
+            return len(present) == 3 and self.key.startswith(f"{ns}/writes/{self.tags.get('ckpt')}/")
+        published = self.kind == Kind.CHECKPOINT and present <= {"kind", "ns", "source", "step"}
+        return published and self.key.startswith(f"{ns}/")
+
+    def shows_less_than(self, fetched: "Entry") -> bool:
+        return self.etag == fetched.etag and self.tags != fetched.tags
+
     def require_known_format(self) -> None:
         if self.tags.get("fmt", VERSION) != VERSION and self.kind in (Kind.CHECKPOINT, Kind.WRITE, Kind.PART):
             raise NewerFormatError
@@ -136,6 +161,16 @@ class Entry:
     def fresh_since(self) -> int:
         """Nothing that the checkpoint needs was last written before this time."""
         return min(self._integer("since") or 0, self.updated_at)
+
+    @property
+    def is_final(self) -> bool | None:
+        """Whether no node is left to run from it."""
+        return self.tags["pin"] == "" if "pin" in self.tags else None
+
+    @property
+    def run_began_at(self) -> str | None:
+        """The checkpoint that its run was resumed from. Told only if it is not final."""
+        return self.tags.get("pin") or None
 
     @property
     def outline(self) -> Outline | None:

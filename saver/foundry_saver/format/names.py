@@ -10,7 +10,7 @@ from ..errors import ConfigurationError
 MAX_NAME_LENGTH = 128
 MAX_TAG_LENGTH = 256
 HASHED_PREFIX_LENGTH = 63
-UNFINISHED = "~unfinished"  # in place of a checkpoint ID
+UNFINISHED, UNKNOWN = "~unfinished", "~"  # in place of a checkpoint ID
 
 _MARK = re.compile(r"~[0-9a-f]{32}\Z")
 _MARK_LENGTH = 33

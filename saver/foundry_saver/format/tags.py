@@ -6,13 +6,13 @@ from typing import Any
 from langgraph.checkpoint.base import Checkpoint
 
 from . import names
-from .channels import outline_of
+from .channels import is_final, outline_of
 from .entries import VERSION, Entry, Kind, WriteSet
 from .records import CheckpointRecord, Record, WriteRecord
 
 Tags = dict[str, str]
 
-_PORTABLE = ("source", "step", "run", "held", "delta", "needs", "set")
+_PORTABLE = ("source", "step", "run", "held", "delta", "needs", "pin", "set")
 
 
 def of_store(prefix: str) -> Tags:
@@ -81,6 +81,10 @@ def tasks_needed(count: int) -> Tags:
 
 def fresh_since(time: int) -> Tags:
     return {"since": str(time)}
+
+
+def pin(checkpoint: Checkpoint, run_began_at: str | None) -> Tags:
+    return {"pin": "" if is_final(checkpoint) else run_began_at or names.UNKNOWN}
 
 
 def write_set(members: WriteSet) -> Tags:

@@ -7,6 +7,9 @@ published saver, and is taken as complete. Special writes, at negative indexes, 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from langgraph.checkpoint.base import WRITES_IDX_MAP
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
+
 from . import names
 from .entries import Entry, WriteSet
 from .records import WriteRecord
@@ -30,6 +33,12 @@ def visible(writes: Iterable[Entry]) -> list[Entry]:
             ordinary[task].append(entry)
     rules = ((_grown if task == NULL_TASK_ID else _first_complete)(own) for task, own in ordinary.items())
     return [*special.values(), *(entry for entries in rules for entry in entries)]
+
+
+def paused_cleanly(writes: Iterable[Entry]) -> bool:
+    """Whether a run has stopped on this checkpoint for an interrupt, and none for an error."""
+    indexes = {entry.slot[1] for entry in writes}
+    return WRITES_IDX_MAP[INTERRUPT] in indexes and WRITES_IDX_MAP[ERROR] not in indexes
 
 
 def _first_complete(writes: list[Entry]) -> list[Entry]:

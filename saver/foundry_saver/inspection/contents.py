@@ -1,28 +1,23 @@
 """Opening checkpoints that may be malformed, or closed to us."""
 
-import re
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
-from langgraph.checkpoint.base import WRITES_IDX_MAP
-from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, TASKS
-from langgraph.constants import START
+from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
 from ..client.concurrency import gather
-from ..format import tasks
+from ..format import channels, tasks
 from ..format.entries import Entry
 from ..format.errors import unreadable
 from ..format.records import CheckpointRecord, Record, WriteRecord
 from ..progress import Progress
 from ..threads.fetching import fetch_listed
 from ..threads.thread import Thread
-from .inert import Instance, Opaque
+from .inert import Opaque
 
 A = TypeVar("A")
 T = TypeVar("T")
-
-_BRANCH = "branch:to:"
-_JOIN = re.compile(r"join:(?P<sources>.+):(?P<node>[^:]+)")
 
 
 class Contents(NamedTuple):
@@ -46,26 +41,7 @@ class Contents(NamedTuple):
         """The nodes that a `StateGraph` would run from here. None when the checkpoint is closed."""
         if isinstance(self.checkpoint, Opaque):
             return None
-        values = self.checkpoint["channel_values"]
-        return [node for channel, value in values.items() for node in _triggered(str(channel), value)]
-
-
-def is_trigger(channel: str) -> bool:
-    """Whether LangGraph keeps this channel to schedule nodes, rather than to hold state."""
-    return channel.startswith(_BRANCH) or channel == TASKS or bool(_JOIN.fullmatch(channel))
-
-
-def _triggered(channel: str, value: Any) -> list[str]:
-    if channel == START or channel.startswith(_BRANCH):
-        return [channel.removeprefix(_BRANCH)]
-    if channel == TASKS and isinstance(value, list):
-        sent = (send.value for send in value if isinstance(send, Instance))
-        return [str(arguments[0]) for arguments in sent if isinstance(arguments, list) and arguments]
-    if join := _JOIN.fullmatch(channel):
-        match value:  # the sources seen so far, with a flag if the node is deferred
-            case Instance(value=list(seen)) | [Instance(value=list(seen)), _]:
-                return [join["node"]] if len(seen) > join["sources"].count("+") else []
-    return []
+        return channels.next_nodes(cast(Checkpoint, self.checkpoint))
 
 
 def halt(writes: Sequence[Entry]) -> str | None:

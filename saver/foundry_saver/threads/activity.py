@@ -15,6 +15,7 @@ class Notes:
     """On one checkpoint."""
 
     found: bool | None = None  # by the last lookup, if there was one
+    run_began_at: str | None = None  # itself if it was read, and else as its parent
     stored_tasks: set[str] = field(default_factory=set)
     failed_run: object = None  # which could not store this checkpoint, or a task on it
 

@@ -34,7 +34,10 @@ async def fetch_listed(thread: Thread, entry: Entry, kind: type[R]) -> R | None:
     if isinstance(cached := thread.caches.records.get(entry.digest), kind):
         return cached
     found = await fetch(thread, entry.key, kind)
-    if found is None or found[0].write_set != entry.write_set:
+    if found is None:
+        return None
+    thread.caches.compare(entry, found[0])
+    if found[0].write_set != entry.write_set:
         return None
     thread.caches.keep(found[0].digest, found[1])
     return found[1]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
 
+from ..client.concurrency import gather
 from ..format.entries import Entry, Filter, Kind, newest_first
 from .thread import Thread
 
@@ -16,13 +17,36 @@ async def pages(thread: Thread, wanted: Filter, *, any_format: bool = False) -> 
         rest = thread.client.list_keys(thread.store_name, wanted.tags)
         return await anext(rest, None), rest
 
-    page, rest = await thread.reading(start)
-    while page is not None:
-        entries = wanted.select(map(Entry.of, page))
-        for entry in () if any_format else entries:
-            entry.require_known_format()
-        yield entries
-        page = await anext(rest, None)
+    vanished: set[str] = set()
+    while True:
+        known = len(vanished)
+        page, rest = await thread.reading(start)
+        while page is not None:
+            entries = wanted.select(await _with_tags(thread, list(map(Entry.of, page)), vanished))
+            for entry in () if any_format else entries:
+                entry.require_known_format()
+            yield entries
+            page = await anext(rest, None)
+        if len(vanished) == known:  # else a prune is at work, which means that there are newer items
+            return
+
+
+async def _with_tags(thread: Thread, entries: list[Entry], vanished: set[str]) -> list[Entry]:
+    """Fetch the tags that the listing may have left out. An item that has gone is added to `vanished`."""
+    fetched: dict[str, Entry | None] = {}
+
+    async def fetch_tags(entry: Entry) -> None:
+        found = await thread.get(entry.key, any_format=True)
+        fetched[entry.key] = found.entry if found else None
+        if found:
+            thread.caches.compare(entry, found.entry)
+        else:
+            vanished.add(entry.key)
+
+    await gather(fetch_tags(entry) for entry in entries if not entry.has_essential_tags)
+    if thread.caches.listings_lack_tags:
+        await gather(fetch_tags(entry) for entry in entries if entry.key not in fetched)
+    return list(filter(None, (fetched.get(entry.key, entry) for entry in entries)))
 
 
 async def scan(thread: Thread, wanted: Filter = EVERYTHING, *, any_format: bool = False) -> list[Entry]:

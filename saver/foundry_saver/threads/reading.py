@@ -15,6 +15,7 @@ from ..errors import StoreUnavailableError
 from ..format import names, tasks
 from ..format.entries import Entry, Filter, Kind, newest_first
 from ..format.records import CheckpointRecord, WriteRecord
+from . import gaps
 from .fetching import fetch, fetch_checkpoint, fetch_listed
 from .listing import pages, scan
 from .thread import Thread
@@ -28,18 +29,22 @@ class Loaded(NamedTuple):
     writes: list[WriteRecord]
 
 
-async def get(thread: Thread, ns: str, checkpoint_id: str | None) -> CheckpointTuple | None:
+async def get(
+    thread: Thread, ns: str, checkpoint_id: str | None, *, for_run: bool = False
+) -> CheckpointTuple | None:
     """The checkpoint from which a run starts: the one named, or else the latest."""
     loaded = await (load_exact(thread, ns, checkpoint_id) if checkpoint_id else load_latest(thread, ns))
     if loaded is None:
         if checkpoint_id:
             thread.activity.on(ns, checkpoint_id).found = False
+            if for_run:  # before any node has run
+                await gaps.require_found(thread, ns, checkpoint_id)
         return None
     found_id = loaded.record.checkpoint_id
     thread.activity.freshness.may_start_from(ns, found_id, loaded.entry.fresh_since)
-    thread.activity.on(ns, found_id).stored_tasks = {
-        each.task_id for each in loaded.writes if each.index >= 0
-    }
+    notes = thread.activity.on(ns, found_id)
+    notes.stored_tasks = {write.task_id for write in loaded.writes if write.index >= 0}
+    notes.run_began_at = found_id
     return as_tuple(thread, loaded)
 
 
@@ -76,18 +81,16 @@ async def _load(
     checkpoint_id: str,
     fetch: Callable[[], Awaitable[tuple[Entry, CheckpointRecord] | None]],
 ) -> Loaded | None:
-    vanished: set[tuple[str, str]] = set()
+    vanished: list[Entry] = []
     for _ in range(MAX_VANISHED):
         listed = await scan(thread, Filter(Kind.WRITE, ns, checkpoint_id))
-        entries = tasks.visible(entry for entry in listed if (entry.key, entry.etag) not in vanished)
+        entries = tasks.visible(entry for entry in listed if entry not in vanished)
         found, writes = await both(fetch(), read_writes(thread, entries))
         if found is None:
             return None
         if all(writes):
             return Loaded(*found, [write for write in writes if write])
-        vanished.update(
-            (entry.key, entry.etag) for entry, write in zip(entries, writes, strict=True) if not write
-        )
+        vanished += (entry for entry, write in zip(entries, writes, strict=True) if not write)
     raise _kept_vanishing()
 
 

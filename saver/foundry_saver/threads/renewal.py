@@ -18,6 +18,7 @@ from . import storing
 from .ancestry import ancestors_needed
 from .fetching import fetch, fetch_checkpoint
 from .listing import Listing
+from .pins import outlasts_its_call
 from .stores import NEVER_EXPIRES, Store
 from .thread import CREATE, Thread
 
@@ -66,7 +67,7 @@ def live_heads(listing: Listing, in_use: Sequence[Entry] = ()) -> list[Entry]:
         head
         for ns, head in listing.latest.items()
         if not roots
-        or ":" not in ns  # no task id: the root, or a subgraph that keeps its state between calls
+        or outlasts_its_call(ns)
         or any(head.checkpoint_id > root.checkpoint_id or head.created_at > root.created_at for root in roots)
     ]
 

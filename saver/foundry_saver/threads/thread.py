@@ -32,11 +32,13 @@ class Thread:
         store = self.stores.known(self.address)
         return store.name if store else self.address.store_names[-1]
 
-    async def get(self, key: str) -> Fetched | None:
+    async def get(self, key: str, *, any_format: bool = False) -> Fetched | None:
         item = await self.reading(lambda: self.client.get_item(self.store_name, key))
         if item is None:
             return None
-        (entry := Entry.of(item)).require_known_format()
+        entry = Entry.of(item)
+        if not any_format:
+            entry.require_known_format()
         return Fetched(entry, item.get("value") or {})
 
     async def put(self, item: Item, condition: str | None = None) -> int | None:

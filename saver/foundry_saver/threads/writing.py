@@ -15,6 +15,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointMeta
 from ..client.concurrency import Work
 from ..format import channels, tags
 from ..format.records import CheckpointRecord, WriteRecord
+from ..format.tasks import NULL_TASK_ID
 from . import gaps, storing
 from .reading import config_of
 from .renewal import fresh_since, renew_if_due
@@ -44,11 +45,17 @@ def put(
 
     async def finish(tracking: ExitStack) -> RunnableConfig:
         with tracking:
+            if parent.found is False:
+                notes.found = False  # if this one is refused, so are its children
+                await gaps.require_found(thread, ns, parent_id)
+            notes.found = notes.found or None
             await thread.writing(write)
         return config_of(thread.address.thread_id, ns, checkpoint_id)
 
+    notes, parent = thread.activity.on(ns, checkpoint_id), thread.activity.on(ns, parent_id)
+    notes.run_began_at = parent.run_began_at
     with ExitStack() as tracking:
-        tracking.enter_context(gaps.storing(thread.activity.on(ns, checkpoint_id), run))
+        tracking.enter_context(gaps.storing(notes, run))
         record = CheckpointRecord(
             checkpoint_ns=ns,
             checkpoint_id=checkpoint_id,
@@ -57,8 +64,10 @@ def put(
             metadata=thread.serializer.dump(metadata),
         )
         own = tags.of_checkpoint(checkpoint, metadata)
+        if not ns:
+            own |= tags.pin(checkpoint, notes.run_began_at)
         if channels.delta_channels(checkpoint, metadata).difference(checkpoint["channel_values"]):
-            own |= tags.tasks_needed(gaps.tasks_needed(thread.activity.on(ns, parent_id), run))
+            own |= tags.tasks_needed(gaps.tasks_needed(parent, run))
         return finish(tracking.pop_all())
 
 
@@ -79,6 +88,8 @@ def put_writes(
 
     async def finish(tracking: ExitStack) -> None:
         with tracking:
+            if task_id == NULL_TASK_ID:  # which holds a run's input, and comes before its first checkpoint
+                await gaps.require_found(thread, ns, checkpoint_id)
             if records:
                 await thread.writing(write)
 
