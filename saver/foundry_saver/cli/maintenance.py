@@ -111,11 +111,11 @@ def copy(
     """Copy a thread to another id, endpoint, prefix or user. Checkpoint IDs are kept."""
     with opened() as session:
         origin = session.catalog(endpoint, prefix, Caller(call_id, user))
-        destination = session.catalog(to or endpoint, to_prefix or prefix, origin.caller)
         if to_user or to_call_id:
-            destination.caller = Caller(to_call_id, to_user)
-        elif destination.target.database and not origin.target.database:
-            destination.caller = Caller()  # as whom the saver reads the embedded database
+            caller = Caller(to_call_id, to_user)
+        else:
+            caller = Caller() if to == EMBEDDED and not origin.endpoint.database else origin.caller
+        destination = session.catalog(to or endpoint, to_prefix or prefix, caller)
         source = session.listing(origin, thread_id)
         source.require_finished()
         if not source.checkpoints:
@@ -146,7 +146,11 @@ def copy(
             what += f", merging with the {_spelled(held)} there"
         if not dry_run:
             _confirm(f"Copy {what}?", yes or not is_merge)
-            target = existing.thread if existing else destination.new_thread(new_id, like=source.thread)
+            target = (
+                existing.thread
+                if existing
+                else destination.new_thread(new_id, isolated, source.thread.stores.settings.item_ttl_seconds)
+            )
             with progress_bar("Copying") as progress:
                 session.run(copying.copy_thread(source.thread, target, progress))
     done = f"{'Would copy' if dry_run else 'Copied'} {what}."
@@ -154,7 +158,7 @@ def copy(
 
 
 def _require_other(source: Listing, origin: Catalog, target: Listing, destination: Catalog) -> None:
-    same_store = origin.target.url == destination.target.url and (
+    same_store = origin.endpoint.url == destination.endpoint.url and (
         source.thread.store_name == target.thread.store_name
     )
     if same_store and (

@@ -118,10 +118,10 @@ def require_database(catalog: Catalog) -> None:
         hint = "`foundry-emulator import` brings in the threads that Azure's SDK keeps beside it."
     else:
         hint = "Run a graph with FoundryCheckpointSaver(), or give --endpoint."
-    raise ConfigurationError(f"There is no embedded database yet at {catalog.target.database}. {hint}")
+    raise ConfigurationError(f"There is no embedded database yet at {catalog.endpoint.database}. {hint}")
 
 
 def name_of(catalog: Catalog) -> str:
-    if catalog.target.database:
+    if catalog.endpoint.database:
         return "the embedded database"
-    return catalog.target.address
+    return catalog.endpoint.address

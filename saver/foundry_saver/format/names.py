@@ -81,6 +81,11 @@ def store_name(prefix: str, thread_id: str) -> str:
     return _hashed(_start(prefix, HASHED_PREFIX_LENGTH), f"{prefix}/{thread_id}")
 
 
+def is_hash(text: str) -> bool:
+    """Whether this end of a store's name may stand for a longer thread id."""
+    return bool(re.fullmatch("[0-9a-f]{64}", text))
+
+
 def _hashed(start: str, name: str) -> str:
     return f"{start}/{hashlib.sha256(name.encode()).hexdigest()}"
 

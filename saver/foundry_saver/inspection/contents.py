@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, TypeVar, cast
 from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
-from ..client.concurrency import gather
 from ..format import channels, tasks
 from ..format.entries import Entry
 from ..format.errors import unreadable
 from ..format.records import CheckpointRecord, Record, WriteRecord
 from ..progress import Progress
+from ..threads.batches import in_stages
 from ..threads.fetching import fetch_listed
 from ..threads.thread import Thread
 from .inert import Opaque
@@ -59,13 +59,14 @@ async def read_record(thread: Thread, entry: Entry) -> Record | None:
 
 
 async def for_each(things: Sequence[A], action: Callable[[A], Awaitable[T]], progress: Progress) -> list[T]:
-    async def watched(thing: A) -> T:
-        result = await action(thing)
-        progress.advance()
-        return result
+    """The results, in order. Only some actions run at a time."""
+    results: dict[int, T] = {}
 
-    progress.begin(len(things))
-    return await gather(map(watched, things))
+    async def keep(index: int) -> None:
+        results[index] = await action(things[index])
+
+    await in_stages(keep, [range(len(things))], progress)
+    return [results[index] for index in range(len(things))]
 
 
 def cause(error: Exception) -> str:

@@ -1,11 +1,10 @@
 """A line about each thread."""
 
-import asyncio
 from dataclasses import dataclass
 
-from ..client.api import MAX_CONCURRENT_REQUESTS
 from ..client.connection import Json
-from ..errors import ConfigurationError, DamagedThreadError
+from ..errors import DamagedThreadError
+from ..format.entries import NewerFormatError
 from ..format.records import CheckpointRecord
 from ..progress import Progress
 from ..threads.fetching import fetch_listed
@@ -28,21 +27,20 @@ class Summary:
 
 async def summarize(catalog: Catalog, progress: Progress) -> list[Summary]:
     """The most recently active first. A store in which this user has nothing is left out."""
-    turns = asyncio.Semaphore(MAX_CONCURRENT_REQUESTS)  # bounds how many listings are held at once
 
     async def of_store(store: Json) -> Summary | None:
-        async with turns:
-            return await _summary(await catalog.thread_in(store))
+        return await summary_of(await catalog.thread_in(store))
 
     found = filter(None, await for_each(await catalog.stores(), of_store, progress))
     return sorted(found, key=lambda each: (-(each.last_activity or 0), each.thread_id))
 
 
-async def _summary(thread: Thread) -> Summary | None:
+async def summary_of(thread: Thread) -> Summary | None:
+    """None where this user has nothing."""
     identity = (thread.address.thread_id, thread.store_name, thread.stores.settings.user_isolation)
     try:
         listing = await Listing.of(thread)
-    except ConfigurationError:
+    except NewerFormatError:
         return Summary(*identity, None, None, "newer format", None)
     if not listing.entries:
         return None
@@ -51,9 +49,12 @@ async def _summary(thread: Thread) -> Summary | None:
     except DamagedThreadError:
         status, next_nodes = "damaged", None
     checkpoints = sum(map(len, listing.namespaces.values()))
-    return Summary(
-        *identity, checkpoints, max(each.updated_at for each in listing.entries), status, next_nodes
-    )
+    return Summary(*identity, checkpoints, last_activity(listing), status, next_nodes)
+
+
+def last_activity(listing: Listing) -> int:
+    """When a run last wrote, by the store's clock. What a prune or a delete stores does not count."""
+    return max(each.updated_at for each in [*listing.checkpoints, *listing.writes] or listing.entries)
 
 
 async def _standing(thread: Thread, listing: Listing) -> tuple[str, list[str] | None]:

@@ -1,19 +1,24 @@
 """Where a thread id becomes a `Thread`."""
 
 import threading
+from contextlib import suppress
 
 from cachetools import LRUCache
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ..client.api import Client
 from ..client.caller import Caller, current_caller
-from ..client.connection import Connection
-from ..errors import ConfigurationError
+from ..client.connection import Connection, Json
+from ..errors import ConfigurationError, DamagedThreadError
 from ..format import names
+from ..format.entries import Filter, Kind, NewerFormatError
+from ..format.records import CheckpointRecord
 from ..format.serializer import Serializer
 from .activity import Activity
 from .caches import Caches
-from .stores import Address, Settings, Stores
+from .fetching import fetch_listed
+from .listing import scan
+from .stores import Address, Settings, Stores, listed_address
 from .thread import Thread
 
 REMEMBERED_RUNS = 4096
@@ -40,10 +45,10 @@ class Registry:
 class Threads:
     """The threads as one saver call sees them. Who is calling is settled here, before any change of task."""
 
-    def __init__(self, registry: Registry, serde: SerializerProtocol, caller: Caller | None = None) -> None:
+    def __init__(self, registry: Registry, serde: SerializerProtocol, client: Client | None = None) -> None:
         self._registry = registry
         self._serializer = Serializer(serde)
-        self._client = Client(registry.connection, caller or current_caller())
+        self._client = client or Client(registry.connection, current_caller())
 
     def named(self, thread_id: object) -> Thread:
         if thread_id is None or thread_id == "":
@@ -55,6 +60,27 @@ class Threads:
         # Their activity is not kept, so as not to push out that of runs in progress.
         return [self._at(address, Activity()) for address in await self._registry.stores.all(self._client)]
 
+    async def in_store(self, described: Json, thread_id: str | None = None) -> Thread:
+        """The thread in a store that is known to exist."""
+        address = listed_address(self._registry.stores.settings.prefix, described["name"])
+        self._registry.stores.accept(address, described)
+        address = address._replace(thread_id=thread_id or await id_of(self._at(address, Activity())))
+        self._registry.stores.accept(address, described)
+        return self._at(address, Activity())
+
     def _at(self, address: Address, activity: Activity) -> Thread:
         registry = self._registry
         return Thread(address, self._client, self._serializer, registry.stores, registry.caches, activity)
+
+
+async def id_of(thread: Thread) -> str:
+    """Of a thread that was found by listing. Our checkpoints hold the id that a hashed name hides."""
+    if names.is_hash(thread.address.thread_id):
+        with suppress(NewerFormatError):  # whoever reads the thread will report it
+            for entry in await scan(thread, Filter(Kind.CHECKPOINT)):
+                with suppress(DamagedThreadError):
+                    if not entry.is_published and (
+                        own := await fetch_listed(thread, entry, CheckpointRecord)
+                    ):
+                        return own.thread_id or thread.address.thread_id
+    return thread.address.thread_id

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -60,19 +61,11 @@ class Stores:
         self._known.pop(address, None)
 
     def address(self, thread_id: str) -> Address:
-        prefix = self.settings.prefix
-        both = (names.published_store_name(prefix, thread_id), names.store_name(prefix, thread_id))
-        return Address(thread_id, tuple(dict.fromkeys(both)))
+        return address_of(self.settings.prefix, thread_id)
 
     async def find(self, client: Client, address: Address) -> Store | None:
-        for name in address.store_names:
-            try:
-                if described := await client.get_store(name):
-                    return self.accept(address, described)
-            except StoreRefusedError:
-                if names.length(name) <= names.MAX_NAME_LENGTH:
-                    raise
-        return None
+        described = await describe(client, address)
+        return self.accept(address, described) if described else None
 
     async def ensure(self, client: Client, address: Address) -> Store:
         async with self._creating.setdefault(address, asyncio.Lock()):
@@ -93,19 +86,13 @@ class Stores:
 
     async def all(self, client: Client) -> list[Address]:
         found = set()
-        async for page in client.list_stores():
-            for described in filter(self.is_ours, page):
-                if bool(described.get("user_isolation")) != self.settings.user_isolation:
-                    logger.warning("Skipped a thread whose store has another user_isolation than this saver.")
-                    continue
-                name = described["name"]
-                found.add(address := Address(name.removeprefix(f"{self.settings.prefix}/"), (name,)))
-                self.accept(address, described)
+        async for described in stores_under(client, self.settings.prefix):
+            if bool(described.get("user_isolation")) != self.settings.user_isolation:
+                logger.warning("Skipped a thread whose store has another user_isolation than this saver.")
+                continue
+            found.add(address := listed_address(self.settings.prefix, described["name"]))
+            self.accept(address, described)
         return sorted(found)
-
-    def is_ours(self, described: Json) -> bool:
-        tagged = tags.store_has_prefix(described, self.settings.prefix)
-        return described["name"].startswith(f"{self.settings.prefix}/") if tagged is None else tagged
 
     def accept(self, address: Address, described: Json) -> Store:
         if (isolated := bool(described.get("user_isolation"))) != self.settings.user_isolation:
@@ -116,6 +103,46 @@ class Stores:
         ttl = described.get("item_ttl_seconds") or self.settings.item_ttl_seconds
         store = self._known[address] = Store(described["name"], ttl, described["created_at"])
         return store
+
+
+def address_of(prefix: str, thread_id: str) -> Address:
+    both = (names.published_store_name(prefix, thread_id), names.store_name(prefix, thread_id))
+    return Address(thread_id, tuple(dict.fromkeys(both)))
+
+
+def listed_address(prefix: str, store_name: str) -> Address:
+    is_whole = store_name.startswith(f"{prefix}/")  # a hashed name has only the start of a long prefix
+    return Address(
+        store_name[len(prefix) + 1 :] if is_whole else store_name.rpartition("/")[2], (store_name,)
+    )
+
+
+async def describe(client: Client, address: Address) -> Json | None:
+    for name in address.store_names:
+        try:
+            if described := await client.get_store(name):
+                return described
+        except StoreRefusedError:
+            if names.length(name) <= names.MAX_NAME_LENGTH:
+                raise
+    return None
+
+
+async def stores_under(client: Client, prefix: str) -> AsyncIterator[Json]:
+    """A store may come more than once."""
+    async for page in client.list_stores():
+        for described in page:
+            if _is_under(prefix, described):
+                yield described
+
+
+def _is_under(prefix: str, described: Json) -> bool:
+    if (tagged := tags.store_has_prefix(described, prefix)) is not None:
+        return tagged
+    # The published saver cuts a long prefix from a hashed name, and leaves no tag to say what it was.
+    start, _, rest = described["name"].rpartition("/")
+    is_cut = start == prefix[: names.HASHED_PREFIX_LENGTH] and names.is_hash(rest)
+    return is_cut or described["name"].startswith(f"{prefix}/")
 
 
 def kept_being_deleted() -> StoreUnavailableError:
