@@ -1,8 +1,7 @@
 """From LangGraph's arguments to work on threads. Arguments are checked here, before any request."""
 
-import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -14,28 +13,24 @@ from langgraph.checkpoint.base import (
 )
 
 from .client.concurrency import Work, gather
-from .errors import ConfigurationError, SaverError
+from .errors import ConfigurationError
 from .format import names
 from .threads import copying, deleting, delta, pruning, reading, writing
 from .threads.history import History, Query
 from .threads.registry import Threads
 from .threads.thread import Thread
 
-T = TypeVar("T")
-
-logger = logging.getLogger("foundry_saver")
-
 _RUNTIME = "__pregel_runtime"  # in the config of a run, and not in that of `get_state`
 
 
 def get(threads: Threads, config: RunnableConfig) -> Work[CheckpointTuple | None]:
-    return _logged(reading.get(*_locate(threads, config), for_run=_RUNTIME in _fields(config)))
+    return reading.get(*_locate(threads, config), for_run=_RUNTIME in _fields(config))
 
 
 def delta_history(
     threads: Threads, config: RunnableConfig, channels: Sequence[str]
 ) -> Work[Mapping[str, DeltaChannelHistory]]:
-    return _logged(delta.delta_history(*_locate(threads, config), channels))
+    return delta.delta_history(*_locate(threads, config), channels)
 
 
 def history(
@@ -55,7 +50,7 @@ def history(
     names.require_text("checkpoint_ns", fields.get("checkpoint_ns") or "")
     query = Query(fields.get("checkpoint_ns"), _checkpoint_id(config), _checkpoint_id(before), metadata or {})
     batches = History(listed, query, limit, skip_unreadable=named is None)
-    return lambda: _logged(batches.next_batch())
+    return batches.next_batch
 
 
 def put(
@@ -134,12 +129,3 @@ def _distinct(ids: Sequence[str], name: str) -> list[str]:
     if isinstance(ids, str):  # else each letter would be taken for an id, and deleted
         raise ConfigurationError(f"{name} must be a list of ids, not one string.")
     return list(dict.fromkeys(ids))
-
-
-async def _logged(read: Awaitable[T]) -> T:
-    try:
-        return await read
-    except SaverError as error:
-        # The stock Responses host swallows a failed read, and with it a pending approval.
-        logger.error("A checkpoint could not be read. %s", error)
-        raise

@@ -1,6 +1,7 @@
 """LangGraph's saver interface. Each operation is written once, in operations.py, for sync and async."""
 
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -19,6 +20,7 @@ from . import operations
 from .client.concurrency import Work
 from .client.endpoint import Credential, Endpoint, StorageEndpoint, Transport
 from .client.session import Session
+from .client.tracing import traced
 from .threads.registry import Registry, Threads
 from .threads.stores import Settings
 
@@ -68,10 +70,12 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
         )
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self._run(operations.get, config)
+        with _traced("get_tuple", config):
+            return self._run(operations.get, config)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._arun(operations.get, config)
+        with _traced("get_tuple", config):
+            return await self._arun(operations.get, config)
 
     def list(
         self,
@@ -84,7 +88,11 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
         next_batch = operations.history(self._threads(), config, filter, before, limit)
 
         def checkpoints() -> Iterator[CheckpointTuple]:
-            while batch := self._session.run(next_batch()):
+            while True:
+                with _traced("list", config):
+                    batch = self._session.run(next_batch())
+                if not batch:
+                    return
                 yield from batch
 
         return checkpoints()
@@ -100,7 +108,11 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
         next_batch = operations.history(self._threads(), config, filter, before, limit)
 
         async def checkpoints() -> AsyncIterator[CheckpointTuple]:
-            while batch := await self._session.arun(next_batch()):
+            while True:
+                with _traced("list", config):
+                    batch = await self._session.arun(next_batch())
+                if not batch:
+                    return
                 for checkpoint in batch:
                     yield checkpoint
 
@@ -113,7 +125,8 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return self._run(operations.put, config, checkpoint, metadata)
+        with _traced("put", config):
+            return self._run(operations.put, config, checkpoint, metadata)
 
     async def aput(
         self,
@@ -122,51 +135,64 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await self._arun(operations.put, config, checkpoint, metadata)
+        with _traced("put", config):
+            return await self._arun(operations.put, config, checkpoint, metadata)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        self._run(operations.put_writes, config, writes, task_id, task_path)
+        with _traced("put_writes", config):
+            self._run(operations.put_writes, config, writes, task_id, task_path)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        await self._arun(operations.put_writes, config, writes, task_id, task_path)
+        with _traced("put_writes", config):
+            await self._arun(operations.put_writes, config, writes, task_id, task_path)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return self._run(operations.delta_history, config, channels)
+        with _traced("get_delta_channel_history", config):
+            return self._run(operations.delta_history, config, channels)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return await self._arun(operations.delta_history, config, channels)
+        with _traced("get_delta_channel_history", config):
+            return await self._arun(operations.delta_history, config, channels)
 
     def delete_thread(self, thread_id: str) -> None:
-        self._run(operations.delete_thread, thread_id)
+        with traced("delete_thread", thread_id=thread_id):
+            self._run(operations.delete_thread, thread_id)
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await self._arun(operations.delete_thread, thread_id)
+        with traced("delete_thread", thread_id=thread_id):
+            await self._arun(operations.delete_thread, thread_id)
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        self._run(operations.prune, thread_ids, strategy)
+        with traced("prune"):
+            self._run(operations.prune, thread_ids, strategy)
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        await self._arun(operations.prune, thread_ids, strategy)
+        with traced("prune"):
+            await self._arun(operations.prune, thread_ids, strategy)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        self._run(operations.copy_thread, source_thread_id, target_thread_id)
+        with traced("copy_thread", thread_id=source_thread_id):
+            self._run(operations.copy_thread, source_thread_id, target_thread_id)
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        await self._arun(operations.copy_thread, source_thread_id, target_thread_id)
+        with traced("copy_thread", thread_id=source_thread_id):
+            await self._arun(operations.copy_thread, source_thread_id, target_thread_id)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        self._run(operations.delete_for_runs, run_ids)
+        with traced("delete_for_runs"):
+            self._run(operations.delete_for_runs, run_ids)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
-        await self._arun(operations.delete_for_runs, run_ids)
+        with traced("delete_for_runs"):
+            await self._arun(operations.delete_for_runs, run_ids)
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         if not isinstance(current, str):
@@ -209,3 +235,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
         self, operation: Callable[Concatenate[Threads, P], Work[T]], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         return await self._session.arun(operation(self._threads(), *args, **kwargs))
+
+
+def _traced(name: str, config: RunnableConfig | None) -> AbstractContextManager[None]:
+    return traced(name, thread_id=((config or {}).get("configurable") or {}).get("thread_id"))

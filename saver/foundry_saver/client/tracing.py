@@ -12,7 +12,7 @@ logger = logging.getLogger("foundry_saver")
 
 
 @contextmanager
-def operation(name: str, **attributes: object) -> Iterator[None]:
+def traced(name: str, **attributes: object) -> Iterator[None]:
     """One span, if the program traces. A failure is logged too, since hosts swallow some."""
     with _span(name, attributes) as span:
         try:
