@@ -50,6 +50,7 @@ class Item:
     tags: dict[str, str]
     id: str
     etag: str
+    version: int  # 1 until it is replaced
     created_at: int
     updated_at: int
     listed_at: int  # in the future while listings lag
@@ -88,10 +89,12 @@ class Contents:
     def store(self, name: str) -> Row | None:
         return next(iter(self._rows(select(stores).where(stores.c.name == name))), None)
 
-    def partitions(self) -> list[Partition]:
-        """The one with the newest item first."""
-        shapes = {row["pk"]: store_shape(row) for row in self._rows(select(stores))}
+    def partitions(self, name: str | None) -> list[Partition]:
+        chosen = select(stores) if name is None else select(stores).where(stores.c.name == name)
+        shapes = {row["pk"]: store_shape(row) for row in self._rows(chosen)}
         query = select(items.c.store, items.c.owner, func.count()).group_by(items.c.store, items.c.owner)
+        if name is not None:
+            query = query.where(_among(items.c.store, list(shapes)))
         rows = self._rows(query.order_by(func.max(items.c.pk).desc()))
         return [Partition(shapes[store], user, size) for store, user, size in rows]
 
@@ -114,6 +117,10 @@ class Contents:
     def find(self, store: Row, user: str, keys: Sequence[str]) -> list[int]:
         """The arrival numbers of those that exist."""
         return self._column(select(items.c.pk).where(_scope(store, user), _among(items.c.key, keys)))
+
+    def unlisted(self, store: Row, user: str, now: int) -> list[int]:
+        query = select(items.c.pk).where(_scope(store, user), items.c.listed_at > now)
+        return self._column(query.order_by(items.c.pk.desc()).limit(PAGE_ROWS))
 
     def items(self, store: Row, arrivals: Sequence[int]) -> list[Item]:
         columns = [column for column in items.c if column.name != "value"]
@@ -140,7 +147,7 @@ class Contents:
         )
         tied = dict(zip(seconds, counts, strict=True))
         first_later_pk = dict(zip(seconds[1:], accumulate(first_pks, min), strict=False))
-        copied = ("key", "id", "etag", "created_at", "updated_at", "listed_at", "expires_at")
+        copied = ("key", "id", "etag", "version", "created_at", "updated_at", "listed_at", "expires_at")
         return [
             Item(
                 **{name: row[name] for name in copied},

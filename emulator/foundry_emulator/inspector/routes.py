@@ -73,6 +73,7 @@ class Inspector:
 
 
 async def _run_added(entry_point: EntryPoint, request: ViewRequest) -> web.Response:
-    # Imported at the first visit, so that the server starts without it, and off the loop that serves.
-    view: View = await asyncio.to_thread(entry_point.load)
-    return await view(request)
+    # Imported at the first visit, so that the server starts without it. It has a thread and a loop of its
+    # own, so that a slow page delays no request to State Store.
+    page: web.Response = await asyncio.to_thread(lambda: asyncio.run(entry_point.load()(request)))
+    return page

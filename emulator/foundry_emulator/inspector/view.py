@@ -4,6 +4,7 @@ import secrets
 import sqlite3
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,8 +19,10 @@ from ..journal import Entry
 from ..paths import embedded_database
 from ..profile import PROFILES, Profile
 from ..service.calls import WRITES, validated
-from ..service.routing import parse
+from ..service.routing import Services, parse
+from ..service.state_store.calls import StoreCall
 from ..service.wire import Refusal, Request, Response, bad_request
+from ..storage.database import Row
 from ..transport import InProcessTransport
 from . import text
 from .contents import PAGE_ROWS, Contents, Item, Page, Partition
@@ -31,6 +34,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
+
+LISTED_AT_ONCE = 5000  # pages of 100 would take seconds in a large store
 
 _PRIVATE = {
     "Cache-Control": "no-store",
@@ -50,8 +55,6 @@ def template_environment() -> Environment:
         loader=FunctionLoader(source),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     environment.filters.update(
         moment=text.moment, duration=text.duration, count=text.count, blocks=text.blocks, number="{:,}".format
@@ -104,20 +107,21 @@ class ViewRequest:
         return Page.of(rows, number)
 
     def transport(self) -> InProcessTransport:
-        """An azure-core transport for State Store's reads. It also finds items that have expired."""
+        """An azure-core transport for State Store's reads. It has long pages, and finds expired items too."""
         return InProcessTransport(self._answer, self._emulator.clock)
 
-    async def partitions(self) -> list[Partition]:
-        return await read(self._emulator, Contents.partitions)
+    async def partitions(self, store: str | None = None) -> list[Partition]:
+        """Of one store or of all, the one with the newest item first."""
+        return await read(self._emulator, lambda contents: contents.partitions(store))
 
     async def items(self, store: str, user: str, keys: Sequence[str]) -> dict[str, Item]:
         """Those that exist, by key."""
+        found = await self._items(store, lambda contents, row: contents.find(row, user, keys))
+        return {item.key: item for item in found}
 
-        def find(contents: Contents) -> list[Item]:
-            found = contents.store(store)
-            return contents.items(found, contents.find(found, user, keys)) if found else []
-
-        return {item.key: item for item in await read(self._emulator, find)}
+    async def unlisted(self, store: str, user: str) -> list[Item]:
+        """The newest of the items that lagging listings do not show yet."""
+        return await self._items(store, lambda contents, row: contents.unlisted(row, user, self.now))
 
     def writes(self, store: str, items: Sequence[Item]) -> list[Writes]:
         """How each item was written, as far as the journal remembers."""
@@ -153,6 +157,13 @@ class ViewRequest:
             headers={**_PRIVATE, "Content-Disposition": f'attachment; filename="{file_name}"'},
         )
 
+    async def _items(self, store: str, choose: Callable[[Contents, Row], list[int]]) -> list[Item]:
+        def find(contents: Contents) -> list[Item]:
+            row = contents.store(store)
+            return contents.items(row, choose(contents, row)) if row else []
+
+        return await read(self._emulator, find)
+
     def _html(self, template: str, status: int, context: Mapping[str, object]) -> web.Response:
         nonce = secrets.token_urlsafe()
         html = self._inspector.templates.get_template(template).render(
@@ -170,12 +181,19 @@ class ViewRequest:
             headers={**_PRIVATE, "Content-Security-Policy": policy},
         )
 
+    @cached_property
+    def _services(self) -> Services:
+        emulator = self._emulator
+        profile = self.profile.model_copy(update={"max_page_size": LISTED_AT_ONCE, "short_pages": False})
+        return Services(emulator._database, emulator.clock, profile, emulator.seed)
+
     async def _answer(self, request: Request) -> Response:
         try:
             call = parse(request, {}, self.profile)
             if call.operation in WRITES:
                 raise Refusal(403, "The inspector only reads.")
-            emulator = self._emulator
-            return await emulator._database.together(lambda: emulator._service.run(call, expire=False))
+            if isinstance(call, StoreCall) and call.paging:
+                call.paging.limit = LISTED_AT_ONCE
+            return await self._emulator._database.together(lambda: self._services.run(call, expire=False))
         except Refusal as refusal:
             return refusal.response

@@ -1,13 +1,12 @@
 """`foundry-saver history`."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 from rich.text import Text
 
 from ..client.caller import Caller
-from ..format.entries import CheckpointRef
-from ..inspection.tree import Node, nodes_of
+from ..inspection.tree import Node, lay_out, nodes_of
 from ..saver import DEFAULT_PREFIX
 from .session import AsJson, CallId, Endpoint, Prefix, ThreadId, User, opened
 from .terminal import columns, count, local_time, plain, progress_bar, say
@@ -41,7 +40,7 @@ def _as_json(node: Node) -> dict[str, object]:
 def _drawing(nodes: list[Node]) -> Iterator[Text]:
     stored = {node.ref for node in nodes}
     with_children = {(node.ns, node.parent_id) for node in nodes}
-    laid_out = list(_lay_out(nodes))
+    laid_out = list(lay_out(nodes))
     rows = [
         [
             Text.assemble(
@@ -66,47 +65,6 @@ def _drawing(nodes: list[Node]) -> Iterator[Text]:
         if node.parent_id and (node.ns, node.parent_id) not in stored:
             yield plain(f"{rails}┆ earlier checkpoints were pruned or have expired", "dim")
         yield line
-
-
-def _lay_out(nodes: list[Node]) -> Iterator[tuple[str, str, Node]]:
-    """Each node with the rails to its left, and a heading if it begins a branch."""
-    by_place = {node.ref: node for node in nodes}
-    children: defaultdict[CheckpointRef, list[Node]] = defaultdict(list)
-    calls: defaultdict[CheckpointRef | None, list[Node]] = defaultdict(list)
-    for node in nodes:
-        if (parent := (node.ns, node.parent_id or "")) in by_place:
-            children[parent].append(node)
-        else:
-            calls[node.called_from if node.called_from in by_place else None].append(node)
-    # The line goes straight on towards the highest ID, and other children branch off.
-    onward: dict[CheckpointRef, Node | None] = {}
-    for node in reversed(nodes):
-        ancestor: Node | None = node
-        child = None
-        while ancestor and ancestor.ref not in onward:
-            onward[ancestor.ref], child = child, ancestor
-            ancestor = by_place.get((ancestor.ns, ancestor.parent_id or ""))
-
-    drawn: set[CheckpointRef] = set()
-    for root in (*calls[None], *nodes):  # what no root leads to is a loop of parents
-        stack = [("│ ", _subgraph(root), root) if root.ns else ("", "", root)]
-        while stack:
-            rails, heading, node = stack.pop()
-            if node.ref in drawn:
-                continue
-            drawn.add(node.ref)
-            yield rails, heading, node
-            own, straight = children[node.ref], onward[node.ref]
-            following = [
-                *((f"{rails}│ ", _subgraph(each), each) for each in calls[node.ref]),
-                *((f"{rails}│ ", "fork", each) for each in own if each is not straight),
-                *([(rails, "", straight)] if straight else []),
-            ]
-            stack.extend(reversed(following))
-
-
-def _subgraph(node: Node) -> str:
-    return f"subgraph {node.ns.rpartition('|')[2]}"
 
 
 def _shift(node: Node) -> str:

@@ -19,17 +19,17 @@ INDENT = "  "
 
 
 def print_json(report: object) -> None:
-    typer.echo(json.dumps(_jsonable(report), indent=2))  # ASCII, so no stored text can steer a terminal
+    typer.echo(json.dumps(jsonable(report), indent=2))  # ASCII, so no stored text can steer a terminal
 
 
 def iso_time(unix_seconds: int | None) -> str | None:
     return None if unix_seconds is None else datetime.fromtimestamp(unix_seconds, UTC).isoformat()
 
 
-def _jsonable(value: Any) -> Any:
+def jsonable(value: Any) -> Any:
     match value:
         case Instance():
-            return {"$type": value.type, "value": _jsonable(value.value)}
+            return {"$type": value.type, "value": jsonable(value.value)}
         case Opaque():
             return {"$opaque": value.reason}
         case bytes():
@@ -37,12 +37,12 @@ def _jsonable(value: Any) -> Any:
         case float() if not math.isfinite(value):
             return {"$type": "float", "value": str(value)}
         case dict() if all(isinstance(key, str) for key in value):
-            return {key: _jsonable(each) for key, each in value.items()}
+            return {key: jsonable(each) for key, each in value.items()}
         case dict():
-            return {"$type": "dict", "value": _jsonable(list(value.items()))}
+            return {"$type": "dict", "value": jsonable(list(value.items()))}
         case list() | tuple():
-            return list(map(_jsonable, value))
-    return _jsonable(vars(value)) if dataclasses.is_dataclass(value) else value
+            return list(map(jsonable, value))
+    return jsonable(vars(value)) if dataclasses.is_dataclass(value) else value
 
 
 def lines_of(label: Text, value: Any, width: int, indent: str = INDENT) -> list[Text]:

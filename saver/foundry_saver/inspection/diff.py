@@ -6,8 +6,8 @@ from itertools import takewhile
 from typing import Any, Literal
 
 from ..format import names
+from ..format.channels import is_trigger
 from ..threads.listing import Listing
-from .contents import is_trigger
 from .inert import Instance, Opaque
 from .state import State, state_of
 

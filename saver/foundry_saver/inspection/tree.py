@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..errors import DamagedThreadError
@@ -85,3 +86,44 @@ def _preceding(node: Node, by_id: dict[str, list[Entry]]) -> CheckpointRef | Non
         if earlier := bisect_left(outer, node.checkpoint_id, key=lambda entry: entry.checkpoint_id):
             return ns, outer[earlier - 1].checkpoint_id
     return None
+
+
+def lay_out(nodes: list[Node]) -> Iterator[tuple[str, str, Node]]:
+    """Each node with the rails to its left, and a heading if it begins a branch."""
+    by_place = {node.ref: node for node in nodes}
+    children: defaultdict[CheckpointRef, list[Node]] = defaultdict(list)
+    calls: defaultdict[CheckpointRef | None, list[Node]] = defaultdict(list)
+    for node in nodes:
+        if (parent := (node.ns, node.parent_id or "")) in by_place:
+            children[parent].append(node)
+        else:
+            calls[node.called_from if node.called_from in by_place else None].append(node)
+    # The line goes straight on towards the highest ID, and other children branch off.
+    onward: dict[CheckpointRef, Node | None] = {}
+    for node in reversed(nodes):
+        ancestor: Node | None = node
+        child = None
+        while ancestor and ancestor.ref not in onward:
+            onward[ancestor.ref], child = child, ancestor
+            ancestor = by_place.get((ancestor.ns, ancestor.parent_id or ""))
+
+    drawn: set[CheckpointRef] = set()
+    for root in (*calls[None], *nodes):  # what no root leads to is a loop of parents
+        stack = [("│ ", _subgraph(root), root) if root.ns else ("", "", root)]
+        while stack:
+            rails, heading, node = stack.pop()
+            if node.ref in drawn:
+                continue
+            drawn.add(node.ref)
+            yield rails, heading, node
+            own, straight = children[node.ref], onward[node.ref]
+            following = [
+                *((f"{rails}│ ", _subgraph(each), each) for each in calls[node.ref]),
+                *((f"{rails}│ ", "fork", each) for each in own if each is not straight),
+                *([(rails, "", straight)] if straight else []),
+            ]
+            stack.extend(reversed(following))
+
+
+def _subgraph(node: Node) -> str:
+    return f"subgraph {node.ns.rpartition('|')[2]}"

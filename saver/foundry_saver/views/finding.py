@@ -1,0 +1,87 @@
+"""Finding the threads in an emulator, of every user and under every prefix."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from foundry_emulator import Emulator, ViewRequest
+
+from ..client.caller import Caller
+from ..client.connection import Json
+from ..client.credentials import EmulatorCredential
+from ..client.endpoint import Endpoint
+from ..format import names, tags
+from ..inspection.catalog import Catalog
+from ..saver import DEFAULT_PREFIX
+from ..threads.thread import Thread
+
+SEARCHED_HASHES = 200  # the id behind a hashed name takes a listing to learn
+
+_DESCRIPTION = "LangGraph checkpoints"  # all that marks a store of the published saver
+_HASHED = re.compile(r".*/[0-9a-f]{64}", re.DOTALL)
+
+
+class StoredThread(NamedTuple):
+    store: Json
+    prefix: str
+    user: str  # "" without user isolation
+    items: int
+
+    @property
+    def name(self) -> str:
+        return str(self.store["name"])
+
+    @property
+    def short_name(self) -> str:
+        """The thread's id, or the hash that stands for it."""
+        return self.name.removeprefix(f"{self.prefix}/")
+
+
+async def stored_threads(request: ViewRequest, store: str | None = None) -> list[StoredThread]:
+    """The one with the newest item first."""
+    return [
+        StoredThread(each.store, prefix, each.user, each.items)
+        for each in await request.partitions(store)
+        if (prefix := _prefix_of(each.store))
+    ]
+
+
+async def with_id_like(request: ViewRequest, threads: list[StoredThread], typed: str) -> list[StoredThread]:
+    search, found, hashes = typed.strip().casefold(), [], 0
+    for each in threads:
+        thread_id = each.short_name
+        if search and _HASHED.fullmatch(each.name):
+            if each.name == names.store_name(each.prefix, typed.strip()):
+                thread_id = search
+            elif (hashes := hashes + 1) <= SEARCHED_HASHES:
+                async with opened(request, each) as thread:
+                    thread_id += f" {thread.address.thread_id}"
+        if search in thread_id.casefold():
+            found.append(each)
+    return found
+
+
+@asynccontextmanager
+async def opened(request: ViewRequest, stored: StoredThread) -> AsyncIterator[Thread]:
+    url = f"{Emulator.endpoint}/storage/state_stores"
+    endpoint = Endpoint(url, "v1", EmulatorCredential(), request.transport())
+    catalog = Catalog(endpoint, stored.prefix, Caller(user_id=stored.user or None))
+    try:
+        yield await catalog.thread_in(stored.store)
+    finally:
+        await catalog.close()
+
+
+def _prefix_of(store: Json) -> str | None:
+    """None for a store that is not a thread's."""
+    name: str = store["name"]
+    starts = [name[:end] for end, character in enumerate(name) if character == "/" and end]
+    for start in starts:
+        if tags.store_has_prefix(store, start):
+            return start
+    if DEFAULT_PREFIX in starts:
+        return DEFAULT_PREFIX
+    if starts and store.get("description") == _DESCRIPTION:
+        return starts[-1] if _HASHED.fullmatch(name) else starts[0]
+    return None

@@ -1,0 +1,76 @@
+"""Why a listing starts with another checkpoint than the latest."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from foundry_emulator import ViewRequest
+
+from ..format.entries import Entry, Filter, Kind
+from ..threads.listing import Listing
+from .finding import StoredThread
+
+Cause = Literal["tie", "late arrival", "backfill", "late arrival or backfill", "rewrite", "scrambled"]
+
+
+@dataclass(frozen=True)
+class Order:
+    """How one namespace is listed."""
+
+    latest: Entry
+    first: Entry
+    cause: Cause | None  # None when the two are the same
+    explanation: str
+    requests: list[Any]  # the journal's entries that wrote the two, or overtook either
+
+
+async def orders_of(request: ViewRequest, stored: StoredThread, listing: Listing) -> list[Order]:
+    """Of the graph itself, and then of the subgraphs in progress whose listings mislead."""
+    root = listing.latest.get("")
+    first_listed = {entry.ns: entry for entry in reversed(listing.checkpoints)}
+    return [
+        await _order(request, stored, latest, first_listed[ns])
+        for ns, latest in sorted(listing.latest.items())
+        if latest is root
+        or (latest.ref != first_listed[ns].ref and (not root or latest.checkpoint_id > root.checkpoint_id))
+    ]
+
+
+async def unlisted_checkpoints(request: ViewRequest, stored: StoredThread) -> list[Entry]:
+    """Those that are stored, but that no saver can find while listings lag."""
+    items = await request.unlisted(stored.name, stored.user)
+    return Filter(Kind.CHECKPOINT).select(Entry.of(vars(item)) for item in items)
+
+
+async def _order(request: ViewRequest, stored: StoredThread, latest: Entry, first: Entry) -> Order:
+    items = await request.items(stored.name, stored.user, [latest.key, first.key])
+    if latest.ref == first.ref or len(items) < 2:
+        return Order(latest, first, None, "", [])
+    newer, older = items[latest.key], items[first.key]
+    of_newer, of_older = request.writes(stored.name, [newer, older])
+    gap = f"{abs(older.created_at - newer.created_at):,} s"
+    stored_last = older.arrival > newer.arrival
+
+    cause: Cause
+    if older.created_at < newer.created_at:
+        cause, why = "scrambled", "it was stored under a profile whose order has nothing to do with time"
+    elif stored_last and any(entry.key == newer.key for entry in of_older.overtaken_by):
+        cause = "late arrival"
+        faults = ", ".join(dict.fromkeys(effect for entry in of_older.requests for effect in entry.faults))
+        why = f"its write, sent before the latest's, met a fault ({faults}) and was stored after it"
+    elif older.created_at == newer.created_at:
+        cause = "tie"
+        why = "both were created in the same second, and the store does not break ties by ID"
+    elif older.version > 1 and request.profile.replace_moves:
+        cause, why = "rewrite", "it was written again, which in this profile renews its creation time"
+    elif not stored_last:
+        cause, why = "backfill", f"the latest was stored after it, but with a creation time {gap} earlier"
+    elif of_older.requests:
+        cause = "backfill"
+        why = f"it was sent only after the latest had been stored, and so is dated {gap} later"
+    else:
+        cause = "late arrival or backfill"
+        why = f"it was stored after the latest, and so is dated {gap} later"
+    requests = [*of_older.requests, *of_newer.requests, *of_older.overtaken_by]
+    return Order(
+        latest, first, cause, f"The listing starts with an older checkpoint because {why}.", requests
+    )
