@@ -5,6 +5,8 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import httpx
+
 EMULATOR = [sys.executable, "-m", "foundry_emulator"]
 SAVER = [sys.executable, "-m", "foundry_saver"]
 
@@ -22,3 +24,15 @@ def serving(*options):
             yield process, json.loads(process.stdout.readline())
         finally:
             process.terminate()
+
+
+@contextmanager
+def armed(host, *rules):
+    """Fault rules on the emulator of a running `Host`. The list then tells how often each has fired."""
+    fired = []
+    with httpx.Client(base_url=host.urls["Inspector"]) as controls:
+        ids = [controls.post("faults", json=rule).raise_for_status().json()["id"] for rule in rules]
+        try:
+            yield fired
+        finally:
+            fired += [controls.delete(f"faults/{each}").json()["fired"] for each in ids]

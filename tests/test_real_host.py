@@ -1,9 +1,9 @@
-"""The example agent on the stock Responses host, over TLS, killed between each question and its answer."""
+"""The example agent under `run --agent`, killed between each question and its answer."""
 
 import os
 import signal
 import sys
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,9 +14,9 @@ from examples.approval_agent.client import answer, approve, ask, edit, reject, t
 from examples.approval_agent.host import Host
 from examples.approval_agent.model import serving_model
 from foundry_emulator import Emulator
-from foundry_saver import FoundryCheckpointSaver
+from foundry_saver import FoundryCheckpointSaver, acting_as
 from foundry_saver.saver import DEFAULT_PREFIX
-from tests.commands import run
+from tests.commands import armed, run
 
 WIRES = ("json", "sse")
 FAULTS = {
@@ -31,25 +31,22 @@ each_wire = pytest.mark.parametrize("wire", WIRES)
 
 
 @contextmanager
-def failing(emulator, fault):
+def failing(host, fault):
     """The saver's first two reads and writes fail, and so does its every third request after that."""
     triggers = [{"operation": kind, "first": 2} for kind in ("read", "write")]
     triggers += [{"operation": ["read", "write"], "nth": nth} for nth in range(3, 200, 3)]
-    with ExitStack() as armed:
-        rules = [
-            armed.enter_context(emulator.fault(**FAULTS[fault], **trigger, store=f"{DEFAULT_PREFIX}/*"))
-            for trigger in triggers
-        ]
+    rules = [{**FAULTS[fault], **trigger, "store": f"{DEFAULT_PREFIX}/*"} for trigger in triggers]
+    with armed(host, *rules) as fired:
         yield
-    assert [rule.fired for rule in rules[:5]] == [2, 2, 1, 1, 1]
-    assert not rules[-1].fired, "the faults ran out before the requests did"
+    assert fired[:5] == [2, 2, 1, 1, 1]
+    assert not fired[-1], "the faults ran out before the requests did"
 
 
 @pytest.fixture(scope="module")
 def restarted(tmp_path_factory):
     """Hosts are slow to start, so one asks every test's question, and its successor takes the answers."""
-    with Emulator() as emulator, emulator.serve() as store, serving_model() as model:
-        host = Host(tmp_path_factory.mktemp("host"), store.environment() | model)
+    with serving_model() as model:
+        host = Host(tmp_path_factory.mktemp("host"), model)
         questions = {}
         with host:
             questions["forgotten"] = ask(host.http, "forgotten", 120)
@@ -57,7 +54,7 @@ def restarted(tmp_path_factory):
                 order = f"{decision}-{wire}"
                 questions[order] = ask(host.http, order, 120, stream=wire == "sse")
             for fault in FAULTS:
-                with failing(emulator, fault):
+                with failing(host, fault):
                     questions[fault] = ask(host.http, fault, 120)
         assert host.process.returncode == -signal.SIGKILL
         assert not any(map(host.refunds, questions)), "the tool ran before anyone answered"
@@ -67,7 +64,7 @@ def restarted(tmp_path_factory):
             return text_of(answer(host.http, question, decision(question, *arguments), stream=wire == "sse"))
 
         with host:
-            yield SimpleNamespace(emulator=emulator, decide=decide, refunds=host.refunds)
+            yield SimpleNamespace(host=host, decide=decide, refunds=host.refunds)
 
 
 @each_wire
@@ -93,14 +90,19 @@ def test_editing_runs_the_tool_once_with_the_new_arguments(restarted, wire):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_approving_runs_the_tool_once_under_transient_faults(restarted, fault):
-    with failing(restarted.emulator, fault):
+    with failing(restarted.host, fault):
         assert restarted.decide(fault, approve) == f"Refunded 120 for order {fault}."
     assert restarted.refunds(fault) == [120]
 
 
 def test_it_is_the_saver_that_carries_a_question_over_the_restart(restarted):
-    """The control for the tests above: the host's own files are not enough."""
-    with FoundryCheckpointSaver(transport=restarted.emulator.transport()) as saver:
+    """The control for the tests above: the stored responses are not enough."""
+    with (
+        Emulator(restarted.host.database) as emulator,
+        FoundryCheckpointSaver(transport=emulator.transport()) as saver,
+        acting_as(call_id="control"),
+    ):
+        emulator.map_user("alice", "control")
         (thread_id,) = {
             each.config["configurable"]["thread_id"]
             for each in saver.list(None)

@@ -3,21 +3,14 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from foundry_emulator import Emulator
-
 from .client import answer, approve, ask, edit, reject
 from .host import Host
 from .model import serving_model
 
 
 def main() -> None:
-    with (
-        TemporaryDirectory() as folder,
-        Emulator() as emulator,
-        emulator.serve() as store,
-        serving_model() as model,
-    ):
-        host = Host(Path(folder), store.environment() | model)
+    with TemporaryDirectory() as folder, serving_model() as model:
+        host = Host(Path(folder), model)
         print("Starting the host.")
         with host:
             questions = {order: ask(host.http, order, 120) for order in "ABC"}

@@ -1,11 +1,9 @@
 """The agent, on the stock Responses host. Nothing here knows of the emulator."""
 
-import asyncio
 import json
 import os
 from pathlib import Path
 
-from azure.ai.agentserver.responses import FileResponseStore
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_azure_ai.agents.hosting import ResponsesHostServer  # type: ignore[import-untyped]
@@ -16,8 +14,8 @@ from foundry_saver import FoundryCheckpointSaver
 
 def refund(order: str, amount: int) -> str:
     """Pay an amount back to the customer who placed an order."""
-    with Path("refunds.jsonl").open("a") as ledger:
-        ledger.write(json.dumps({"order": order, "amount": amount}) + "\n")
+    with Path("refunds.jsonl").open("a") as refunds:
+        refunds.write(json.dumps({"order": order, "amount": amount}) + "\n")
     return f"Refunded {amount} for order {order}."
 
 
@@ -29,6 +27,4 @@ agent = create_agent(
 )
 
 if __name__ == "__main__":
-    # When hosted, responses go by default to a Foundry API that is not State Store and is not emulated.
-    host = ResponsesHostServer(agent, store=FileResponseStore())
-    asyncio.run(host.run_async("127.0.0.1"))  # on $PORT
+    ResponsesHostServer(agent).run(os.environ.get("HOST", "0.0.0.0"))  # on $PORT

@@ -10,11 +10,11 @@ Json = dict[str, Any]
 
 def ask(http: httpx.Client, order: str, amount: int, *, stream: bool = False) -> Json:
     """The response is the question: it holds an approval request."""
-    return _respond(http, {"input": f"Refund {amount} for order {order}.", "stream": stream})
+    return respond(http, {"input": f"Refund {amount} for order {order}.", "stream": stream})
 
 
 def answer(http: httpx.Client, question: Json, decision: Json, *, stream: bool = False) -> Json:
-    return _respond(http, {"previous_response_id": question["id"], "input": [decision], "stream": stream})
+    return respond(http, {"previous_response_id": question["id"], "input": [decision], "stream": stream})
 
 
 def approve(question: Json) -> Json:
@@ -41,13 +41,10 @@ def text_of(response: Json) -> str:
     return "".join(part["text"] for message in _items(response, "message") for part in message["content"])
 
 
-def _items(response: Json, kind: str) -> list[Json]:
-    return [item for item in response["output"] if item["type"] == kind]
-
-
-def _respond(http: httpx.Client, request: Json) -> Json:
+def respond(http: httpx.Client, request: Json) -> Json:
+    """The response, which must have completed."""
     reply = http.post("/responses", json=request).raise_for_status()
-    if request["stream"]:
+    if request.get("stream"):
         events = [line.removeprefix("data:") for line in reply.iter_lines() if line.startswith("data:")]
         response: Json = json.loads(events[-1])["response"]
     else:
@@ -55,3 +52,7 @@ def _respond(http: httpx.Client, request: Json) -> Json:
     if response["status"] != "completed":
         raise RuntimeError(f"The response is {response['status']}: {response.get('error')}")
     return response
+
+
+def _items(response: Json, kind: str) -> list[Json]:
+    return [item for item in response["output"] if item["type"] == kind]

@@ -23,8 +23,9 @@ def serving_model() -> Iterator[dict[str, str]]:
             server.shutdown()
 
 
-def _reply_to(message: Json) -> Json:
-    """Call the tool when asked for a refund, and repeat whatever a tool says."""
+def _reply_to(messages: list[Json]) -> Json:
+    """Call the tool when asked for a refund, repeat whatever a tool says, and otherwise recall the user."""
+    message = messages[-1]
     if message["role"] == "tool":
         return {"content": message["content"]}
     if asked := re.search(r"Refund (\d+) for order ([\w-]+)", str(message["content"])):
@@ -33,13 +34,18 @@ def _reply_to(message: Json) -> Json:
         return {
             "tool_calls": [{"index": 0, "id": f"call-{asked[2]}", "type": "function", "function": function}]
         }
-    return {"content": "Say: Refund AMOUNT for order NAME."}
+    said = [_text(each["content"]) for each in messages if each["role"] == "user"]
+    return {"content": f"You said: {', '.join(said)}"}
+
+
+def _text(content: str | list[Json]) -> str:
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
 
 
 class _ChatCompletions(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         messages = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
-        reply = _reply_to(messages[-1])
+        reply = _reply_to(messages)
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()

@@ -1,0 +1,180 @@
+"""Stock hosts under `run --agent`, with no code for the emulator, killed and restarted on one database."""
+
+import os
+from contextlib import contextmanager
+from itertools import product
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+from examples.approval_agent.client import respond, text_of
+from examples.approval_agent.host import AGENT, Host
+from examples.approval_agent.model import serving_model
+from tests.commands import armed, run
+
+AGENTS = Path(__file__).with_name("agents")
+RESPONSES_AGENTS = {
+    "checkpoints": AGENT,
+    "stored-history": AGENTS / "langgraph_history.py",
+    "agent-framework": AGENTS / "framework.py",
+}
+
+
+def say(http, text, after=None, **fields):
+    return respond(
+        http, {"input": text, **({"previous_response_id": after["id"]} if after else {}), **fields}
+    )
+
+
+def printed_curl(host):
+    (line,) = (line for line in host.log.read_text().splitlines() if line.startswith("curl "))
+    return run("sh", "-c", line, env=os.environ).stdout
+
+
+@contextmanager
+def started_twice(folder, agent, first_life):
+    with serving_model() as model:
+        host = Host(folder, model, agent)
+        with host:
+            earlier = first_life(host.http)
+        with host, host.client("bob") as bob:
+            yield SimpleNamespace(host=host, alice=host.http, bob=bob, earlier=earlier)
+
+
+@pytest.fixture(scope="module", params=RESPONSES_AGENTS)
+def agent(request, tmp_path_factory):
+    def first_life(alice):
+        return {
+            "chain": say(alice, "two", say(alice, "one"), stream=True),
+            "conversation": say(alice, "one", conversation="kept"),
+            "private": say(alice, "secret", conversation="private"),
+        }
+
+    with started_twice(tmp_path_factory.mktemp("host"), RESPONSES_AGENTS[request.param], first_life) as agent:
+        yield agent
+
+
+def test_the_printed_curl_line_works(agent):
+    assert "You said: Hello" in printed_curl(agent.host)
+
+
+def test_a_chain_goes_on_after_the_kill(agent):
+    third = say(agent.alice, "three", agent.earlier["chain"])
+    assert text_of(say(agent.alice, "four", third, stream=True)) == "You said: one, two, three, four"
+
+
+def test_a_conversation_goes_on_after_the_kill(agent):
+    say(agent.alice, "two", conversation="kept", stream=True)
+    assert text_of(say(agent.alice, "three", conversation="kept")) == "You said: one, two, three"
+
+
+def test_a_response_and_its_input_items_can_be_fetched_after_the_kill(agent):
+    path = f"/responses/{agent.earlier['chain']['id']}"
+    assert text_of(agent.alice.get(path).json()) == "You said: one, two"
+    first = agent.alice.get(f"{path}/input_items", params={"order": "asc", "limit": 2}).json()
+    rest = agent.alice.get(f"{path}/input_items", params={"order": "asc", "after": first["last_id"]}).json()
+    assert [item["content"][0]["text"] for item in first["data"] + rest["data"]] == [
+        "one",
+        "You said: one",
+        "two",
+    ]
+    assert (first["has_more"], rest["has_more"]) == (True, False)
+
+
+def test_a_deleted_response_is_gone(agent):
+    name = say(agent.alice, "one")["id"]
+    assert agent.alice.delete(f"/responses/{name}").status_code == 200
+    assert agent.alice.get(f"/responses/{name}").status_code == 404
+    assert (
+        agent.alice.post("/responses", json={"input": "two", "previous_response_id": name}).status_code == 404
+    )
+
+
+def test_one_user_can_neither_read_delete_nor_continue_anothers(agent):
+    for response in (agent.earlier["private"], say(agent.alice, "secret")):
+        path = f"/responses/{response['id']}"
+        attempts = [
+            agent.bob.get(path),
+            agent.bob.get(f"{path}/input_items"),
+            agent.bob.delete(path),
+            agent.bob.post("/responses", json={"input": "mine", "previous_response_id": response["id"]}),
+        ]
+        assert [attempt.status_code for attempt in attempts] == [404] * 4
+        assert text_of(agent.alice.get(path).json()) == "You said: secret"
+    assert text_of(say(agent.bob, "mine", conversation="private")) == "You said: mine"
+
+
+def test_a_caller_may_go_straight_to_the_host_with_mapped_call_ids(agent):
+    def caller(user, call_id):
+        httpx.post(agent.host.urls["Inspector"] + "users", json={"user": user, "call_ids": [call_id]})
+        headers = {"x-agent-user-id": user, "x-agent-foundry-call-id": call_id}
+        return httpx.Client(base_url=agent.host.urls["Agent"], headers=headers, timeout=120)
+
+    with caller("alice", "call-1") as alice, caller("bob", "call-2") as bob:
+        later = say(alice, "two", say(agent.alice, "one"))
+        assert text_of(later) == "You said: one, two"
+        assert bob.get(f"/responses/{later['id']}").status_code == 404
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"effect": "status", "status": 503, "operation": "create_response", "after_commit": True},
+        {"effect": "status", "status": 429, "operation": "get_history"},
+        {"effect": "status", "status": 500, "operation": "update_response"},
+    ],
+    ids=lambda fault: fault["operation"],
+)
+def test_a_turn_gets_through_a_passing_fault(agent, fault):
+    first = say(agent.alice, "one")
+    with armed(agent.host, {**fault, "first": 1}) as fired:
+        second = say(agent.alice, "two", first)
+    assert fired == [1]
+    assert text_of(say(agent.alice, "three", second)) == "You said: one, two, three"
+
+
+@pytest.mark.parametrize(
+    ("fault", "stream"),
+    [
+        *product([{"operation": "get_history"}, {"operation": "create_response"}], [False, True]),
+        ({"operation": "update_response"}, False),  # a host ends a stream before it makes this call
+    ],
+    ids=str,
+)
+def test_a_failed_turn_is_reported_and_the_next_has_the_whole_state(agent, fault, stream):
+    first = say(agent.alice, "one")
+    refusing = {"effect": "status", "status": 403, **fault}
+    with armed(agent.host, refusing), pytest.raises((httpx.HTTPStatusError, RuntimeError)):
+        say(agent.alice, "failed", first, stream=stream)
+    # A graph that had run before its response was refused has the turn in its checkpoints.
+    assert text_of(say(agent.alice, "two", first)) in ("You said: one, two", "You said: one, failed, two")
+
+
+@pytest.mark.parametrize("operation", ["read", "write"])
+def test_a_conversation_is_whole_after_state_store_refused_a_turn(agent, operation):
+    say(agent.alice, "one", conversation=operation)
+    refusing = {"effect": "status", "status": 403, "service": "state_store", "operation": operation}
+    with armed(agent.host, refusing) as fired:
+        reply = agent.alice.post("/responses", json={"input": "failed", "conversation": operation})
+    assert reply.json()["status"] == ("failed" if any(fired) else "completed")
+    said = text_of(say(agent.alice, "two", conversation=operation))
+    assert said in ("You said: one, two", "You said: one, failed, two")
+
+
+def test_the_invocations_host_keeps_each_users_sessions_over_a_kill(tmp_path):
+    def invoke(http, text, session="kept", **fields):
+        reply = http.post(
+            "/invocations", params={"agent_session_id": session}, json={"message": text, **fields}
+        )
+        return reply.raise_for_status().text
+
+    agent_file = AGENTS / "langgraph_invocations.py"
+    with started_twice(tmp_path, agent_file, lambda alice: invoke(alice, "one")) as agent:
+        assert "You said: one, two" in invoke(agent.alice, "two", stream=True)
+        with armed(agent.host, {"effect": "status", "status": 403}), pytest.raises(httpx.HTTPStatusError):
+            invoke(agent.alice, "failed")
+        assert "You said: one, two, three" in invoke(agent.alice, "three")
+        assert "You said: mine" in invoke(agent.bob, "mine")
+        assert "You said: Hello" in printed_curl(agent.host)
