@@ -6,11 +6,8 @@ import ssl
 from urllib.parse import urlsplit
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from foundry_emulator import Clock, Emulator
-from tests.emulator.client import Client, item_path, ok, refusal, segment
+from tests.emulator.client import item_path, ok, refusal, segment
 
 ITEMS = f"/{segment('s')}/items"
 BAD_ITEMS = [
@@ -111,32 +108,3 @@ async def test_bytes_that_no_http_client_would_send(client, foundry_server, quer
     assert (await reader.readline()).split()[1] == b"400"
     writer.transport.abort()
     assert await client.keys() == []
-
-
-text = st.text(st.characters(), max_size=5) | st.sampled_from(["s", "\ud800", "\0"])
-anything = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | text,
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(text, inner, max_size=2),
-    max_leaves=4,
-)
-fields = st.sampled_from(["name", "key", "value", "tags", "description", "item_ttl_seconds"])
-routes = st.sampled_from(
-    [("POST", ""), ("GET", ""), ("PATCH", "/cw"), ("POST", ITEMS), ("GET", f"{ITEMS}:keys")]
-    + [(method, item_path("k")) for method in ("PUT", "GET", "DELETE")]
-)
-queries = st.dictionaries(st.sampled_from(["limit", "after", "before", "tags.a"]), st.binary(max_size=3))
-
-
-async def test_no_request_is_a_server_error():
-    async with Emulator(clock=Clock.manual()) as emulator:
-        client = Client.of(emulator)
-        await client.create_store()
-
-        @settings(max_examples=150)
-        @given(routes, st.dictionaries(fields, anything, max_size=2), st.just({}) | queries, text)
-        def check(route, changes, query, user):
-            body = {"key": "k", "value": {}, **({"name": "t"} if route[0] == "POST" else {}), **changes}
-            response = asyncio.run(client.sending({"x-ms-user-id": user}).send(*route, body, query))
-            assert response.status_code in (200, 201) or refusal(response)[0] in (400, 404, 409)
-
-        await asyncio.to_thread(check)

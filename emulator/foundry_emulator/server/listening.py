@@ -1,14 +1,17 @@
 """Serving aiohttp applications from a thread, for callers that may have no event loop."""
 
 import asyncio
+import logging
 import socket
 import ssl
 import threading
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, TypeVar
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from ..errors import EmulatorError
 
@@ -16,6 +19,10 @@ SHUTDOWN_SECONDS = 2
 MAX_URL_BYTES = 65_536
 
 T = TypeVar("T")
+
+logger = logging.getLogger("foundry_emulator.server")
+# A client that sends broken HTTP is told so in a 400. It is no failure of ours, to log with a traceback.
+logger.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -45,12 +52,22 @@ class ServingThread:
     def serve(
         self, app: web.Application, listener: socket.socket, tls: ssl.SSLContext | None = None, **options: Any
     ) -> None:
-        runner = web.AppRunner(
-            app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS, max_line_size=MAX_URL_BYTES, **options
-        )
+        options |= {"shutdown_timeout": SHUTDOWN_SECONDS, "max_line_size": MAX_URL_BYTES}
+        runner = web.AppRunner(app, access_log=None, logger=logger, **options)
         self._wait_for(runner.setup())
         self._stack.callback(lambda: self._wait_for(runner.cleanup()))
+        assert runner.server
+        runner.server.request_handler = partial(_with_readable_expect, runner.server.request_handler)
         self._wait_for(web.SockSite(runner, listener, ssl_context=tls, backlog=1024).start())
 
     def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self.loop).result()
+
+
+async def _with_readable_expect(
+    handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], request: web.BaseRequest
+) -> web.StreamResponse:
+    # aiohttp quotes an unknown Expect before any middleware runs, and answers 500 if it is not UTF-8.
+    if not request.headers.get("Expect", "").isascii():
+        raise web.HTTPExpectationFailed(text="Unknown Expect.")
+    return await handle(request)
