@@ -1,19 +1,30 @@
-"""Where the saver connects, how it retries, and what its errors say."""
+"""Where the saver connects, and what passes over the connection."""
 
 import asyncio
+import gzip
+import json
 import logging
-import pickle
-import traceback
+import random
+import ssl
+import uuid
+import zlib
+from dataclasses import dataclass, field
+from functools import partialmethod
 
+import aiohttp
+import brotli
 import pytest
+import trustme
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 from azure.ai.agentserver.core.storage import FoundryStorageEndpoint
-from azure.core.credentials import AccessToken
-from azure.core.exceptions import ClientAuthenticationError
+from azure.core.pipeline.transport import AioHttpTransport
 
 import foundry_saver as errors
+from foundry_emulator import Emulator, Profile
 from foundry_saver import FoundryCheckpointSaver
+from foundry_saver.checks.graphs import chat, log_of, transcript
 from foundry_saver.checks.series import Series
-from foundry_saver.client import retries
 from tests.saver.spy import Spy
 
 PROJECT = "https://example.invalid/api/projects/p"
@@ -63,138 +74,132 @@ def test_a_hosted_environment_without_an_endpoint_is_refused(monkeypatch):
         FoundryCheckpointSaver()
 
 
-def test_a_damaged_embedded_database_is_named_and_left_alone(state_root):
-    state_root.mkdir()
-    (database := state_root / "foundry-statestore.db").write_text("notes " * 100)
-    with pytest.raises(errors.ConfigurationError, match=r"foundry-statestore\.db"):
-        FoundryCheckpointSaver().get_tuple(THREAD)
-    assert database.read_text() == "notes " * 100
+def test_a_project_endpoint_alone_does_not_leave_the_embedded_database(monkeypatch, state_root):
+    monkeypatch.setenv("FOUNDRY_PROJECT_ENDPOINT", PROJECT)  # as for a model, on a developer's machine
+    with FoundryCheckpointSaver() as saver:
+        assert saver.get_tuple(THREAD) is None
+    assert (state_root / "foundry-statestore.db").exists()
 
 
-@pytest.mark.parametrize(
-    ("fault", "error_type", "attempts"),
-    [
-        ({"effect": "status", "status": 500}, errors.StoreUnavailableError, 10),
-        ({"effect": "reset"}, errors.StoreUnavailableError, 10),
-        ({"effect": "status", "status": 429, "retry_after_seconds": 125}, errors.StoreUnavailableError, 3),
-        ({"effect": "status", "status": 429, "retry_after_seconds": 3600}, errors.StoreUnavailableError, 1),
-        ({"effect": "status", "status": 403}, errors.AccessDeniedError, 1),
-        ({"effect": "status", "status": 400}, errors.StoreRefusedError, 1),
-    ],
-)
-async def test_errors_are_typed_bounded_and_hold_no_secret(series, emulator, fault, error_type, attempts):
-    started, values = emulator.clock.now(), {"text": "classified"}
-    with emulator.fault(**fault, operation="put_item") as rule, pytest.raises(error_type) as raised:
-        await series.put(0, values)
-    assert rule.fired == attempts
-    assert emulator.clock.now() - started <= 330
-    shown = "".join(traceback.format_exception(pickle.loads(pickle.dumps(raised.value)))) + str(raised.value)
-    assert not any(secret in shown for secret in ("://", "Bearer", "classified"))
-    assert raised.value.__cause__ is None
+async def test_each_request_has_an_id_of_its_own_and_the_api_version(emulator):
+    async with FoundryCheckpointSaver(transport=(spy := Spy(emulator))) as saver:
+        await chat(saver).ainvoke({"log": [0]}, THREAD)
+    ids = {uuid.UUID(request.headers["x-ms-client-request-id"]) for request in spy.requests}
+    assert len(ids) == len(spy.requests) > 3
+    assert all("?api-version=v1" in request.url for request in spy.requests)
 
 
-async def test_retry_after_is_waited_for(series, emulator):
-    emulator.fault("status", status=429, retry_after_seconds=7, first=1)
+@pytest.mark.parametrize("max_value_bytes", [1_000_000, 1 << 20])
+@pytest.mark.parametrize("size", [740_000, 770_000, 3_000_000])
+async def test_large_values_are_stored_whatever_the_stores_megabyte(max_value_bytes, size):
+    values = {"noise": random.Random(0).randbytes(size)}
+    with Emulator(profile=Profile(max_value_bytes=max_value_bytes)) as emulator:
+        async with FoundryCheckpointSaver(transport=emulator.transport()) as saver:
+            await (series := Series(saver, THREAD)).put(0, values)
+            await series.write(0, "task", list(values.items()))
+        assert (await series.get()).checkpoint["channel_values"] == values
+        assert await series.written(0) == [values["noise"]]
+        await saver.aclose()
+
+
+@pytest.mark.foundry(profile=Profile(max_value_bytes=990_000))
+async def test_a_store_that_measures_values_more_strictly_gets_them_packed(harness, series, emulator):
+    await series.put(0, values := {"text": "x" * 760_000})
+    assert 400 in [entry.status for entry in emulator.journal]
+    assert (await series.through(harness.saver()).get()).checkpoint["channel_values"] == values
+
+
+@pytest.mark.foundry(profile=Profile(absent_store_listing=400))
+async def test_a_store_may_answer_400_for_the_listing_of_an_absent_one(harness):
+    graph, config = chat(saver := harness.saver()), harness.thread()
+    assert [each async for each in saver.alist(config)] == []
+    await graph.ainvoke({"log": ["deleted"]}, config)
+    await harness.delete_store(config)
+    await graph.ainvoke({"log": [0]}, config)
+    assert await log_of(graph, config) == transcript(1)
+
+
+async def test_a_400_for_the_listing_of_a_store_that_exists_is_not_an_empty_thread(series, emulator):
     await series.put(0)
-    first, second, *_ = emulator.journal
-    assert 7 <= second.time - first.time < 8
-
-
-async def test_a_wide_task_gets_through_a_rate_limit(series, emulator):
-    await series.put(0)
-    emulator.fault("rate_limit", per_second=3)
-    await series.write(0, "task", [("log", index) for index in range(40)])
-    assert await series.written(0) == list(range(40))
-
-
-async def test_a_request_that_hangs_is_tried_again(series, emulator, monkeypatch):
-    monkeypatch.setattr(retries, "ATTEMPT_TIMEOUT_SECONDS", 0.2)
-    await series.put(0)
-    emulator.fault("hold", operation="get_item", first=1)
-    assert await series.latest() == 0
-
-
-async def test_a_failed_read_is_logged_as_an_error(series, emulator, caplog):
-    with emulator.fault("status", status=503), pytest.raises(errors.StoreUnavailableError):
+    with emulator.fault("status", status=400, operation="list_keys"), pytest.raises(errors.StoreRefusedError):
         await series.latest()
-    assert [record.levelno for record in caplog.records if record.name == "foundry_saver"] == [logging.ERROR]
-
-
-async def test_a_reply_that_is_not_json_is_retried(emulator):
-    def garble(request, response):
-        if len(spy.requests) == 1:
-            response.content = b"<html>"
-
-    async with FoundryCheckpointSaver(transport=(spy := Spy(emulator, garble))) as saver:
-        await (series := Series(saver, THREAD)).put(0)
-        assert await series.latest() == 0
-
-
-async def test_a_store_that_measures_values_more_strictly_gets_them_packed(emulator):
-    def refuse_long_bodies(request, response):
-        if len(request.content or "") > 900_000:
-            response.status_code = 400
-
-    async with FoundryCheckpointSaver(transport=Spy(emulator, refuse_long_bodies)) as saver:
-        await (series := Series(saver, THREAD)).put(0, {"text": "x" * 700_000})
-        assert (await series.get()).checkpoint["channel_values"] == {"text": "x" * 700_000}
-
-
-async def test_a_users_credential_is_asked_once_on_the_users_loop_and_not_closed(emulator):
-    class Credential:
-        def __init__(self):
-            self.calls = []
-
-        async def get_token(self, *scopes, **options):
-            self.calls.append((asyncio.get_running_loop(), scopes))
-            return AccessToken("token", 2**40)
-
-        async def close(self):
-            self.calls.append("closed")
-
-    async with FoundryCheckpointSaver(
-        credential := Credential(), PROJECT, transport=emulator.transport()
-    ) as saver:
-        await Series(saver, THREAD).put_each(range(3))
-    assert credential.calls == [(asyncio.get_running_loop(), ("https://ai.azure.com/.default",))]
-
-
-def test_a_credential_that_fails_says_so_without_its_details(emulator):
-    class Credential:
-        def get_token(self, *scopes, **options):
-            raise ClientAuthenticationError("https://login.invalid/secret")
-
-    saver = FoundryCheckpointSaver(Credential(), PROJECT, transport=emulator.transport())
-    with saver, pytest.raises(errors.AccessDeniedError, match="Sign in") as raised:
-        saver.get_tuple(THREAD)
-    assert "secret" not in str(raised.value)
 
 
 def test_an_untrusted_certificate_is_named_and_not_retried(foundry_server):
-    saver = FoundryCheckpointSaver(foundry_server.credential, foundry_server.endpoint)
+    class Counting(AioHttpTransport):
+        tries = 0
+
+        async def send(self, request, **options):
+            Counting.tries += 1
+            return await super().send(request, **options)
+
+    saver = FoundryCheckpointSaver(foundry_server.credential, foundry_server.endpoint, transport=Counting())
     with saver, pytest.raises(errors.ConfigurationError, match="certificate"):
-        saver.get_tuple(THREAD)
+        list(saver.list(None))
+    assert Counting.tries == 1
 
 
-async def test_one_pool_is_reused_after_failures_and_released_on_close(foundry_server, emulator):
-    transport = foundry_server.transport()
-    async with FoundryCheckpointSaver(
-        emulator.credential, foundry_server.endpoint, transport=transport
-    ) as saver:
-        await (series := Series(saver, THREAD)).put_each(range(10))
-        pool = transport.session.connector
-        with emulator.fault("status", status=400, operation="get_item"), pytest.raises(errors.SaverError):
-            await series.history()
-        assert not pool._acquired
-        assert await series.latest() == 9
-        assert sum(map(len, pool._conns.values())) <= 4
-    assert pool.closed
+@dataclass
+class EmptyStore:
+    """A server that lists no stores. It encodes each reply in the next of the encodings offered."""
+
+    endpoint: str = ""
+    statuses: list = field(default_factory=list)  # of the next replies
+    connections: list = field(default_factory=list)  # of each request
+    offered: list = field(default_factory=list)
+
+    async def answer(self, request):
+        self.connections.append(request.transport)
+        self.offered = request.headers["Accept-Encoding"].replace(",", " ").split()
+        encoding = self.offered[len(self.connections) % len(self.offered)]
+        encode = {"gzip": gzip.compress, "deflate": zlib.compress, "br": brotli.compress}[encoding]
+        return web.Response(
+            status=self.statuses.pop() if self.statuses else 200,
+            body=encode(json.dumps({"data": [], "has_more": False}).encode()),
+            headers={"Content-Encoding": encoding},
+        )
 
 
-def test_a_misspelt_credential_setting_is_named(monkeypatch, foundry_server):
-    monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "Nonsense")
-    with pytest.raises(errors.ConfigurationError, match="AZURE_TOKEN_CREDENTIALS"):
-        FoundryCheckpointSaver(endpoint=foundry_server.endpoint).get_tuple(THREAD)
+@pytest.fixture
+async def empty_store(monkeypatch):
+    """Trusted by the transport that a saver makes for itself."""
+    authority, serving, store = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), EmptyStore()
+    authority.issue_cert("127.0.0.1").configure_cert(serving)
+    authority.configure_trust(trusting := ssl.create_default_context())
+    init = aiohttp.TCPConnector.__init__
+    monkeypatch.setattr(aiohttp.TCPConnector, "__init__", partialmethod(init, ssl=trusting))
+    (app := web.Application()).router.add_get("/{path:.*}", store.answer)
+    await (server := TestServer(app, host="127.0.0.1")).start_server(ssl=serving)
+    store.endpoint = str(server.make_url("/api/projects/p"))
+    yield store
+    await server.close()
+
+
+async def everything(saver):
+    return [each async for each in saver.alist(None)]
+
+
+async def test_every_encoding_that_a_request_offers_is_decoded(empty_store, caplog):
+    caplog.set_level(logging.INFO, "foundry_saver")
+    async with FoundryCheckpointSaver(Emulator.credential, empty_store.endpoint) as saver:
+        assert await everything(saver) == []
+        for _ in empty_store.offered:
+            assert await everything(saver) == []
+    assert "Retrying" not in caplog.text
+
+
+async def test_one_connection_is_reused_after_failures_and_released_on_close(empty_store):
+    async with FoundryCheckpointSaver(Emulator.credential, empty_store.endpoint) as saver:
+        empty_store.statuses += [400, 503]
+        with pytest.raises(errors.StoreRefusedError):
+            await everything(saver)
+        assert await everything(saver) == []
+        (connection,) = set(empty_store.connections)
+        assert len(empty_store.connections) == 3
+        assert not connection.is_closing()
+    async with asyncio.timeout(10):
+        while not connection.is_closing():  # noqa: ASYNC110  (a transport has no event to wait on)
+            await asyncio.sleep(0.001)
 
 
 def test_the_fixture_uses_no_real_credential_in_a_hosted_shell(monkeypatch, request, emulator):

@@ -1,23 +1,25 @@
 """Sync and async on one object, from any thread or loop, and the life of its session."""
 
 import asyncio
+import copy
 import gc
 import os
+import random
 import sys
 import threading
 import uuid
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pytest
 from azure.ai.agentserver.core import FoundryAgentRequestContext, reset_request_context, set_request_context
-from azure.core.credentials import AccessToken
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
 
-from foundry_saver import ConfigurationError, FoundryCheckpointSaver
-from foundry_saver.checks.graphs import Plain, asks, chat, line, transcript
+from foundry_saver import ConfigurationError, FoundryCheckpointSaver, SaverError
+from foundry_saver.checks.graphs import Plain, asks, chat, line, log_of, transcript
 from foundry_saver.checks.series import Series
 from tests.commands import run
 
@@ -54,17 +56,17 @@ def test_one_saver_serves_sync_calls_and_successive_loops(foundry_server):
 
 
 def test_sync_callers_have_the_whole_interface(foundry_saver):
-    graph, copy = chat(foundry_saver, snapshot_frequency=2), {"configurable": {"thread_id": "copy"}}
+    graph, copied = chat(foundry_saver, snapshot_frequency=2), {"configurable": {"thread_id": "copy"}}
     for turn in range(2):
         graph.invoke({"log": [turn]}, {**THREAD, "metadata": {"run_id": f"run-{turn}"}})
     foundry_saver.copy_thread("t", "copy")
     assert len(list(foundry_saver.list(None))) == 12
     foundry_saver.prune(["copy"])
     foundry_saver.delete_for_runs(["unknown"])
-    assert [len(list(foundry_saver.list(each))) for each in (THREAD, copy)] == [6, 1]
+    assert [len(list(foundry_saver.list(each))) for each in (THREAD, copied)] == [6, 1]
     foundry_saver.delete_thread("copy")
     foundry_saver.delete_for_runs(["run-1"])
-    assert [graph.get_state(each).values for each in (THREAD, copy)] == [{"log": transcript(1)}, {}]
+    assert [graph.get_state(each).values for each in (THREAD, copied)] == [{"log": transcript(1)}, {}]
 
 
 def test_users_on_many_threads_and_loops_stay_apart(foundry_saver, emulator):
@@ -110,6 +112,7 @@ def test_any_thread_id_works(foundry_saver, thread_id):
     [
         (lambda saver: saver.get_tuple({"configurable": {}}), "thread_id"),
         (lambda saver: saver.delete_thread(""), "thread_id"),
+        (lambda saver: saver.get_tuple({"configurable": {"thread_id": "a\udc80"}}), "thread_id .*UTF-8"),
         (lambda saver: saver.put_writes(THREAD, [("a", 1)], "task"), "checkpoint_id"),
         (
             lambda saver: saver.get_tuple({"configurable": {"thread_id": 1, "checkpoint_id": "x" * 257}}),
@@ -135,7 +138,35 @@ async def test_a_copy_with_an_allowlist_shares_connections_and_uses_its_own_serd
     assert allowing._session is saver._session
 
 
-@pytest.mark.parametrize("operation", ["get_store", "list_keys", "get_item"])
+async def test_a_deep_copy_of_a_graph_has_a_saver_on_the_same_threads(foundry_saver):
+    graph = chat(foundry_saver)
+    for turn in range(2):  # before the saver's first use, and after
+        await chat(copy.deepcopy(graph).checkpointer).ainvoke({"log": [turn]}, THREAD)
+    assert await log_of(chat(copy.deepcopy(foundry_saver)), THREAD) == transcript(2)
+    assert await log_of(graph, THREAD) == transcript(2)
+
+
+@pytest.mark.parametrize(("slow", "call"), [("compress", "put"), ("decompressobj", "get")])
+async def test_packing_one_threads_state_does_not_stall_another(harness, series, monkeypatch, slow, call):
+    large, values = Series(series.saver, harness.thread()), {"noise": random.Random(0).randbytes(2_000_000)}
+    await series.put(0)
+    await large.through(harness.saver()).put(0, values)
+    began, other_has_read, original = threading.Event(), threading.Event(), getattr(zlib, slow)
+
+    def after_the_other_has_read(*arguments):
+        began.set()
+        assert other_has_read.wait(10)
+        return original(*arguments)
+
+    monkeypatch.setattr(zlib, slow, after_the_other_has_read)
+    packing = asyncio.create_task(large.put(1, values) if call == "put" else large.get())
+    assert await asyncio.to_thread(began.wait, 10)
+    assert await series.latest() == 0
+    other_has_read.set()
+    await packing
+
+
+@pytest.mark.parametrize("operation", ["list_keys", "get_item"])
 async def test_a_cancelled_read_leaves_nothing_running(harness, series, emulator, operation):
     await series.put(0)
     series = series.through(harness.saver())
@@ -143,19 +174,42 @@ async def test_a_cancelled_read_leaves_nothing_running(harness, series, emulator
         reading = asyncio.create_task(series.latest())
         await asyncio.to_thread(hold.wait)
         reading.cancel()
-        await series.saver.aclose()  # which would wait for the held request
+        async with asyncio.timeout(10):  # less than one try's timeout
+            await series.saver.aclose()
+        assert not emulator.journal.waiting
     assert reading.cancelled()
     assert await series.latest() == 0
 
 
-async def test_closing_waits_for_a_write_in_progress(series, emulator):
-    with emulator.fault("hold", operation="put_item") as hold:
+@pytest.mark.parametrize(
+    "close", [lambda saver: saver.aclose(), lambda saver: asyncio.to_thread(saver.close)]
+)
+async def test_closing_waits_for_a_write_in_progress(series, emulator, close):
+    with emulator.fault("hold", operation="create_store") as hold:  # the first of the write's requests
         writing = asyncio.create_task(series.put(0))
         await asyncio.to_thread(hold.wait)
-        closing = asyncio.create_task(series.saver.aclose())
-        await asyncio.sleep(0)
-    await asyncio.gather(closing, writing)
+        closing = asyncio.create_task(close(series.saver))
+        assert (await asyncio.wait([closing], timeout=0.1))[0] == set()
+    await closing
+    assert "put_item" in [entry.operation for entry in emulator.journal]
+    await writing
     assert await series.latest() == 0
+
+
+async def test_a_history_that_outlives_the_close_says_so(series):
+    await series.put_each(range(9))
+    history = series.saver.list(series.thread)
+    await series.saver.aclose()
+    with pytest.raises(SaverError, match="was closed"):
+        list(history)
+
+
+def test_closing_closes_a_transport_that_was_given(foundry_server):
+    server, transport = foundry_server, foundry_server.transport()
+    with FoundryCheckpointSaver(server.credential, server.endpoint, transport=transport) as saver:
+        saver.get_tuple(THREAD)
+        session = transport.session
+    assert session.closed
 
 
 def test_a_saver_that_is_dropped_stops_its_threads():
@@ -191,29 +245,3 @@ def test_the_hosted_variables_are_followed_also_in_a_forked_worker(foundry_serve
     done = run(sys.executable, "-W", "ignore::DeprecationWarning", "-c", SCRIPT, "fork", env=environment)
     assert (done.returncode, done.stdout, done.stderr) == (0, "2\n4\n", "")
     assert not state_root.exists()
-
-
-async def test_a_sync_call_does_not_wait_for_a_token_that_its_own_blocked_loop_must_fetch(
-    emulator, monkeypatch
-):
-    monkeypatch.setattr("foundry_saver.client.retries.ATTEMPT_TIMEOUT_SECONDS", 5)
-    monkeypatch.setattr("foundry_saver.client.retries.MAX_FAILURES", 1)
-    async with FoundryCheckpointSaver(emulator.credential, transport=emulator.transport()) as saver:
-        waiting = asyncio.create_task(saver.aget_tuple(THREAD))
-        await asyncio.sleep(0)
-        assert saver.get_tuple(THREAD) is None
-        assert await waiting is None
-
-
-async def test_a_sync_credential_does_not_block_the_callers_loop(emulator):
-    threads = set()
-
-    class Credential:
-        def get_token(self, *scopes, **options):
-            threads.add(threading.current_thread())
-            return AccessToken("token", 2**40)
-
-    async with FoundryCheckpointSaver(Credential(), transport=emulator.transport()) as saver:
-        await saver.aget_tuple(THREAD)
-    assert threads
-    assert threading.current_thread() not in threads

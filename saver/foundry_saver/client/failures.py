@@ -83,7 +83,10 @@ def from_status(response: PipelineResponse[Any, Any], body: dict[str, Any]) -> S
         return None
     error = body.get("error")
     if reason := _LASTING.get(str(error.get("code")) if isinstance(error, dict) else ""):
-        return StoreUnavailableError(f"State Store's database cannot be written, because {reason}.")
+        return StoreUnavailableError(
+            f"The emulator's database cannot be written, because {reason}. "
+            "The embedded one is in AGENTSERVER_STATE_ROOT, or else ~/.agentserver."
+        )
     wait_seconds = _retry_after_seconds(response)
     if not wait_seconds:
         return Transient(f"HTTP {status}")

@@ -1,0 +1,147 @@
+"""A user's credential is asked where it can answer, and is never closed."""
+
+import asyncio
+import threading
+import uuid
+
+import pytest
+from azure.core.credentials import AccessToken
+from azure.core.exceptions import ClientAuthenticationError
+from azure.identity.aio import ManagedIdentityCredential
+
+from foundry_saver import AccessDeniedError, ConfigurationError, FoundryCheckpointSaver
+from foundry_saver.checks.series import Series
+from foundry_saver.client import credentials, retries
+
+THREAD = {"configurable": {"thread_id": "t"}}
+
+
+class LoopBound:
+    """Like a credential with an aiohttp session. Its tokens have expired, so each request needs another."""
+
+    def __init__(self):
+        self.loop = None
+
+    async def get_token(self, *scopes, **options):
+        self.loop = self.loop or asyncio.get_running_loop()
+        if self.loop is not asyncio.get_running_loop():
+            raise RuntimeError("attached to a different loop")
+        return AccessToken("token", 0)
+
+
+class Unpicklable(LoopBound):
+    __reduce_ex__ = None
+
+
+class Forgetful(ManagedIdentityCredential):
+    """A real one, which goes to its endpoint for every request."""
+
+    async def get_token(self, *scopes, **options):
+        return AccessToken((await super().get_token(str(uuid.uuid4()))).token, 0)
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(credentials, "BLOCKED_LOOP_SECONDS", 0.05)
+
+
+@pytest.mark.parametrize(
+    "order", ["sync async sync", "async sync async", "async async", "blocking async blocking"]
+)
+@pytest.mark.parametrize("make", [LoopBound, Forgetful])
+def test_an_async_credential_renews_its_token_whatever_kind_of_call_came_first(
+    foundry_server, emulator, monkeypatch, order, make
+):
+    async def blocking():
+        return saver.get_tuple(THREAD)
+
+    for name in ("IDENTITY_ENDPOINT", "IDENTITY_HEADER"):
+        monkeypatch.setenv(name, foundry_server.environment()[name])
+    calls = {
+        "sync": lambda: saver.get_tuple(THREAD),
+        "async": lambda: asyncio.run(saver.aget_tuple(THREAD)),
+        "blocking": lambda: asyncio.run(blocking()),
+    }
+    with FoundryCheckpointSaver(make(), transport=emulator.transport()) as saver:
+        for kind in order.split():
+            assert calls[kind]() is None
+
+
+@pytest.mark.parametrize("sync_first", [True, False])
+async def test_a_credential_that_is_shared_stays_on_its_owners_loop(emulator, monkeypatch, sync_first):
+    monkeypatch.setattr(credentials, "BLOCKED_LOOP_SECONDS", 10)
+    async with FoundryCheckpointSaver(credential := Unpicklable(), transport=emulator.transport()) as saver:
+        if sync_first:
+            await asyncio.to_thread(saver.get_tuple, THREAD)
+        await saver.aget_tuple(THREAD)
+        await asyncio.to_thread(saver.get_tuple, THREAD)
+    assert credential.loop is asyncio.get_running_loop()
+
+
+def test_a_credential_that_no_loop_can_ask_is_named(emulator):
+    with FoundryCheckpointSaver(Unpicklable(), transport=emulator.transport()) as saver:
+        asyncio.run(saver.aget_tuple(THREAD))
+        with pytest.raises(ConfigurationError, match="Give a sync credential"):
+            saver.get_tuple(THREAD)
+
+
+async def test_a_users_credential_is_asked_once_on_the_users_loop_and_not_closed(emulator):
+    calls = []
+
+    class Credential:
+        async def get_token(self, *scopes, **options):
+            calls.append((asyncio.get_running_loop(), scopes))
+            return AccessToken("token", 2**40)
+
+        async def close(self):
+            calls.append("closed")
+
+    credential = await asyncio.to_thread(Credential)
+    saver = await asyncio.to_thread(FoundryCheckpointSaver, credential, transport=emulator.transport())
+    async with saver:
+        await Series(saver, THREAD).put_each(range(3))
+    assert calls == [(asyncio.get_running_loop(), ("https://ai.azure.com/.default",))]
+
+
+async def test_a_sync_call_does_not_wait_for_a_token_that_its_own_blocked_loop_must_fetch(
+    emulator, monkeypatch
+):
+    monkeypatch.setattr(retries, "ATTEMPT_TIMEOUT_SECONDS", 5)
+    monkeypatch.setattr(retries, "MAX_FAILURES", 1)
+    async with FoundryCheckpointSaver(emulator.credential, transport=emulator.transport()) as saver:
+        waiting = asyncio.create_task(saver.aget_tuple(THREAD))
+        await asyncio.sleep(0)
+        assert saver.get_tuple(THREAD) is None
+        assert await waiting is None
+
+
+async def test_a_sync_credential_blocks_no_event_loop(emulator):
+    threads = []
+
+    class Credential:
+        def get_token(self, *scopes, **options):
+            with pytest.raises(RuntimeError, match="no running event loop"):
+                asyncio.get_running_loop()
+            threads.append(threading.current_thread())
+            return AccessToken("token", 2**40)
+
+    async with FoundryCheckpointSaver(Credential(), transport=emulator.transport()) as saver:
+        await saver.aget_tuple(THREAD)
+    assert len(threads) == 1
+
+
+def test_a_credential_that_fails_says_so_without_its_details(emulator):
+    class Credential:
+        def get_token(self, *scopes, **options):
+            raise ClientAuthenticationError("https://login.invalid/secret")
+
+    saver = FoundryCheckpointSaver(Credential(), transport=emulator.transport())
+    with saver, pytest.raises(AccessDeniedError, match="Sign in") as raised:
+        saver.get_tuple(THREAD)
+    assert "secret" not in str(raised.value)
+
+
+def test_a_misspelt_credential_setting_is_named(monkeypatch, foundry_server):
+    monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "Nonsense")
+    with pytest.raises(ConfigurationError, match="AZURE_TOKEN_CREDENTIALS"):
+        FoundryCheckpointSaver(endpoint=foundry_server.endpoint).get_tuple(THREAD)
