@@ -45,6 +45,7 @@ class Emulator:
     """State Store and Responses storage on SQLite, in the file `database` or else in memory.
 
     Any thread or event loop may use it. The controls are plain functions, for sync and async tests alike.
+    With `own_thread=False`, SQLite blocks the caller's event loop, which makes a simulation repeatable.
     """
 
     endpoint = "https://emulator.invalid/api/projects/local"
@@ -57,6 +58,7 @@ class Emulator:
         profile: Profile | str | os.PathLike[str] = "hosted",
         seed: int = 0,
         clock: Clock | None = None,
+        own_thread: bool = True,
     ) -> None:
         self.profile = profile if isinstance(profile, Profile) else Profile.load(profile)
         self.seed = seed
@@ -65,7 +67,8 @@ class Emulator:
         self._rules: list[Rule] = []
         self._rule_numbers = itertools.count(1)
         self._users: dict[str, str] = {}
-        self._database = Database(None if database is None else Path(database).expanduser())
+        path = None if database is None else Path(database).expanduser()
+        self._database = Database(path, own_thread=own_thread)
         self._service = Services(self._database, self.clock, self.profile, seed)
 
     def transport(self) -> InProcessTransport:

@@ -43,12 +43,13 @@ class Statement:
 
 
 class Database:
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, *, own_thread: bool = True) -> None:
         self.generation = 0  # how often the content has been replaced as a whole
         self._path = None if path is None or str(path) == ":memory:" else path.absolute()
         self._lock = threading.Lock()
         self._holder: int | None = None  # the thread that has the lock
         self._closed = False
+        self._own_thread = own_thread
         self._connection: sqlite3.Connection | None = None
         with _REGISTERING:
             _DATABASES.add(self)
@@ -136,6 +137,8 @@ class Database:
         jobs: Jobs = SimpleQueue()
         self._stop_thread = weakref.finalize(self, jobs.put, None)
         self._stop_thread.atexit = False
+        if not self._own_thread:
+            return
         with suppress(RuntimeError):  # Python 3.12 starts no thread once it is exiting
             threading.Thread(target=_serve, args=[jobs], name="foundry-database", daemon=True).start()
             self._jobs = jobs
