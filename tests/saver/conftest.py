@@ -1,3 +1,5 @@
+import ssl
+
 import pytest
 
 from foundry_saver import FoundryCheckpointSaver
@@ -24,3 +26,14 @@ async def harness(emulator):
 @pytest.fixture
 def series(harness):
     return Series(harness.saver(), harness.thread())
+
+
+@pytest.fixture
+def served(foundry_server, monkeypatch):
+    """The server's address, with its identity and certificate in place. The default stays embedded."""
+    for name, value in foundry_server.environment().items():
+        if not name.startswith("FOUNDRY_"):
+            monkeypatch.setenv(name, value)
+    trusting = ssl.create_default_context(cafile=foundry_server.ca_file)
+    monkeypatch.setattr("aiohttp.connector._SSL_CONTEXT_VERIFIED", trusting)  # made when aiohttp is imported
+    return foundry_server.endpoint

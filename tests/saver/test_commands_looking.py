@@ -114,6 +114,55 @@ def test_history_draws_forks_and_marks_the_listed_order():
     assert (f"would resume from {stored[-1]}" in drawing) == (stored[-1] != max(stored))
 
 
+@pytest.mark.parametrize("options", [{}, ENCRYPTED], ids=["plain", "encrypted"])
+def test_history_can_be_narrowed(options):
+    ids = talk(3, **options)
+    whole = report("history", "t")["checkpoints"]
+    for arguments, expected in [
+        (["--limit", "2"], [7, 8]),
+        (["--limit", "99"], range(9)),
+        (["--before", ids[4][-9:], "--limit", "3"], [1, 2, 3]),
+        (["--filter", "source=input"], [0, 3, 6]),
+        (["--filter", "source=loop", "--filter", "step=3"], [4]),
+        (["--filter", '{"source": "input"}', "--before", ids[6], "--limit", "1"], [3]),
+        (["--filter", "source=none"], []),
+    ]:
+        assert report("history", "t", *arguments)["checkpoints"] == [whole[each] for each in expected]
+    drawing = command("history", "t", "--limit", "2")
+    assert (drawing.count("●"), "pruned" in drawing) == (2, False)
+    assert "2 of 9 checkpoints" in drawing
+    assert "0 of 9" in command("history", "t", "--before", ids[0])
+
+
+def test_history_filters_by_a_runs_own_metadata():
+    with FoundryCheckpointSaver() as saver:
+        for ticket in (7, "7", 8, 8):
+            chat(saver).invoke({"log": [ticket]}, config() | {"metadata": {"ticket": ticket}})
+
+    def steps(*arguments):
+        return [each["step"] for each in report("history", "t", "--filter", *arguments)["checkpoints"]]
+
+    assert steps("ticket=7") == [-1, 0, 1, 2, 3, 4]
+    assert steps('{"ticket": 7}', "--limit", "2") == [0, 1]
+    for bad in ("ticket", "=7", '{"a": "b=c"'):
+        assert "NAME=VALUE" in command("history", "t", "--filter", bad, status=2)
+    assert "twice" in command("history", "t", "--filter", "a=1", "--filter", "a=2", status=2)
+    talk(1, "closed", **ENCRYPTED)
+    assert "only its source and step" in command("history", "closed", "--filter", "ticket=7", status=2)
+
+
+def test_show_gives_what_a_checkpoint_changed():
+    keep("new")
+    changes = report("show", "t", "--diff")["changes"]
+    assert changes == [{"kind": "added", "path": ["log", 0], "before": None, "after": "new"}]
+    assert "+ log[0]: 'new'" in command("show", "t", "--diff")
+    assert "- __start__: {'log': []}" in command("show", "t", report("show", "t")["parent_id"], "--diff")
+    talk(2, "chat")
+    assert "+ log: (written) ['ok']" in command("show", "chat", "--diff")
+    command("prune", "t", "--yes")
+    assert "was pruned or has expired" in command("show", "t", "--diff", status=2)
+
+
 def test_history_survives_damage_and_a_loop_of_parents():
     ids = talk(1)
     overwrite(*entries(kind="checkpoint", ckpt=ids[0]), parent_checkpoint_id=ids[2])
@@ -202,13 +251,26 @@ def test_nothing_that_stored_data_names_is_imported(tmp_path, monkeypatch):
     assert pickle.loads(pickled) is sys.modules.pop("named_by_data").Thing  # so it could have been
 
 
-def test_stored_text_stays_text():
-    name = "[red]a\x1b[2J\n:smile:"
+def test_stored_text_stays_text(tmp_path):
+    name, file = "[red]a\x1b[2J\x9b\r\n\u202e:smile:", str(tmp_path / "thread.jsonl")
+    shown = r"[red]a\x1b[2J\x9b\r\n\u202e:smile:"
     with FoundryCheckpointSaver() as saver:
-        line(saver, Plain, {"[b]\x1b[2J": asks({name: name})}).invoke({"log": [name]}, config(name))
-    for arguments in (["threads"], ["show", name], ["delete", name, "--dry-run"]):
-        assert r"[red]a\x1b[2J\n:smile:" in command(*arguments)
-    assert r"→ [b]\x1b[2J" in command("history", name)
+        graph = line(saver, Plain, {"say": says(name), "[b]\x1b[2J": asks({name: name})})
+        graph.invoke({"log": [name]}, config(name) | {"metadata": {name: name}})
+    for arguments, expected, status in [
+        (["threads"], shown, 0),
+        (["history", name], r"→ [b]\x1b[2J", 0),
+        (["show", name], shown, 0),
+        (["show", name, "--diff"], shown, 0),
+        (["show", name, "--json"], json.dumps(name), 0),
+        (["show", name, name], shown, 2),
+        (["export", name, file], shown, 0),
+        *((each, shown, 1) for each in (["import", file], ["delete", name], ["prune", "--all"])),
+    ]:
+        output = command(*arguments, input="n\n", status=status)
+        assert expected in output
+        assert output.replace("\n", "").isprintable(), arguments
+        assert "\n:smile:" not in output
     assert list(listed()) == [name]
 
 

@@ -1,7 +1,6 @@
 """`prune`, `delete` and `copy`, on the embedded database and on a served emulator."""
 
 import os
-import ssl
 
 import pytest
 from langgraph.types import Command
@@ -21,22 +20,12 @@ from tests.saver.stored_threads import (
     entries,
     keep,
     listed,
+    overwrite,
     pause,
     publish,
     report,
     talk,
 )
-
-
-@pytest.fixture
-def served(foundry_server, monkeypatch):
-    """The server's address, with its identity and certificate in place. The default stays embedded."""
-    for name, value in foundry_server.environment().items():
-        if not name.startswith("FOUNDRY_"):
-            monkeypatch.setenv(name, value)
-    trusting = ssl.create_default_context(cafile=foundry_server.ca_file)
-    monkeypatch.setattr("aiohttp.connector._SSL_CONTEXT_VERIFIED", trusting)  # made when aiohttp is imported
-    return foundry_server.endpoint
 
 
 @pytest.mark.parametrize("name", ["prune", "delete"])
@@ -91,6 +80,46 @@ def test_delete_takes_one_users_thread_or_a_whole_shared_store():
     assert "(user alice)" in command("delete", "t", "--user", "alice", "--yes")
     assert "all users share" in command("delete", "shared", "--yes")
     assert (list(listed("--user", "alice")), list(listed("--user", "bob"))) == ([], ["t"])
+
+
+def test_a_thread_in_a_newer_format_can_be_deleted():
+    keep("something")
+    overwrite(entries(kind="checkpoint")[0], tags={"fmt": "99"})
+    assert "newer than version" in command("prune", "t", "--yes", status=2)
+    assert report("delete", "t", "--yes")["deleted"]["checkpoints"] == 3
+    assert entries() == []
+
+
+def test_a_copy_stays_with_its_user_and_says_so():
+    with calling_as(Caller(user_id="alice")):
+        keep("hers")
+    assert "to 'new' (user alice)" in command("copy", "t", "new", "--user", "alice", "--to-call-id", "c")
+    assert (listed(), set(listed("--user", "alice"))) == ({}, {"t", "new"})
+    owner = report("copy", "t", "--user", "alice", "--to-user", "bob")["owner"]
+    assert (owner, list(listed("--user", "bob"))) == ({"user_id": "bob", "call_id": None}, ["t"])
+    keep("everyone's", "shared", user_isolation=False)
+    assert "(shared by all users)" in command("copy", "t", "shared", "--user", "alice", "--dry-run")
+
+
+def test_a_call_id_stands_for_a_user_only_where_it_was_issued(foundry_emulator, served):
+    foundry_emulator.map_user("alice", "call-1")
+    with calling_as(Caller("call-1")):
+        keep("hers", transport=foundry_emulator.transport())
+        keep("local")
+    remote = ("t", "--endpoint", served, "--call-id", "call-1")
+    assert "to 'new' (the user behind call id call-1)" in command("copy", *remote, "new")
+    assert "onto itself" in command("copy", *remote, "--to-user", "alice", status=2)
+    assert "(the default user)" in command("copy", *remote, "--to", "embedded", "--dry-run")
+    assert "Say whose" in command("copy", "t", "--call-id", "call-1", "--to", served, status=2)
+
+
+@pytest.mark.parametrize(("kind", "field"), [("checkpoint", "checkpoint"), ("write", "value")])
+def test_what_verify_calls_unreadable_is_not_copied(kind, field):
+    talk(1)
+    overwrite(entries(kind=kind)[0], **{field: {"type": "msgpack", "data": "wQ=="}})
+    assert "unreadable item" in command("verify", "t", status=1)
+    assert "Nothing was copied" in command("copy", "t", "new", status=2)
+    assert list(listed()) == ["t"]
 
 
 def test_copy_asks_only_before_it_merges():

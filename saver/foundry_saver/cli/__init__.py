@@ -2,23 +2,20 @@
 
 import typer
 
-from .check import check
-from .history import history
-from .maintenance import copy, delete, prune
-from .show import show
+from . import commands
 from .simulate import simulate
-from .threads import threads
-from .verify import verify
 
 app = typer.Typer(
-    help="Check a LangGraph saver on Foundry State Store, and look into its threads.",
+    help="Check a LangGraph saver on Foundry State Store, and look after its threads.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(check)
+app.command()(commands.check)
 app.command()(simulate)
-for looking in (threads, history, show, verify):
+for looking in (commands.threads, commands.history, commands.show, commands.verify):
     app.command(rich_help_panel="Look at threads")(looking)
-for changing in (prune, delete, copy):
-    app.command(rich_help_panel="Change threads")(changing)
+for removing in (commands.prune, commands.delete):
+    app.command(rich_help_panel="Remove threads")(removing)
+for name, moving in (("copy", commands.copy), ("export", commands.export), ("import", commands.import_)):
+    app.command(name, rich_help_panel="Move threads")(moving)

@@ -10,7 +10,7 @@ import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import redirect_stdout
-from typing import Annotated, Any, get_args
+from typing import Any, get_args
 
 import typer
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -40,24 +40,13 @@ STYLES: dict[Status, str] = {
 
 
 def check(
-    endpoint: Annotated[
-        str | None,
-        typer.Option(help="A project's address. By default the hosted environment's, or else an emulator."),
-    ] = None,
-    saver: Annotated[
-        str, typer.Option(metavar="MODULE:CLASS", help="The saver to check.")
-    ] = "foundry_saver:FoundryCheckpointSaver",
-    profile: Annotated[
-        list[str] | None,
-        typer.Option(help="An emulator profile or profile file. By default each built-in one."),
-    ] = None,
-    only: Annotated[
-        list[str] | None, typer.Option(metavar="SCENARIO", help="Run only this scenario.")
-    ] = None,
-    call_id: Annotated[str | None, typer.Option(help="The call id of the hosted request to act for.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print a report for CI.")] = False,
+    endpoint: str | None,
+    saver: str,
+    profile: list[str] | None,
+    only: list[str] | None,
+    call_id: str | None,
+    as_json: bool,
 ) -> None:
-    """Run the saver's scenarios. Exit status: 0 passed, 1 a scenario failed, 2 could not run."""
     # Whatever the saver under test prints must stay out of the report.
     with explaining_mistakes(), redirect_stdout(sys.stderr), calling_as(Caller(call_id)):
         names = list(dict.fromkeys(only or SCENARIOS))

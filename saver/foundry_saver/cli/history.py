@@ -1,35 +1,69 @@
 """`foundry-saver history`."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
+from itertools import product
+from typing import Any
 
 from rich.text import Text
 
-from ..client.caller import Caller
+from ..errors import ConfigurationError
+from ..format import names
+from ..inspection.state import checkpoint_in
 from ..inspection.tree import Node, lay_out, nodes_of
-from ..saver import DEFAULT_PREFIX
-from .session import AsJson, CallId, Endpoint, Prefix, ThreadId, User, opened
+from ..threads.history import Query
+from ..threads.listing import Listing
+from .options import Place
+from .session import opened
 from .terminal import columns, count, local_time, plain, progress_bar, say
 from .values import iso_time, print_json
 
 
 def history(
-    thread_id: ThreadId,
-    endpoint: Endpoint = None,
-    prefix: Prefix = DEFAULT_PREFIX,
-    user: User = None,
-    call_id: CallId = None,
-    as_json: AsJson = False,
+    place: Place, thread_id: str, limit: int | None, before: str | None, filters: list[str], as_json: bool
 ) -> None:
-    """Draw a thread's checkpoints as a tree, oldest first, with its forks and subgraphs."""
     with opened() as session:
-        listing = session.listing(session.catalog(endpoint, prefix, Caller(call_id, user)), thread_id)
+        alternatives = _metadata(filters)
+        listing = session.listing(session.catalog(place), thread_id)
+        before_id = checkpoint_in(listing, before).checkpoint_id if before else None
+        queries = [Query(None, None, before_id, metadata) for metadata in alternatives]
         with progress_bar("Reading checkpoints") as progress:
-            nodes = session.run(nodes_of(listing, progress))
+            nodes = session.run(nodes_of(listing, progress, queries, limit))
+    total = sum(map(len, listing.namespaces.values()))
     if as_json:
         print_json({"thread_id": listing.thread.address.thread_id, "checkpoints": list(map(_as_json, nodes))})
+    elif len(nodes) == total:
+        say(*_drawing(nodes, listing), "", *_footer(nodes))
     else:
-        say(*_drawing(nodes), "", *_footer(nodes))
+        drawing = [*_drawing(nodes, listing), Text()] if nodes else []
+        say(*drawing, f"{len(nodes):,} of {count(total, 'checkpoint')}.")
+
+
+def _metadata(filters: list[str]) -> list[dict[str, Any]]:
+    """Each thing that the filters may mean: a shell cannot tell the number 7 from the text "7"."""
+    readings: dict[str, list[Any]] = {}
+    for each in filters:
+        name, equals, value = each.partition("=")
+        match _as_json_value(each):
+            case [dict(values)]:
+                given = {name: [value] for name, value in values.items()}
+            case _ if name and equals and not name.startswith("{"):
+                given = {name.strip(): [value, *_as_json_value(value)]}
+            case _:
+                raise ConfigurationError(f"--filter takes NAME=VALUE or a JSON object, not {each!r}.")
+        if repeated := given.keys() & readings.keys():
+            raise ConfigurationError(f"--filter names {min(repeated)!r} twice, and every filter must hold.")
+        readings |= given
+    return [dict(zip(readings, values, strict=True)) for values in product(*readings.values())]
+
+
+def _as_json_value(text: str) -> list[Any]:
+    """Empty if it is not JSON."""
+    try:
+        return [json.loads(text)]
+    except (ValueError, RecursionError):
+        return []
 
 
 def _as_json(node: Node) -> dict[str, object]:
@@ -37,8 +71,8 @@ def _as_json(node: Node) -> dict[str, object]:
     return vars(node) | {"stored_at": iso_time(node.stored_at), "called_from": caller}
 
 
-def _drawing(nodes: list[Node]) -> Iterator[Text]:
-    stored = {node.ref for node in nodes}
+def _drawing(nodes: list[Node], listing: Listing) -> Iterator[Text]:
+    stored = {entry.ref for entry in listing.checkpoints}
     with_children = {(node.ns, node.parent_id) for node in nodes}
     laid_out = list(lay_out(nodes))
     rows = [
@@ -62,7 +96,7 @@ def _drawing(nodes: list[Node]) -> Iterator[Text]:
             yield Text.assemble(plain(f"{rails[:-2]}├─╮ " if rails else "", "dim"), plain(heading, "cyan"))
         if day != (day := local_time(node.stored_at, "%Y-%m-%d")):
             yield plain(f"{rails}╷ {day}", "dim")
-        if node.parent_id and (node.ns, node.parent_id) not in stored:
+        if node.parent_id and (names.fit(node.ns), node.parent_id) not in stored:
             yield plain(f"{rails}┆ earlier checkpoints were pruned or have expired", "dim")
         yield line
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Annotated
 
 import typer
 from rich.console import Console
 from rich.text import Text
 
-from ..client.caller import Caller
+from ..errors import ConfigurationError
 from ..format.channels import is_trigger
 from ..format.tasks import NULL_TASK_ID
+from ..inspection.diff import Change, diff_of
 from ..inspection.inert import Opaque
 from ..inspection.state import DeltaState, State, Write, state_of
-from ..saver import DEFAULT_PREFIX
-from .session import AsJson, CallId, Endpoint, Prefix, ThreadId, User, opened, text
+from .options import Place, text
+from .session import opened
 from .terminal import columns, count, local_time, plain, progress_bar, say
 from .values import INDENT, iso_time, lines_of, print_json
 
@@ -22,32 +22,26 @@ LANGGRAPH_METADATA = ("step", "source", "parents", "counters_since_delta_snapsho
 
 
 def show(
-    thread_id: ThreadId,
-    checkpoint: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="CHECKPOINT", help="An ID, or its start or end. By default the latest.", callback=text
-        ),
-    ] = None,
-    ns: Annotated[str | None, typer.Option(metavar="NAMESPACE", help="A subgraph's checkpoint_ns.")] = None,
-    endpoint: Endpoint = None,
-    prefix: Prefix = DEFAULT_PREFIX,
-    user: User = None,
-    call_id: CallId = None,
-    as_json: AsJson = False,
+    place: Place, thread_id: str, checkpoint: str | None, ns: str | None, diff: bool, as_json: bool
 ) -> None:
-    """Print one checkpoint's state and pending writes."""
     with opened() as session:
-        listing = session.listing(session.catalog(endpoint, prefix, Caller(call_id, user)), thread_id)
+        listing = session.listing(session.catalog(place), thread_id)
         with progress_bar("Reading"):
             state = session.run(state_of(listing, checkpoint, ns and text(ns)))
-    if as_json:
-        thread = {"thread_id": listing.thread.address.thread_id}
+            compared = session.run(diff_of(listing, state)) if diff else None
+        if compared and compared.problem:
+            raise ConfigurationError(f"There is nothing to compare. {compared.problem}")
+    thread, width = {"thread_id": listing.thread.address.thread_id}, Console().width
+    if compared and as_json:
+        origin = {"checkpoint_id": state.checkpoint_id, "ns": state.ns, "parent_id": state.parent_id}
+        print_json(thread | origin | {"changes": compared.changes})
+    elif compared:
+        say(*_facts(state), *_changes(compared.changes, width))
+    elif as_json:
         print_json(thread | vars(state) | {"stored_at": iso_time(state.stored_at)})
     else:
-        width = Console().width
         say(*_facts(state), *_metadata(state, width), *_state(state, width), *_writes(state, width))
-    raise typer.Exit(any(channel.problem for channel in state.delta_channels.values()))
+    raise typer.Exit(not diff and any(channel.problem for channel in state.delta_channels.values()))
 
 
 def _facts(state: State) -> list[Text]:
@@ -62,6 +56,19 @@ def _facts(state: State) -> list[Text]:
         "next": ", ".join(state.next or ()) or None,
     }
     return columns([[plain(name, "dim"), plain(fact)] for name, fact in facts.items() if fact is not None])
+
+
+def _changes(changes: list[Change], width: int) -> Iterator[Text]:
+    yield from _heading("Changes")
+    for change in changes:
+        label = _label(change.label)
+        if change.kind in ("removed", "changed"):
+            yield from lines_of(Text.assemble(plain("- ", "red"), label), change.before, width)
+        if change.kind != "removed":
+            how = plain(f"({change.kind}) " if change.kind in ("written", "snapshot") else "", "dim")
+            yield from lines_of(Text.assemble(plain("+ ", "green"), label, how), change.after, width)
+    if not changes:
+        yield plain(f"{INDENT}none", "dim")
 
 
 def _metadata(state: State, width: int) -> Iterator[Text]:

@@ -2,10 +2,9 @@
 
 from rich.text import Text
 
-from ..client.caller import Caller
 from ..inspection.summaries import Summary, summarize
-from ..saver import DEFAULT_PREFIX
-from .session import AsJson, CallId, Endpoint, Prefix, User, name_of, opened, reaching, require_database
+from .options import Place
+from .session import name_of, opened, reaching, require_database
 from .terminal import columns, local_time, plain, progress_bar, say
 from .values import iso_time, print_json
 
@@ -13,16 +12,9 @@ STYLES = {"paused": "yellow", "pending": "cyan", "finished": "green", "unknown":
 LONGEST_ALIGNED_ID = 64
 
 
-def threads(
-    endpoint: Endpoint = None,
-    prefix: Prefix = DEFAULT_PREFIX,
-    user: User = None,
-    call_id: CallId = None,
-    as_json: AsJson = False,
-) -> None:
-    """List threads, the most recently active first."""
+def threads(place: Place, as_json: bool) -> None:
     with opened() as session:
-        catalog = session.catalog(endpoint, prefix, Caller(call_id, user))
+        catalog = session.catalog(place)
         require_database(catalog)
         with reaching(catalog), progress_bar("Reading threads") as progress:
             summaries = session.run(summarize(catalog, progress))

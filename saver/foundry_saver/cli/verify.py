@@ -9,10 +9,9 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from ..client.caller import Caller
 from ..inspection.findings import Finding, findings_of
-from ..saver import DEFAULT_PREFIX
-from .session import AsJson, CallId, Endpoint, Prefix, ThreadId, User, opened
+from .options import Place
+from .session import opened
 from .terminal import count, plain, progress_bar, say
 from .values import INDENT, print_json
 
@@ -24,17 +23,9 @@ VERDICTS = {
 }
 
 
-def verify(
-    thread_id: ThreadId,
-    endpoint: Endpoint = None,
-    prefix: Prefix = DEFAULT_PREFIX,
-    user: User = None,
-    call_id: CallId = None,
-    as_json: AsJson = False,
-) -> None:
-    """Look for damage in a thread. Exit status: 0 healthy, 1 damaged, 2 could not tell."""
+def verify(place: Place, thread_id: str, as_json: bool) -> None:
     with opened() as session:
-        listing = session.listing(session.catalog(endpoint, prefix, Caller(call_id, user)), thread_id)
+        listing = session.listing(session.catalog(place), thread_id)
         now = time.time()
         with progress_bar("Reading items") as progress:
             findings = session.run(findings_of(listing, now, progress))

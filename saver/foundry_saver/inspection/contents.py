@@ -7,7 +7,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
 from ..format import channels, tasks
-from ..format.entries import Entry
+from ..format.entries import Entry, Kind
 from ..format.errors import unreadable
 from ..format.records import CheckpointRecord, Record, WriteRecord
 from ..progress import Progress
@@ -55,7 +55,9 @@ def halt(writes: Sequence[Entry]) -> str | None:
 
 
 async def read_record(thread: Thread, entry: Entry) -> Record | None:
-    return await fetch_listed(thread, entry, CheckpointRecord if entry.kind == "checkpoint" else WriteRecord)
+    return await fetch_listed(
+        thread, entry, CheckpointRecord if entry.kind == Kind.CHECKPOINT else WriteRecord
+    )
 
 
 async def for_each(things: Sequence[A], action: Callable[[A], Awaitable[T]], progress: Progress) -> list[T]:

@@ -21,6 +21,7 @@ from .contents import Contents, cause, for_each, read_record
 Severity = Literal["damage", "unchecked", "warning"]
 
 NEAR_EXPIRY = 0.1  # of the TTL
+UNREADABLE = ("missing_part", "unreadable_item")  # the kinds of finding for an item that cannot be read
 
 
 @dataclass(frozen=True)

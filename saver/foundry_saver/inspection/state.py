@@ -53,7 +53,7 @@ class State:
 async def state_of(listing: Listing, wanted: str | None, ns: str | None) -> State:
     """`wanted` is an ID, or its start or end. Without it, the namespace's latest checkpoint."""
     listing.require_finished()
-    thread, entry = listing.thread, _choose(listing, wanted, ns)
+    thread, entry = listing.thread, checkpoint_in(listing, wanted, ns)
     if (loaded := await reading.load_listed(thread, entry)) is None:
         raise StoreUnavailableError("The checkpoint vanished while it was read. Try again.")
     record = loaded.record
@@ -75,7 +75,7 @@ async def state_of(listing: Listing, wanted: str | None, ns: str | None) -> Stat
     return State(*origin, entry.created_at, contents.next_nodes, contents.metadata, values, deltas, writes)
 
 
-def _choose(listing: Listing, wanted: str | None, ns: str | None) -> Entry:
+def checkpoint_in(listing: Listing, wanted: str | None, ns: str | None = None) -> Entry:
     where = "" if ns is None else f" in the namespace {ns!r}"
     hint = "`foundry-saver history` lists them."
     if wanted is None:
@@ -96,9 +96,8 @@ def _choose(listing: Listing, wanted: str | None, ns: str | None) -> Entry:
     if not matches:
         raise ConfigurationError(f"This thread has no checkpoint {wanted!r}{where}. {hint}")
     if len(matches) > 1:
-        raise ConfigurationError(
-            f"{wanted!r} matches {len(matches)} checkpoints. Give more of the ID, or --ns."
-        )
+        more = "more of the ID" if len({each.checkpoint_id for each in matches}) > 1 else "--ns"
+        raise ConfigurationError(f"{wanted!r} matches {len(matches)} checkpoints. Give {more}.")
     return matches[0]
 
 

@@ -2,17 +2,21 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ..errors import DamagedThreadError
 from ..format import names
-from ..format.entries import CheckpointRef, Entry
+from ..format.entries import CheckpointRef, Entry, newest_first
+from ..format.errors import SealedError
 from ..format.records import CheckpointRecord
 from ..progress import Progress
 from ..threads.fetching import fetch_listed
+from ..threads.history import Query
 from ..threads.listing import Listing
 from .contents import Contents, cause, for_each, halt
+from .inert import Opaque
 
 
 @dataclass
@@ -36,45 +40,76 @@ class Node:
         return self.ns, self.checkpoint_id
 
 
-async def nodes_of(listing: Listing, progress: Progress) -> list[Node]:
-    """By ascending ID."""
+EVERY = (Query(None, None, None, {}),)
+
+
+async def nodes_of(
+    listing: Listing, progress: Progress, queries: Sequence[Query] = EVERY, limit: int | None = None
+) -> list[Node]:
+    """The newest `limit` that match any of the queries, by ascending ID."""
     listing.require_finished()
     by_id = {ns: entries[::-1] for ns, entries in listing.namespaces.items()}
-    entries = [entry for own in by_id.values() for entry in own]
     writes = defaultdict(list)
     for write in listing.writes:
         writes[write.ref].append(write)
-    nodes = await for_each(entries, lambda entry: _node(listing, entry, writes[entry.ref]), progress)
-
     listed_at = {entry.key: -number for number, entry in enumerate(listing.checkpoints)}
-    by_key = {entry.key: node for entry, node in zip(entries, nodes, strict=True)}
+    id_positions: dict[str, int] = {}
+    listed_positions: dict[str, int] = {}
     for own in by_id.values():
-        for position, entry in enumerate(own, 1):
-            by_key[entry.key].id_position = position
-        for position, entry in enumerate(sorted(own, key=lambda entry: listed_at[entry.key]), 1):
-            by_key[entry.key].listed_position = position
+        id_positions |= {entry.key: position for position, entry in enumerate(own, 1)}
+        as_listed = sorted(own, key=lambda entry: listed_at[entry.key])
+        listed_positions |= {entry.key: position for position, entry in enumerate(as_listed, 1)}
+
+    async def matching(entry: Entry) -> Node | None:
+        node, metadata = await _node(listing, entry, writes[entry.ref])
+        node.id_position, node.listed_position = id_positions[entry.key], listed_positions[entry.key]
+        return node if any(_matches(query, node, metadata) for query in queries) else None
+
+    entries = [each for each in newest_first(listing.checkpoints) if any(q.admits(each) for q in queries)]
+    nodes: list[Node] = []
+    size = limit or len(entries)
+    while entries and (limit is None or len(nodes) < limit):
+        batch, entries, size = entries[:size], entries[size:], 2 * size
+        nodes += filter(None, await for_each(batch, matching, progress))
+    nodes = nodes[:limit]
     for node in nodes:
         if node.ns and node.called_from is None:
             node.called_from = _preceding(node, by_id)
     return sorted(nodes, key=lambda node: (node.checkpoint_id, node.ns))
 
 
-async def _node(listing: Listing, entry: Entry, writes: list[Entry]) -> Node:
+async def _node(listing: Listing, entry: Entry, writes: list[Entry]) -> tuple[Node, dict[str, Any] | Opaque]:
+    """With its metadata, which for a damaged checkpoint is what the tags say."""
     latest = entry is listing.latest[entry.ns]
     origin = (entry.checkpoint_id, entry.ns, entry.parent_id or None)
     node = Node(*origin, entry.step, entry.source, entry.created_at, latest)
+    metadata: dict[str, Any] | Opaque = _told_by_tags(node)
     try:
         node.halt = halt(writes)
         if record := await fetch_listed(listing.thread, entry, CheckpointRecord):
             node.ns, node.parent_id = record.checkpoint_ns, record.parent_checkpoint_id or None
             contents = Contents.of(listing.thread, record)
-            node.next = contents.next_nodes
+            node.next, metadata = contents.next_nodes, contents.metadata
             if isinstance(callers := contents.told("parents"), dict) and callers:
                 nearest = max(callers, key=lambda ns: len(str(ns)))
                 node.called_from = str(nearest), str(callers[nearest])
     except DamagedThreadError as error:
         node.damage = cause(error)
-    return node
+    return node, metadata
+
+
+def _told_by_tags(node: Node) -> dict[str, Any]:
+    return {"source": node.source, "step": node.step}
+
+
+def _matches(query: Query, node: Node, metadata: dict[str, Any] | Opaque) -> bool:
+    if not isinstance(metadata, Opaque):
+        return query.matches(metadata)
+    if query.metadata.keys() - (told := _told_by_tags(node)).keys():
+        raise SealedError(
+            f"A checkpoint is {metadata.reason}, so a filter can name only its source and step."
+        )
+    return query.matches(told)
 
 
 def _preceding(node: Node, by_id: dict[str, list[Entry]]) -> CheckpointRef | None:

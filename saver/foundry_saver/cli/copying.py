@@ -1,0 +1,165 @@
+"""`foundry-saver copy`, `export` and `import`. Each reads its whole source before it writes anything."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from ..client.concurrency import Work
+from ..client.endpoint import EMBEDDED
+from ..errors import ConfigurationError, DamagedThreadError
+from ..inspection.catalog import Catalog
+from ..inspection.findings import UNREADABLE, findings_of
+from ..progress import Progress
+from ..threads import copying, exporting
+from ..threads.listing import Listing
+from ..threads.thread import Thread
+from .options import Mode, Place
+from .reports import Tally, confirm, default_user, described, located, report, spelled, tally, tally_of, whose
+from .session import Session, name_of, opened
+from .terminal import progress_bar
+
+
+class _Source(NamedTuple):
+    name: str
+    header: exporting.Header
+    counts: Tally
+    store_in: Callable[[Thread, Progress], Work[None]]
+
+
+def copy(place: Place, thread_id: str, changes: Place, new_id: str | None, mode: Mode) -> None:
+    with opened() as session:
+        origin = session.catalog(place)
+        destination = session.catalog(_destination(place, origin, changes))
+        listing = _whole(session, origin, thread_id)
+        header = exporting.header_of(listing.thread)
+        existing = session.find(destination, new_id or header.thread_id)
+        if existing and _is_same(listing, origin, existing, destination):
+            raise ConfigurationError("That would copy the thread onto itself. Give a new id, or --to.")
+        # A copy that stopped at a damaged item would leave its target unreadable, with no way to finish.
+        with progress_bar("Reading") as progress:
+            findings = session.run(findings_of(listing, time.time(), progress))
+        if damage := [finding.detail for finding in findings if finding.kind in UNREADABLE]:
+            raise DamagedThreadError(
+                f"Nothing was copied. {damage[0]} `foundry-saver verify` shows the damage."
+            )
+        name = described(header.thread_id, origin, isolated=header.user_isolation)
+        source = _Source(
+            name.removesuffix(f" in {name_of(destination)}"),
+            header,
+            tally(listing.entries),
+            lambda target, progress: copying.copy_thread(listing.thread, target, progress),
+        )
+        _store(session, source, destination, new_id, existing, mode)
+
+
+def export(place: Place, thread_id: str, path: Path, mode: Mode) -> None:
+    with opened() as session, _explaining(path):
+        catalog = session.catalog(place)
+        listing = _whole(session, catalog, thread_id)
+        if path.exists():
+            if not path.is_file():
+                raise ConfigurationError(f"{path} is not a regular file. Name a file to write.")
+            confirm(f"Replace {path}?", mode.yes)
+        with progress_bar("Exporting") as progress:
+            counts = tally_of(session.run(exporting.export(listing, path, progress)))
+    header = exporting.header_of(listing.thread)
+    name = described(header.thread_id, catalog, isolated=header.user_isolation)
+    sentence = f"Exported {spelled(counts)} of {name} to {path}."
+    report(mode, sentence, thread_id=header.thread_id, file=str(path), exported=counts)
+
+
+def import_(place: Place, path: Path, new_id: str | None, mode: Mode) -> None:
+    with opened() as session, _explaining(path), exporting.opened(path) as file:
+        source = _Source(
+            f"{file.header.thread_id!r} in {path}", file.header, tally_of(file.kinds), file.store_in
+        )
+        destination = session.catalog(place)
+        existing = session.find(destination, new_id or file.header.thread_id)
+        _store(session, source, destination, new_id, existing, mode)
+
+
+def _whole(session: Session, catalog: Catalog, thread_id: str) -> Listing:
+    listing = session.listing(catalog, thread_id)
+    listing.require_finished()
+    if not listing.checkpoints:
+        raise ConfigurationError("Nothing was copied: the thread has no checkpoints.")
+    return listing
+
+
+def _destination(source: Place, origin: Catalog, changes: Place) -> Place:
+    """The source's place, with these changes."""
+    place = changes._replace(
+        endpoint=changes.endpoint or source.endpoint, prefix=changes.prefix or source.prefix
+    )
+    if changes.user:
+        return place
+    if changes.call_id:
+        return place._replace(user=source.user)
+    if changes.endpoint == EMBEDDED and not origin.endpoint.database:
+        return place  # pulled down to debug, with a saver that names nobody
+    if changes.endpoint in (None, source.endpoint, EMBEDDED, origin.endpoint.address):
+        return place._replace(user=source.user, call_id=source.call_id)
+    if source.call_id and not source.user:
+        raise ConfigurationError(
+            "A call id stands for a user only where it was issued. "
+            "Say whose the copy becomes, with --to-user or --to-call-id."
+        )
+    return place._replace(user=source.user)
+
+
+def _is_same(source: Listing, origin: Catalog, target: Listing, destination: Catalog) -> bool:
+    """Two callers may be one user, which shows in their being given the same items."""
+    if (origin.endpoint.url, source.thread.store_name) != (
+        destination.endpoint.url,
+        target.thread.store_name,
+    ):
+        return False
+    by_key = {entry.key: entry for entry in source.entries}
+    return any(by_key.get(entry.key) == entry for entry in target.entries)
+
+
+def _store(
+    session: Session,
+    source: _Source,
+    destination: Catalog,
+    new_id: str | None,
+    existing: Listing | None,
+    mode: Mode,
+) -> None:
+    header, caller = source.header, destination.caller
+    new_id = new_id or header.thread_id
+    if existing:
+        copying.require_fillable(existing.markers)
+        target = existing.thread
+    else:
+        target = destination.new_thread(new_id, header.user_isolation, header.item_ttl_seconds)
+    isolated = target.stores.settings.user_isolation
+    owner = (whose(caller) or default_user(destination)) if isolated else "shared by all users"
+    what = f"{spelled(source.counts)} of {source.name} to {located(repr(new_id), destination, owner)}"
+    held = tally(existing.entries if existing else [])
+    if is_merge := any(held.values()):
+        what += f", merging with the {spelled(held)} there"
+    if not mode.dry_run:
+        confirm(f"Copy {what}?", mode.yes or not is_merge)
+        with progress_bar("Copying") as progress:
+            session.run(source.store_in(target, progress))
+    report(
+        mode,
+        f"{'Would copy' if mode.dry_run else 'Copied'} {what}.",
+        thread_id=header.thread_id,
+        dry_run=mode.dry_run,
+        new_thread_id=new_id,
+        owner={"user_id": caller.user_id, "call_id": caller.call_id} if isolated else None,
+        copied=source.counts,
+        already_there=held,
+    )
+
+
+@contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConfigurationError(f"Cannot use {path}: {error.strerror or error}.") from None

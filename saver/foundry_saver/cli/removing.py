@@ -1,0 +1,70 @@
+"""`foundry-saver prune` and `delete`. Each works out what it would delete before it asks."""
+
+from functools import partial
+
+from ..format.entries import Entry
+from ..format.errors import SealedError
+from ..threads import deleting, pruning
+from ..threads.listing import Listing
+from . import bulk
+from .options import Mode, Place
+from .reports import confirm, described, report, spelled, tally
+from .session import opened
+from .terminal import progress_bar
+
+
+def prune(place: Place, thread_id: str | None, idle_seconds: int | None, keep_last: int, mode: Mode) -> None:
+    removal = bulk.Removal(partial(_prunable, keep_last=keep_last), pruning.prune, whole=False)
+    if thread_id is None:
+        bulk.remove(place, removal, idle_seconds, mode)
+        return
+    with opened() as session:
+        catalog = session.catalog(place)
+        listing = session.listing(catalog, thread_id)
+        thread, thread_id = listing.thread, listing.thread.address.thread_id
+        with progress_bar("Following delta chains"):
+            unneeded = session.run(removal.select(listing))
+        removed = tally(unneeded)
+        kept = {kind: number - removed[kind] for kind, number in tally(listing.entries).items()}
+        name = described(thread_id, catalog, isolated=thread.stores.settings.user_isolation)
+        what = f"{spelled(removed)} of {name}, keeping {spelled(kept)}"
+        if unneeded and not mode.dry_run:
+            confirm(f"Delete {what}?", mode.yes)
+            with progress_bar("Pruning") as progress:
+                session.run(removal.apply(thread, progress))
+    done = f"{'Would delete' if mode.dry_run else 'Deleted'} {what}."
+    sentence = done if unneeded else f"Nothing to prune: the thread needs its {spelled(kept)}."
+    report(mode, sentence, thread_id=thread_id, dry_run=mode.dry_run, deleted=removed, kept=kept)
+
+
+def delete(place: Place, thread_id: str | None, idle_seconds: int | None, mode: Mode) -> None:
+    if thread_id is None:
+        bulk.remove(place, bulk.Removal(_everything, deleting.delete_thread, whole=True), idle_seconds, mode)
+        return
+    with opened() as session:
+        catalog = session.catalog(place)
+        listing = session.listing(catalog, thread_id, any_format=True)
+        thread, thread_id = listing.thread, listing.thread.address.thread_id
+        removed, isolated = tally(listing.entries), thread.stores.settings.user_isolation
+        shared = "" if isolated else ", which all users share"
+        what = f"{described(thread_id, catalog, isolated=isolated)}{shared}, with {spelled(removed)}"
+        if not mode.dry_run:
+            confirm(f"Delete {what}?", mode.yes)
+            with progress_bar("Deleting") as progress:
+                session.run(deleting.delete_thread(thread, progress))
+    sentence = f"{'Would delete' if mode.dry_run else 'Deleted'} {what}."
+    report(mode, sentence, thread_id=thread_id, dry_run=mode.dry_run, deleted=removed)
+
+
+async def _prunable(listing: Listing, keep_last: int) -> list[Entry]:
+    try:
+        return await pruning.prunable(listing, keep_last=keep_last)
+    except SealedError as error:
+        raise SealedError(
+            f"Nothing was deleted. {error} No tags tell which ancestors a DeltaChannel needs. "
+            "Call prune() on a saver that has the thread's serde."
+        ) from None
+
+
+async def _everything(listing: Listing) -> list[Entry]:
+    return listing.entries
