@@ -1,9 +1,11 @@
 """Running the two commands, and scripts, in processes of their own."""
 
 import json
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 
@@ -13,6 +15,11 @@ SAVER = [sys.executable, "-m", "foundry_saver"]
 
 def run(*command, **options):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, **options)
+
+
+def code_blocks(guide, language):
+    text = (Path(__file__).parents[1] / f"docs/guides/{guide}.md").read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
 @contextmanager

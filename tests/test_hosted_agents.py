@@ -1,6 +1,7 @@
 """Stock hosts under `run --agent`, with no code for the emulator, killed and restarted on one database."""
 
-import os
+import json
+import shutil
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
@@ -10,15 +11,14 @@ import httpx
 import pytest
 
 from examples.approval_agent.client import respond, text_of
-from examples.approval_agent.host import AGENT, Host
-from examples.approval_agent.model import serving_model
-from tests.commands import armed, run
+from examples.approval_agent.host import Host
+from tests.commands import armed, code_blocks, run
 
 AGENTS = Path(__file__).with_name("agents")
 RESPONSES_AGENTS = {
-    "checkpoints": AGENT,
-    "stored-history": AGENTS / "langgraph_history.py",
-    "agent-framework": AGENTS / "framework.py",
+    "checkpoints": "main.py",
+    "stored-history": "langgraph_history.py",
+    "agent-framework": "framework.py",
 }
 
 
@@ -30,34 +30,44 @@ def say(http, text, after=None, **fields):
 
 def printed_curl(host):
     (line,) = (line for line in host.log.read_text().splitlines() if line.startswith("curl "))
-    return run("sh", "-c", line, env=os.environ).stdout
+    return run("sh", "-c", line).stdout
 
 
 @contextmanager
-def started_twice(folder, agent, first_life):
-    with serving_model() as model:
-        host = Host(folder, model, agent)
-        with host:
-            earlier = first_life(host.http)
-        with host, host.client("bob") as bob:
-            yield SimpleNamespace(host=host, alice=host.http, bob=bob, earlier=earlier)
+def started_twice(folder, file, before_the_kill):
+    """The guide's agent is `main.py`, and the other LangGraph agents import its graph."""
+    shutil.copytree(AGENTS, folder, dirs_exist_ok=True)
+    (folder / "main.py").write_text(*code_blocks("hosted-agent", "py"))
+    host = Host(folder, {}, folder / file)
+    with host:
+        earlier = before_the_kill(host.http)
+    with host, host.client("bob") as bob:
+        yield SimpleNamespace(host=host, file=file, alice=host.http, bob=bob, earlier=earlier)
 
 
 @pytest.fixture(scope="module", params=RESPONSES_AGENTS)
 def agent(request, tmp_path_factory):
-    def first_life(alice):
+    def before_the_kill(alice):
         return {
             "chain": say(alice, "two", say(alice, "one"), stream=True),
             "conversation": say(alice, "one", conversation="kept"),
             "private": say(alice, "secret", conversation="private"),
         }
 
-    with started_twice(tmp_path_factory.mktemp("host"), RESPONSES_AGENTS[request.param], first_life) as agent:
+    with started_twice(
+        tmp_path_factory.mktemp("host"), RESPONSES_AGENTS[request.param], before_the_kill
+    ) as agent:
         yield agent
 
 
 def test_the_printed_curl_line_works(agent):
     assert "You said: Hello" in printed_curl(agent.host)
+
+
+def test_the_guides_curl_line_works(agent):
+    line = code_blocks("hosted-agent", "sh")[1].replace("http://127.0.0.1:8089", agent.host.urls["Gateway"])
+    assert "You said: one" in run("sh", "-c", line).stdout
+    assert text_of(say(agent.alice, "two", conversation="demo")) == "You said: one, two"
 
 
 def test_a_chain_goes_on_after_the_kill(agent):
@@ -152,6 +162,15 @@ def test_a_failed_turn_is_reported_and_the_next_has_the_whole_state(agent, fault
     assert text_of(say(agent.alice, "two", first)) in ("You said: one, two", "You said: one, failed, two")
 
 
+def test_an_ancestor_that_cannot_be_fetched_costs_no_later_turn_its_state(agent):
+    second = say(agent.alice, "two", say(agent.alice, "one"))
+    with armed(agent.host, {"effect": "status", "status": 403, "operation": "get_response"}):
+        said = text_of(say(agent.alice, "three", second))
+    # The guide warns of this fault of LangGraph's host. If it is mended, take the warning out.
+    assert said == ("You said: three" if agent.file == "main.py" else "You said: one, two, three")
+    assert text_of(say(agent.alice, "four", second)) == "You said: one, two, four"
+
+
 @pytest.mark.parametrize("operation", ["read", "write"])
 def test_a_conversation_is_whole_after_state_store_refused_a_turn(agent, operation):
     say(agent.alice, "one", conversation=operation)
@@ -168,13 +187,15 @@ def test_the_invocations_host_keeps_each_users_sessions_over_a_kill(tmp_path):
         reply = http.post(
             "/invocations", params={"agent_session_id": session}, json={"message": text, **fields}
         )
-        return reply.raise_for_status().text
+        if not fields.get("stream"):
+            return reply.raise_for_status().json()["response"]
+        events = [line.removeprefix("data:") for line in reply.iter_lines() if line.startswith("data:")]
+        return "".join(json.loads(event).get("token", "") for event in events)
 
-    agent_file = AGENTS / "langgraph_invocations.py"
-    with started_twice(tmp_path, agent_file, lambda alice: invoke(alice, "one")) as agent:
-        assert "You said: one, two" in invoke(agent.alice, "two", stream=True)
+    with started_twice(tmp_path, "langgraph_invocations.py", lambda alice: invoke(alice, "one")) as agent:
+        assert invoke(agent.alice, "two", stream=True) == "You said: one, two"
         with armed(agent.host, {"effect": "status", "status": 403}), pytest.raises(httpx.HTTPStatusError):
             invoke(agent.alice, "failed")
-        assert "You said: one, two, three" in invoke(agent.alice, "three")
-        assert "You said: mine" in invoke(agent.bob, "mine")
+        assert invoke(agent.alice, "three") == "You said: one, two, three"
+        assert invoke(agent.bob, "mine") == "You said: mine"
         assert "You said: Hello" in printed_curl(agent.host)

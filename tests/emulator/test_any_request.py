@@ -70,6 +70,7 @@ SERVICES = [
 ]
 CONTROLS = [
     Request("GET", "/msi/token", query={"resource": "r"}),
+    Request("GET", "/ca.pem"),
     control("GET", "/health"),
     control("GET", "/clock"),
     control("POST", "/clock", {"frozen": True, "set": 5, "advance": 1.5}, ask="true"),

@@ -16,6 +16,7 @@ from foundry_emulator.cli import app
 from foundry_emulator.server.app import Server
 from tests.commands import EMULATOR, run, serving
 from tests.emulator.client import Client, ok, served_client
+from tests.emulator.test_http_controls import SeemsPublic
 
 UNMODIFIED_CODE = """
 import asyncio, operator, sys
@@ -122,6 +123,23 @@ def test_serve_tells_a_person_what_to_export_and_ends_on_ctrl_c():
         process.send_signal(signal.SIGINT)
         assert f"export FOUNDRY_PROJECT_ENDPOINT={endpoint}\n" in process.stdout.read()
         assert process.wait(10) == 0
+
+
+@pytest.mark.parametrize("exposed", [False, True])
+def test_serve_listens_on_loopback_unless_told_and_warns_beyond_it(invoke, monkeypatch, exposed):
+    asked = []
+
+    def listen(host, port):
+        asked.append(host)
+        listener = socket.create_server(("127.0.0.1", port))
+        return SeemsPublic(fileno=listener.detach()) if host == "0.0.0.0" else listener
+
+    monkeypatch.setattr("foundry_emulator.server.app.listen", listen)
+    monkeypatch.setattr("foundry_emulator.cli.signals.Signals.next", lambda *_, **__: signal.SIGINT)
+    result = invoke("serve", "--port", 0, *["--host", "0.0.0.0"] * exposed)
+    assert (result.exit_code, asked) == (0, ["0.0.0.0" if exposed else "127.0.0.1", "127.0.0.1"])
+    assert ("controls and the inspector are exposed" in result.stderr) == exposed
+    assert ("/?token=" in result.stdout) == exposed
 
 
 def test_mistakes_get_one_line_and_status_2(invoke, tmp_path, monkeypatch):

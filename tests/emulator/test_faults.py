@@ -82,11 +82,11 @@ async def test_an_outage_starts_at_a_write_and_takes_everything_with_it(client, 
 
 
 async def test_an_item_vanishes_between_listing_and_fetch(backend_client, emulator):
-    await backend_client.put("doomed", tags={"kind": "x"})
+    await backend_client.put("chosen", tags={"kind": "x"})
     await backend_client.put("safe")
     with emulator.fault("vanish", tags={"kind": "x"}):
-        assert sorted(await backend_client.keys()) == ["doomed", "safe"]
-        assert [(await backend_client.get(key)).status_code for key in ("doomed", "safe")] == [404, 200]
+        assert sorted(await backend_client.keys()) == ["chosen", "safe"]
+        assert [(await backend_client.get(key)).status_code for key in ("chosen", "safe")] == [404, 200]
     assert await backend_client.keys() == ["safe"]
 
 

@@ -23,16 +23,43 @@ class ClockKind(StrEnum):
 
 
 DatabaseOption = Annotated[
-    Path | None, typer.Option(help="SQLite file. Without one, data is kept in memory.")
+    Path | None,
+    typer.Option(help="SQLite file, created if missing. Without one, data is kept in memory."),
 ]
-EmbeddedOption = Annotated[bool, typer.Option("--embedded", help="Use the no-argument saver's database.")]
-ProfileOption = Annotated[str, typer.Option(help="hosted, sdk-files, insertion, hostile, or a profile file.")]
-SeedOption = Annotated[int, typer.Option(help="Ids, ties and random faults follow from it.")]
-ClockOption = Annotated[ClockKind, typer.Option(help="A manual clock moves only when told to.")]
-FaultsOption = Annotated[Path | None, typer.Option(help="TOML file of fault rules.")]
-PageSizeOption = Annotated[int | None, typer.Option(min=1, max=100, help="Cap on a page's entries.")]
-RelaxedOption = Annotated[bool, typer.Option("--relaxed", help="Lift the limits on keys, values and tags.")]
-PortOption = Annotated[int, typer.Option(min=0, max=65535, help="HTTPS port; 0 picks a free one.")]
+EmbeddedOption = Annotated[
+    bool,
+    typer.Option(
+        "--embedded",
+        help="Instead of --database, use the file of a saver without an endpoint:"
+        " foundry-statestore.db in AGENTSERVER_STATE_ROOT, or else in ~/.agentserver.",
+    ),
+]
+ProfileOption = Annotated[
+    str,
+    typer.Option(
+        help="How to behave where the contract is silent:"
+        " hosted, sdk-files, insertion, hostile, or a TOML file of settings."
+    ),
+]
+SeedOption = Annotated[int, typer.Option(help="Ids, the order of ties and random faults follow from it.")]
+ClockOption = Annotated[
+    ClockKind, typer.Option(help="A manual clock starts at 2026-01-01T00:00:00Z and moves only when told to.")
+]
+FaultsOption = Annotated[Path | None, typer.Option(help="TOML file of fault rules to arm at the start.")]
+PageSizeOption = Annotated[
+    int | None, typer.Option(min=1, max=100, help="The most entries on a page of a State Store listing.")
+]
+RelaxedOption = Annotated[
+    bool,
+    typer.Option(
+        "--relaxed",
+        help="Allow store names, keys and tag values of 4,096 characters, 256 tags,"
+        " and values and responses of 128 MiB.",
+    ),
+]
+PortOption = Annotated[
+    int, typer.Option(min=0, max=65535, help="HTTPS port of the emulator; 0 picks a free one.")
+]
 
 
 @app.command()
@@ -45,20 +72,48 @@ def serve(
     faults: FaultsOption = None,
     page_size: PageSizeOption = None,
     relaxed: RelaxedOption = False,
-    host: Annotated[str, typer.Option(help="Address to listen on.")] = "127.0.0.1",
+    host: Annotated[
+        str,
+        typer.Option(help="Address of the HTTPS port. Beyond loopback, whoever reaches it can use all data."),
+    ] = "127.0.0.1",
     port: PortOption = 8443,
-    http_port: Annotated[int, typer.Option(min=0, max=65535, help="Plain port for tokens and controls.")] = 0,
-    name: Annotated[list[str] | None, typer.Option(help="Another host name that clients use.")] = None,
+    http_port: Annotated[
+        int,
+        typer.Option(
+            min=0, max=65535, help="Plain HTTP port on loopback, for tokens and controls; 0 picks a free one."
+        ),
+    ] = 0,
+    name: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Another host name that clients use, for the certificate and the controls. May be repeated."
+        ),
+    ] = None,
     certificates: Annotated[
-        Path | None, typer.Option(help="Folder that keeps the CA across restarts.")
+        Path | None,
+        typer.Option(
+            help="Folder that keeps the certificate authority, so that clients trust a restarted server."
+            " By default, a temporary one."
+        ),
     ] = None,
     control_token: Annotated[
         str | None,
-        typer.Option(envvar="FOUNDRY_EMULATOR_CONTROL_TOKEN", help="Made for you when beyond loopback."),
+        typer.Option(
+            envvar="FOUNDRY_EMULATOR_CONTROL_TOKEN",
+            help="Bearer token that the controls and the inspector ask for."
+            " Beyond loopback, one is made and printed if you give none.",
+        ),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Announce the server as one line of JSON.")] = False,
+    as_json: Annotated[
+        bool,
+        typer.Option(
+            "--json",
+            help="Once ready, print one line of JSON, with endpoint, control_url, control_token, ca_file"
+            " and environment.",
+        ),
+    ] = False,
 ) -> None:
-    """Serve over HTTPS until interrupted."""
+    """Serve over HTTPS until SIGINT or SIGTERM, and print the variables that lead clients here."""
     from ..server.app import Server
     from . import serving
     from .settings import emulator_of
@@ -85,11 +140,21 @@ def serve(
 def run(
     command: Annotated[list[str], typer.Argument(help="The command and its arguments, after --.")],
     agent: Annotated[
-        bool, typer.Option("--agent", help="The command is a hosted agent: give it the platform around it.")
+        bool,
+        typer.Option(
+            "--agent",
+            help="The command is a hosted agent. Set the platform's variables, accept its long store names,"
+            " and put a gateway in front of it. It must listen on PORT: yours, or 8088, or a free one.",
+        ),
     ] = False,
     gateway_port: Annotated[
         int | None,
-        typer.Option(min=0, max=65535, help="Where the agent is called; by default 8089 or a free one."),
+        typer.Option(
+            min=0,
+            max=65535,
+            help="With --agent, the gateway's port on loopback; 0 picks a free one."
+            " By default 8089, or a free one if that is taken.",
+        ),
     ] = None,
     database: DatabaseOption = None,
     embedded: EmbeddedOption = False,
@@ -101,7 +166,11 @@ def run(
     relaxed: RelaxedOption = False,
     port: PortOption = 0,
 ) -> None:
-    """Run a command with Azure's SDK pointed at a fresh server, and return its exit status."""
+    """Run a command with Azure's SDK pointed at a fresh server.
+
+    Exits with the command's status, or 128 + N if signal N killed it.
+    Exits 127 if there is no such command, 126 if it cannot be started, and 2 for a mistake in the options.
+    """
     from . import running
     from .settings import emulator_of
 
@@ -120,16 +189,23 @@ def run(
 @app.command()
 def probe(
     endpoint: Annotated[
-        str | None, typer.Option(help="A project's or an agent's URL. By default, the hosted environment's.")
+        str | None,
+        typer.Option(
+            help="A project's or an agent's URL."
+            " By default FOUNDRY_PROJECT_ENDPOINT, if FOUNDRY_HOSTING_ENVIRONMENT is set."
+        ),
     ] = None,
-    save: Annotated[Path | None, typer.Option(help="Write the answers to this profile file.")] = None,
+    save: Annotated[
+        Path | None, typer.Option(help="Write the answers to this TOML file, for --profile.")
+    ] = None,
     call_id: Annotated[
         str | None, typer.Option(help="A request's x-agent-foundry-call-id, if Responses storage wants one.")
     ] = None,
 ) -> None:
     """Ask a project's storage the open questions, and compare with the hosted profile.
 
-    Exits 0 when every answer agrees, 1 when not, and 2 when it could not run.
+    Exits 0 when every answer agrees, 1 when one differs or is missing, 2 when it could not run,
+    and 130 when interrupted.
     """
     from . import probing
 
@@ -138,9 +214,19 @@ def probe(
 
 @app.command("import")
 def import_files(
-    folder: Annotated[Path | None, typer.Argument(help="By default, the SDK's own folder.")] = None,
+    folder: Annotated[
+        Path | None,
+        typer.Argument(
+            help="The folder with the JSON files, or the one that holds state_stores."
+            " By default AGENTSERVER_STATE_ROOT, or else ~/.agentserver."
+        ),
+    ] = None,
     database: Annotated[
-        Path | None, typer.Option(help="SQLite file. By default, the no-argument saver's.")
+        Path | None,
+        typer.Option(
+            help="SQLite file, created if missing. It may be in use."
+            " By default, that of a saver without an endpoint."
+        ),
     ] = None,
 ) -> None:
     """Copy the stores that Azure's SDK keeps in local JSON files into the emulator's database.

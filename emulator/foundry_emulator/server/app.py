@@ -80,9 +80,10 @@ class Server:
             self.ca_file = self._certificates.ca_file
             controls = Controls(emulator, self.environment)
             context = self._certificates.server_context(self._names)
+            for_other_machines = (web.get(TOKEN_PATH, _token), web.get("/ca.pem", self._authority))
             services = web.route("*", "/{path:(?s:.*)}", self._services)
             thread = ServingThread(stack)
-            thread.serve(self._app(controls, web.get(TOKEN_PATH, _token), services), secure, context)
+            thread.serve(self._app(controls, *for_other_machines, services), secure, context)
             thread.serve(self._app(controls, web.get(TOKEN_PATH, self._local_token)), plain)
             self._resources = stack.pop_all()
 
@@ -147,6 +148,9 @@ class Server:
         await cut.write(response.body[: len(response.body) // 2])
         connection.close()
         return cut
+
+    async def _authority(self, request: web.Request) -> web.Response:
+        return web.Response(body=self._certificates.ca_pem, content_type="application/x-pem-file")
 
     async def _local_token(self, request: web.Request) -> web.Response:
         if not same_secret(request.headers.get("X-IDENTITY-HEADER", ""), self._identity_secret):

@@ -18,6 +18,7 @@ class Certificates:
         self.ca_file = folder.absolute() / "ca.pem"
         try:
             self._authority = self._load_or_create(self.ca_file.with_name("ca.key"))
+            self.ca_pem = self._authority.cert_pem.bytes()
             # Each variable replaces what a program trusts, so its bundle keeps what was trusted before.
             system = ssl.get_default_verify_paths().cafile
             curl = os.environ.get("CURL_CA_BUNDLE")
@@ -41,8 +42,8 @@ class Certificates:
 
     def _bundle(self, name: str, trusted_file: str | None) -> str:
         trusted = Path(trusted_file).read_bytes() if trusted_file and Path(trusted_file).is_file() else b""
-        ours, bundle = self.ca_file.read_bytes(), self.ca_file.with_name(name)
-        bundle.write_bytes(trusted if ours in trusted else trusted + b"\n" + ours)
+        bundle = self.ca_file.with_name(name)
+        bundle.write_bytes(trusted if self.ca_pem in trusted else trusted + b"\n" + self.ca_pem)
         return str(bundle)
 
     def _load_or_create(self, key_file: Path) -> trustme.CA:
