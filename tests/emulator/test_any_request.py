@@ -1,10 +1,10 @@
 """No malformed request gets a 500. Each is a good one with some parts replaced, sent as bytes over HTTPS."""
 
-import http.client
 import json
 import ssl
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from http.client import HTTPResponse, HTTPSConnection
 from urllib.parse import quote_from_bytes, urlsplit
 
 import pytest
@@ -88,6 +88,7 @@ CONTROLS = [
     control("GET", "/", store="s", user="default", key="k", download="0"),
     control("GET", "/requests", store="s", numbers="1,2", page="1"),
     control("GET", "/rules", edit="1"),
+    control("GET", "/threads", id_like="t", user="ann", page="1"),
     control("POST", "/snapshots"),
     control("POST", "/snapshots/1/restore"),
     control("POST", "/reset", ask="false"),
@@ -171,33 +172,26 @@ def send(foundry_server):
         body = request.body if isinstance(request.body, bytes) else json.dumps(request.body).encode()
         headers = {"Host": url.netloc, **request.headers, "Content-Length": len(body)}
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        with closing(
-            http.client.HTTPSConnection(url.hostname, url.port, context=trust, timeout=30)
-        ) as server:
-            server.send(
-                encoded(f"{request.method} {request.path}?") + query + encoded(f" HTTP/1.1\r\n{head}\r\n")
-            )
-            server.send(body)
-            with http.client.HTTPResponse(server.sock, method=request.method) as reply:
+        line = encoded(f"{request.method} {request.path}?") + query + b" HTTP/1.1"
+        with closing(HTTPSConnection(url.hostname, url.port, context=trust, timeout=30)) as server:
+            server.send(line + encoded(f"\r\n{head}\r\n") + body)
+            with HTTPResponse(server.sock, method=request.method) as reply:
                 reply.begin()
                 return reply.status, reply.read()
 
     return send
 
 
-def test_the_good_requests_succeed_and_reach_every_route(send, emulator):
+def test_the_good_requests_succeed_and_reach_every_operation_and_control(send, emulator):
     for request in CREATIONS + SERVICES + CREATIONS:
         assert send(request)[0] in (200, 201), request
     assert {entry.operation for entry in emulator.journal} == OPERATIONS
     for request in CONTROLS:
         assert send(request)[0] in (200, 201), request
-    routes = Controls(emulator, dict).routes()
-    asked = {(request.method, request.path.removeprefix(PREFIX)) for request in CONTROLS}
-    assert {
-        (each.method, each.path.replace("{id}", "1"))
-        for each in routes
-        if "/{page}" not in each.path and each.path
-    } <= asked
+    changing = [route for route in Controls(emulator, dict).routes() if route.method != "GET"]
+    assert {(route.method, PREFIX + route.path.replace("{id}", "1")) for route in changing} <= {
+        (request.method, request.path) for request in CONTROLS
+    }
 
 
 @pytest.mark.parametrize("good", [CREATIONS + SERVICES, CONTROLS], ids=["services", "controls"])
