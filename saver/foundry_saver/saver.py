@@ -47,6 +47,9 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
         serde: Serializes every value.
         transport: An async azure-core transport, such as an emulator's. The saver uses it on an
             event loop of its own, and closes it.
+        keep_last: Prune a thread, in the background, to this many checkpoints in each namespace and
+            whatever they, a paused task or a host's pin still need. By default all are kept.
+        compress: Whether to compress what is stored. langchain-azure-ai's saver cannot read it then.
     """
 
     def __init__(
@@ -60,9 +63,13 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
         api_version: str = "v1",
         serde: SerializerProtocol | None = None,
         transport: Transport | None = None,
+        keep_last: int | None = None,
+        compress: bool = False,
     ) -> None:
         super().__init__(serde=serde)
-        settings = Settings(store_name_prefix.rstrip("/"), user_isolation, item_ttl_seconds)
+        settings = Settings(
+            store_name_prefix.rstrip("/"), user_isolation, item_ttl_seconds, keep_last, compress
+        )
         # LangGraph makes shallow copies of a saver, so all that they share is in this one object.
         self._session = Session(
             Endpoint.choose(credential, endpoint, api_version, transport),
@@ -202,7 +209,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
         return f"{int(number) + 1:0{len(number)}}{dot}{suffix}"
 
     def close(self) -> None:
-        """Wait for calls in progress, and release connections. A later call opens new ones.
+        """Wait for calls and background work, and release connections. A later call opens new ones.
 
         A `transport` is closed too, and azure-core's aiohttp transport cannot be used after that.
         """

@@ -21,13 +21,13 @@ class Plain(TypedDict):
     log: Annotated[list[Any], operator.add]
 
 
-def _extend(log: Sequence[Any], batches: Sequence[Any]) -> list[Any]:
+def extend(log: Sequence[Any], batches: Sequence[Any]) -> list[Any]:
     return [*log, *(entry for batch in batches for entry in batch)]
 
 
 def delta_state(snapshot_frequency: int = 1000) -> type:
     class Delta(TypedDict):
-        log: Annotated[list[Any], DeltaChannel(_extend, snapshot_frequency=snapshot_frequency)]
+        log: Annotated[list[Any], DeltaChannel(extend, snapshot_frequency=snapshot_frequency)]
 
     return Delta
 

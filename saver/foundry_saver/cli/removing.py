@@ -14,7 +14,9 @@ from .terminal import progress_bar
 
 
 def prune(place: Place, thread_id: str | None, idle_seconds: int | None, keep_last: int, mode: Mode) -> None:
-    removal = bulk.Removal(partial(_prunable, keep_last=keep_last), pruning.prune, whole=False)
+    removal = bulk.Removal(
+        partial(_prunable, keep_last=keep_last), partial(pruning.prune, keep_last=keep_last), whole=False
+    )
     if thread_id is None:
         bulk.remove(place, removal, idle_seconds, mode)
         return

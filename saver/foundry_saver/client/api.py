@@ -12,8 +12,9 @@ from .caller import Caller
 from .connection import Connection, Json, Reply, Request
 from .failures import with_request_id
 from .paging import pages
+from .prefetch import PAGES_AT_ONCE, Cursor, Prefetch
 
-MAX_CONCURRENT_REQUESTS = 16  # more would cost a new saver more in TLS handshakes than it gains
+MAX_CONCURRENT_REQUESTS = 16  # for items; more would cost a new saver more in TLS handshakes than it gains
 PAGE_SIZE = 100
 
 
@@ -24,11 +25,17 @@ class NoSuchStore(Exception):
 class Client:
     """Lives for one saver call, whose concurrency it bounds. A conflict or an absence returns None."""
 
-    def __init__(self, connection: Connection, caller: Caller) -> None:
+    def __init__(self, connection: Connection, caller: Caller, *, background: bool = False) -> None:
         self.caller = caller
         self.pause = connection.pause
         self._connection = connection
+        self._background = background
         self._turns = asyncio.Semaphore(MAX_CONCURRENT_REQUESTS)
+        self._page_turns = asyncio.Semaphore(PAGES_AT_ONCE + 2)  # and a first page, and one listing beside it
+
+    def for_background(self) -> "Client":
+        """For the same caller. Its requests neither delay this one's nor, by failing, shorten its retries."""
+        return Client(self._connection, self.caller, background=True)
 
     async def create_store(self, fields: Json) -> Json | None:
         return _body(await self._send("POST", "", body=fields), unless=[409])
@@ -60,14 +67,23 @@ class Client:
     async def delete_item(self, store: str, key: str, if_match: str | None = None) -> None:
         _body(await self._send("DELETE", _path(store, key), if_match=if_match), unless=[404, 412])
 
-    def list_keys(self, store: str, tags: Mapping[str, str]) -> AsyncIterator[list[Json]]:
+    def list_keys(
+        self, store: str, tags: Mapping[str, str], prefetch: Prefetch | None = None
+    ) -> AsyncIterator[list[Json]]:
         """Pages in which an entry may repeat, or lack the tags asked for."""
-        filters = {f"tags.{name}": value for name, value in tags.items()}
-        return pages(partial(self._page, f"{_path(store)}/items:keys", filters))
+        return pages(partial(self._page, f"{_path(store)}/items:keys", tags), prefetch)
 
-    async def _page(self, path: str, filters: Mapping[str, str], cursor: str | None) -> Json | None:
+    async def cursor_after(self, store: str, tags: Mapping[str, str], count: int) -> Cursor | None:
+        """The cursor that follows a listing's first `count` entries."""
+        page = await self._page(f"{_path(store)}/items:keys", tags, None, count)
+        return Cursor.ending(page) if page else None
+
+    async def _page(
+        self, path: str, tags: Mapping[str, str], cursor: str | None, size: int = PAGE_SIZE
+    ) -> Json | None:
+        filters = {f"tags.{name}": value for name, value in tags.items()}
         # Descending, so that a cursor key which was deleted and made again repeats entries and skips none.
-        query = {**filters, "limit": PAGE_SIZE, "order": "desc", **({"after": cursor} if cursor else {})}
+        query = {**filters, "limit": size, "order": "desc", **({"after": cursor} if cursor else {})}
         reply = await self._send("GET", path, query="&" + urlencode(query, quote_via=quote))
         if path and not cursor and await self._is_absent(path, reply):
             return {"data": [], "has_more": False}
@@ -90,8 +106,8 @@ class Client:
     ) -> Reply:
         headers = self.caller.headers | ({"If-Match": if_match} if if_match else {})
         store = _path(body["name"]) if body and not path else path.partition("/items")[0]
-        request = Request(method, path, query, headers, body, scope=(self.caller, store))
-        async with self._turns:
+        request = Request(method, path, query, headers, body, scope=(self.caller, store, self._background))
+        async with self._page_turns if query else self._turns:
             return await self._connection.send(request)
 
 

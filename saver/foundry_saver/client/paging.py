@@ -4,22 +4,23 @@ A cursor names an item, which may vanish before the next page is asked for. The 
 400 or, worse, an empty last page. Either way the listing goes back a page, and then to the start.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 
 from ..errors import StoreUnavailableError
 from .connection import Json
+from .prefetch import Fetch, Prefetch
 
 MAX_SETBACKS = 12
 
 
-async def pages(fetch: Callable[[str | None], Awaitable[Json | None]]) -> AsyncIterator[list[Json]]:
-    """`fetch` gives the page after a cursor, or None when the cursor is refused."""
+async def pages(fetch: Fetch, prefetch: Prefetch | None = None) -> AsyncIterator[list[Json]]:
     trail: list[str] = []
     ended_abruptly_after: str | None = None
     setbacks = 0
+    in_hand = await prefetch.first_page(fetch) if prefetch else None
     while setbacks <= MAX_SETBACKS:
         cursor = trail[-1] if trail else None
-        page = await fetch(cursor)
+        page, in_hand = in_hand or await fetch(cursor), None
         if page is not None:
             if page["data"]:
                 yield page["data"]
@@ -28,6 +29,8 @@ async def pages(fetch: Callable[[str | None], Awaitable[Json | None]]) -> AsyncI
                 if page["data"] or cursor in (None, ended_abruptly_after):
                     return
             elif (following := page.get("last_id")) and following not in trail:
+                if prefetch and (ahead := await prefetch.page_after(page, fetch)):
+                    following, in_hand = ahead
                 trail.append(following)
                 continue
         setbacks += 1

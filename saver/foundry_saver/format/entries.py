@@ -23,11 +23,15 @@ class Kind(StrEnum):
     PART = "part"
     CLAIM = "claim"
     TOMBSTONE = "doomed"  # as version 1 spells it
+    CURSORS = "cursors"
+    ROLLUP = "rollup"
+    ROLLUP_PART = "rollup-part"  # not `part`, which a saver that knows no rollups would prune
 
 
 _ESSENTIAL: dict[str, tuple[str, ...]] = {
     Kind.WRITE: ("task", "index"),
     Kind.PART: ("owner", "parts"),
+    Kind.ROLLUP_PART: ("owner", "parts"),
     Kind.TOMBSTONE: ("run",),
 }
 
@@ -101,6 +105,11 @@ class Entry:
     def parts_digest(self) -> str | None:
         """Shared by a packed item and its parts."""
         return self.tags.get("parts")
+
+    @property
+    def part_count(self) -> int | None:
+        """Told by a rollup, so that a listing can vouch for all of it."""
+        return self._integer("count")
 
     @property
     def owner_key(self) -> str:
@@ -227,6 +236,11 @@ class Entry:
     def claimed_by(self) -> str | None:
         """The digest of a set that is about to replace it."""
         return self.tags.get("claim")
+
+    @property
+    def is_rollup_notice(self) -> bool:
+        """Whether this is `markers.rollup_notice`, and no task's write."""
+        return self.tags.get("task") == names.ROLLUP
 
     def may_write_to(self, channels: Iterable[str]) -> bool:
         return "channel" not in self.tags or self.tags["channel"] in map(names.fit, channels)

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from . import names, packing, tags
 from .entries import Entry
-from .records import Blob, Record
+from .records import Blob, Record, RollupRecord
 from .tags import Tags
 
 R = TypeVar("R", bound=Record)
 
 MAX_VALUE_BYTES = 1_048_576
+WORTH_COMPRESSING_BYTES = 1024
 
 # No serializer knows this type, so a saver that cannot unpack the item fails on it, and says why.
 _PLACEHOLDER = {"type": "packed by foundry-statestore, which is needed to read it", "data": ""}
@@ -36,18 +37,22 @@ def is_large(record: Record) -> bool:
     return record.size_bytes > MAX_VALUE_BYTES // 2
 
 
-def lay_out(record: Record, more: Tags, *, pack: bool = False) -> list[Item]:
+def lay_out(record: Record, more: Tags, *, pack: bool = False, compress: bool = False) -> list[Item]:
     """The items to store. The last is the record's own, and names the parts before it."""
     own = tags.of_record(record) | more
-    if not pack and record.size_bytes < MAX_VALUE_BYTES:
+    is_rollup = isinstance(record, RollupRecord)  # which no other saver reads
+    compress = (compress or is_rollup) and record.size_bytes > WORTH_COMPRESSING_BYTES
+    if not (pack or compress) and record.size_bytes < MAX_VALUE_BYTES:
         value = record.to_json()
         if len(json.dumps(value, separators=(",", ":"))) <= MAX_VALUE_BYTES:
             return [Item(record.key, value, own | tags.checksum(record.digest))]
 
-    packed = packing.pack(record.to_bytes())
+    packed = packing.pack(record.to_bytes(), packing.SMALL if compress else packing.FASTEST)
     value = {name: _abridged(field) for name, field in record.fields().items()} | {"packed": packed.header}
     parts = [Item(key, part, tags.of_part(record, packed.digest)) for key, part in packed.parts.items()]
     own |= tags.parts(packed.digest) if parts else tags.checksum(record.digest)
+    if parts and is_rollup:
+        own |= tags.checksum(record.digest) | tags.part_count(len(parts))
     return [*parts, Item(record.key, value, own)]
 
 

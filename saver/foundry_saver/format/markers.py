@@ -1,9 +1,9 @@
-"""Items that hold no state, and tell readers or rivals of work in progress."""
+"""Items that hold no state, and tell readers or rivals of something that they could not see."""
 
 from . import names, tags
 from .entries import Kind, WriteSet
-from .items import Item
-from .records import WriteRecord
+from .items import Item, lay_out
+from .records import Blob, WriteRecord
 
 
 def unfinished(ns: str, operation: str) -> Item:
@@ -21,3 +21,14 @@ def tombstone(ns: str, checkpoint_id: str, run_digest: str) -> Item:
 def claim(slot: WriteRecord, claimant: WriteSet) -> Item:
     """Fills a write's empty slot, so that a rival cannot create it."""
     return Item(slot.key, {}, tags.of_record(slot) | tags.claimed_by(claimant) | {"kind": Kind.CLAIM.value})
+
+
+def rollup_notice(ns: str, checkpoint_id: str) -> Item:
+    """Stops the published saver, which would take a checkpoint whose ancestors are gone for the first.
+
+    It is a write that no serializer can load. We hide it, as half of a set that is never completed.
+    """
+    value = Blob("rolled up by foundry-statestore, which is needed to read this thread", b"")
+    named = {"task_id": names.ROLLUP, "channel": names.ROLLUP}
+    write = WriteRecord(checkpoint_ns=ns, checkpoint_id=checkpoint_id, index=0, value=value, **named)
+    return lay_out(write, tags.write_set(WriteSet(write.digest, size=2, last_index=1)))[0]

@@ -10,7 +10,8 @@ from ..errors import ConfigurationError
 MAX_NAME_LENGTH = 128
 MAX_TAG_LENGTH = 256
 HASHED_PREFIX_LENGTH = 63
-UNFINISHED, UNKNOWN = "~unfinished", "~"  # in place of a checkpoint ID
+UNFINISHED, CURSORS, UNKNOWN = "~unfinished", "~cursors", "~"  # in place of a checkpoint ID
+ROLLUP = "~rollup"  # in place of a task
 
 _MARK = re.compile(r"~[0-9a-f]{32}\Z")
 _MARK_LENGTH = 33
@@ -68,6 +69,11 @@ def fit(text: str, limit: int = MAX_TAG_LENGTH) -> str:
     return f"{_start(text, limit - _MARK_LENGTH)}~{digest(text)}"
 
 
+def outlasts_its_call(ns: str) -> bool:
+    """With no task id, a namespace is the root's, or that of a subgraph that keeps its state."""
+    return ":" not in ns
+
+
 def published_store_name(prefix: str, thread_id: str) -> str:
     name = f"{prefix}/{thread_id}"
     return name if len(name) <= MAX_NAME_LENGTH else _hashed(prefix[:HASHED_PREFIX_LENGTH], name)
@@ -111,6 +117,10 @@ def write_key(ns: str, checkpoint_id: str, task_id: str, index: int) -> str:
 
 def tombstone_key(ns: str, checkpoint_id: str) -> str:
     return _key(ns, f"{checkpoint_id}/~doomed")
+
+
+def rollup_key(ns: str, checkpoint_id: str) -> str:
+    return _key(ns, f"{checkpoint_id}/{ROLLUP}")
 
 
 def part_key(payload_digest: str, number: int) -> str:

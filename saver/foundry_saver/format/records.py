@@ -91,6 +91,12 @@ class CheckpointRecord(Record):
     metadata: Blob
     parent_checkpoint_id: str = ""
     thread_id: str | None = None  # only where the store's name does not tell it
+    ancestors: str | None = None  # a guess at those that its delta channels need: IDs, one on each line
+
+    @property
+    def likely_ancestors(self) -> tuple[str, ...]:
+        lines = (self.ancestors or "").splitlines()
+        return tuple(line for line in lines if 0 < names.length(line) <= names.MAX_TAG_LENGTH)
 
     @property
     def key(self) -> str:
@@ -116,7 +122,22 @@ class WriteRecord(Record):
         return self.task_path, self.task_id, self.index
 
 
-RECORD_TYPES: dict[str, type[Record]] = {record.kind: record for record in (CheckpointRecord, WriteRecord)}
+@dataclass(frozen=True, kw_only=True)
+class RollupRecord(Record):
+    """rollups.py says what is in `histories`."""
+
+    kind = Kind.ROLLUP
+    parent_checkpoint_id: str
+    histories: Blob
+
+    @property
+    def key(self) -> str:
+        return names.rollup_key(self.checkpoint_ns, self.checkpoint_id)
+
+
+RECORD_TYPES: dict[str, type[Record]] = {
+    record.kind: record for record in (CheckpointRecord, WriteRecord, RollupRecord)
+}
 _FIELDS = {
     kind: {name: field for name, field in get_type_hints(record).items() if name != "kind"}
     for kind, record in RECORD_TYPES.items()

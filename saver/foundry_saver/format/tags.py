@@ -42,7 +42,8 @@ def of_record(record: Record) -> Tags:
 
 
 def of_part(owner: Record, digest: str) -> Tags:
-    tags = of_item(Kind.PART, names.fit(owner.checkpoint_ns), owner.checkpoint_id)
+    kind = Kind.ROLLUP_PART if owner.kind == Kind.ROLLUP else Kind.PART
+    tags = of_item(kind, names.fit(owner.checkpoint_ns), owner.checkpoint_id)
     return tags | {"owner": owner.key} | parts(digest)
 
 
@@ -69,6 +70,10 @@ def checksum(digest: str) -> Tags:
 
 def parts(digest: str) -> Tags:
     return {"parts": digest}
+
+
+def part_count(count: int) -> Tags:
+    return {"count": str(count)}
 
 
 def run(digest: str) -> Tags:

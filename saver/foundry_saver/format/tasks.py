@@ -50,8 +50,16 @@ def _first_complete(writes: list[Entry]) -> list[Entry]:
         # Two complete sets share no index. The higher came first: its writer would have seen the lower.
         return max(complete, key=lambda members: members[0].slot)
     # After a rollback, the published saver may have filled the gaps in one of our sets.
-    filled = (members for named, members in sets.items() if named and len(members + published) == named.size)
-    return published + next(filled, [])
+    for named, members in sets.items():
+        if named and len(members + published) == named.size and _came_first(members, published):
+            return published + members
+    return published
+
+
+def _came_first(ours: list[Entry], published: list[Entry]) -> bool:
+    """If not, ours are what a second attempt added to a finished task before it noticed."""
+    first = min([*ours, *published], key=lambda entry: (entry.created_at, entry.slot))
+    return not first.is_published
 
 
 def _grown(writes: list[Entry]) -> list[Entry]:

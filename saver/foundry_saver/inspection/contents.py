@@ -7,9 +7,9 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
 from ..format import channels, tasks
-from ..format.entries import Entry, Kind
+from ..format.entries import Entry
 from ..format.errors import unreadable
-from ..format.records import CheckpointRecord, Record, WriteRecord
+from ..format.records import RECORD_TYPES, CheckpointRecord, Record
 from ..progress import Progress
 from ..threads.batches import in_stages
 from ..threads.fetching import fetch_listed
@@ -55,9 +55,7 @@ def halt(writes: Sequence[Entry]) -> str | None:
 
 
 async def read_record(thread: Thread, entry: Entry) -> Record | None:
-    return await fetch_listed(
-        thread, entry, CheckpointRecord if entry.kind == Kind.CHECKPOINT else WriteRecord
-    )
+    return await fetch_listed(thread, entry, RECORD_TYPES[entry.kind])
 
 
 async def for_each(things: Sequence[A], action: Callable[[A], Awaitable[T]], progress: Progress) -> list[T]:

@@ -7,13 +7,15 @@ from typing import Literal
 
 from ..errors import DamagedThreadError
 from ..format import tasks
-from ..format.entries import CheckpointRef, Entry
+from ..format.entries import CheckpointRef, Entry, Kind
 from ..format.errors import MissingPartError, SealedError
-from ..format.records import CheckpointRecord, WriteRecord
+from ..format.records import CheckpointRecord, RollupRecord, WriteRecord
+from ..format.rollups import Rollup
 from ..progress import Progress
-from ..threads.ancestry import Ancestry, Chain, ancestry_of
+from ..threads.ancestry import Ancestry, Chain
 from ..threads.delta import lacks_tasks
 from ..threads.listing import Listing
+from ..threads.needs import Needs, ancestry_of, delta_chain
 from ..threads.renewal import live_heads
 from ..threads.stores import NEVER_EXPIRES
 from .contents import Contents, cause, for_each, read_record
@@ -40,7 +42,7 @@ async def findings_of(listing: Listing, now: float, progress: Progress) -> list[
         advice = "A {0} is in progress or was interrupted. Run the {0} again to finish it."
         return [Finding("damage", f"interrupted_{each}", advice.format(each)) for each in operations]
     examination = _Examination(listing)
-    await for_each([*listing.checkpoints, *listing.writes], examination.read, progress)
+    await for_each([*listing.checkpoints, *examination.writes, *listing.rollups], examination.read, progress)
     examination.check_tasks()
     examination.check_ids()
     await examination.check_chains()
@@ -51,7 +53,8 @@ async def findings_of(listing: Listing, now: float, progress: Progress) -> list[
 class _Examination:
     def __init__(self, listing: Listing) -> None:
         self.findings: list[Finding] = []
-        self.needed = {head.ref for head in live_heads(listing)}  # and then their ancestors
+        self.needed = Needs({head.ref for head in live_heads(listing)})  # and then their ancestors
+        self.writes = [write for write in listing.writes if not write.is_rollup_notice]
         self._listing = listing
         self._parents = {entry.ref: entry.parent_id or "" for entry in listing.checkpoints}
         self._visible: defaultdict[str, defaultdict[str, list[Entry]]] = defaultdict(
@@ -67,13 +70,16 @@ class _Examination:
                 Contents.of(thread, record)
             elif isinstance(record, WriteRecord):
                 thread.serializer.load(record.value)
+            elif isinstance(record, RollupRecord):
+                for blob in Rollup.of(record).blobs():
+                    thread.serializer.load(blob)
         except DamagedThreadError as error:
             kind = "missing_part" if isinstance(error, MissingPartError) else "unreadable_item"
             self._report("damage", kind, f"{cause(error)} Its key is {entry.key!r}.", entry.ref)
 
     def check_tasks(self) -> None:
         writes = defaultdict(list)
-        for entry in self._listing.writes:
+        for entry in self.writes:
             writes[entry.ref].append(entry)
         for (ns, checkpoint_id), own in writes.items():
             try:
@@ -96,7 +102,7 @@ class _Examination:
 
     async def check_chains(self) -> None:
         """Of each namespace's latest checkpoint, and of the last one on every other branch."""
-        live = set(self.needed)
+        live = set(self.needed.checkpoints)
         with_children = {(ns, parent_id) for (ns, _), parent_id in self._parents.items()}
         for ns, entries in self._listing.namespaces.items():
             ancestry = None
@@ -105,14 +111,17 @@ class _Examination:
                 try:
                     if (ancestry := ancestry or await ancestry_of(self._listing, head)) is None:
                         continue
-                    chain = await ancestry.delta_chain(head.checkpoint_id)
+                    chain = await delta_chain(ancestry, head.checkpoint_id) or Chain()
                     if is_live:
-                        self.needed.update((ns, link) for link, read in chain.links.items() if read)
+                        self.needed.checkpoints.update(
+                            (ns, link) for link, read in chain.links.items() if read
+                        )
+                        self.needed.rollups.update((ns, each) for each in chain.rollups)
                     self._check_chain(head, ancestry, chain, is_live=is_live)
                 except DamagedThreadError:
                     continue  # `read` has reported the item
                 except SealedError as error:
-                    self.needed.update(entry.ref for entry in entries if is_live)  # for all that can be told
+                    self.needed.checkpoints.update(each.ref for each in entries if is_live)  # for all we know
                     detail = f"{error} Whether a DeltaChannel has lost its past cannot be told from the tags."
                     self._report("unchecked" if is_live else "warning", "delta_chain", detail, head.ref)
 
@@ -153,16 +162,17 @@ def _incomplete(writes: list[Entry]) -> Iterator[str]:
         yield f"Task {task} has {share} writes. They are ignored: a run from here does the task again."
 
 
-def _near_expiry(listing: Listing, needed: set[CheckpointRef], now: float) -> Iterator[Finding]:
+def _near_expiry(listing: Listing, needed: Needs, now: float) -> Iterator[Finding]:
     ttl = listing.thread.stores.settings.item_ttl_seconds
     if ttl == NEVER_EXPIRES:
         return
-    near = [entry for entry in listing.entries if entry.updated_at + ttl - now < NEAR_EXPIRY * ttl]
+    held = (entry for entry in listing.entries if entry.kind != Kind.CURSORS)
+    near = [entry for entry in held if entry.updated_at + ttl - now < NEAR_EXPIRY * ttl]
     for is_needed, kind, role in (
         (True, "near_expiry", "that the next run needs"),
         (False, "history_near_expiry", "of history, which the next run does not need"),
     ):
-        if times := [entry.updated_at for entry in near if (entry.ref in needed) == is_needed]:
+        if times := [entry.updated_at for entry in near if needed.includes(entry) == is_needed]:
             first = min(times) + ttl
             detail = f"Items {role}: {len(times):,}. The first to expire is {_when(first - now)}."
             yield Finding("warning", kind, detail + (" Running the thread renews them." if is_needed else ""))

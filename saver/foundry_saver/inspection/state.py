@@ -14,6 +14,7 @@ from ..format.records import CheckpointRecord
 from ..threads import delta, reading
 from ..threads.ancestry import Ancestry
 from ..threads.listing import Listing
+from ..threads.needs import delta_fingerprints
 from ..threads.thread import Thread
 from .contents import Contents, cause
 from .inert import Opaque
@@ -105,11 +106,9 @@ async def _unstored(
     listing: Listing, entry: Entry, record: CheckpointRecord, contents: Contents
 ) -> list[str]:
     """The delta channels that have been written, and have no value at this checkpoint."""
-    ancestry = Ancestry(listing.thread, record.checkpoint_ns, listing.namespaces[entry.ns])
+    ancestry = Ancestry(listing.thread, record.checkpoint_ns, listing.in_namespace(entry.ns))
     try:
-        marks = {
-            mark async for _, outline in ancestry.ancestry(record.checkpoint_id) for mark in outline.delta
-        }
+        marks = await delta_fingerprints(ancestry, record.checkpoint_id)
     except (DamagedThreadError, SealedError):  # an ancestor cannot be read, so go by this checkpoint alone
         marks = set(map(fingerprint, contents.told("counters_since_delta_snapshot") or ()))
     unstored = contents.checkpoint["channel_versions"].keys() - contents.checkpoint["channel_values"].keys()

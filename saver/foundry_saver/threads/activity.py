@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass, field
+from typing import Literal
 
 from cachetools import LRUCache
 
@@ -17,6 +18,10 @@ class Notes:
     found: bool | None = None  # by the last lookup, if there was one
     run_began_at: str | None = None  # itself if it was read, and else as its parent
     stored_tasks: set[str] = field(default_factory=set)
+    starts_run: bool = False
+    step: int = 0
+    ancestors: tuple[str, ...] = ()  # a guess at those that its delta channels need, nearest first
+    rollup: Literal["begun", "stored"] | None = None
     failed_run: object = None  # which could not store this checkpoint, or a task on it
 
 

@@ -1,19 +1,18 @@
 """Parent links among one namespace's checkpoints, from a listing where its tags suffice."""
 
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from langgraph.checkpoint.base import Checkpoint
 
 from ..client.concurrency import gather
 from ..format import names
 from ..format.channels import outline_of
-from ..format.entries import CheckpointRef, Entry, Outline, newest_first
-from ..format.errors import SealedError
+from ..format.entries import Entry, Kind, Outline, newest_first
 from ..format.records import CheckpointRecord
+from ..format.rollups import History
 from .fetching import fetch_checkpoint, fetch_listed
-from .listing import Listing
+from .rollups import Rollups
 from .thread import Thread
 
 PREFETCH = 32
@@ -24,21 +23,55 @@ class Chain:
     """The ancestors from which some channels are rebuilt."""
 
     links: dict[str, frozenset[str]] = field(default_factory=dict)  # nearest first, with the channels read
-    seeds: dict[str, Any] = field(default_factory=dict)
+    seeds: dict[str, str] = field(default_factory=dict)  # the ancestor that holds each channel's value
+    rolled_up_at: str | None = None  # the checkpoint whose rollup stands for the ancestors before it
+    rolled_up: Mapping[str, History] = field(default_factory=dict)
+    has_gap: bool = False  # it ended at a missing ancestor, which may have held nothing of these channels
     broken: set[str] = field(default_factory=set)  # channels whose past is out of reach
     by_tags: bool = False  # then channels are fingerprints, and a broken one may never have been written
 
+    @property
+    def rollups(self) -> set[str]:
+        """The checkpoints whose rollups it is read from."""
+        sources = (segment.source for history in self.rolled_up.values() for segment in history)
+        return {*filter(None, [self.rolled_up_at]), *(source.checkpoint_id for source in sources if source)}
+
 
 class Ancestry:
-    def __init__(self, thread: Thread, ns: str, checkpoints: Iterable[Entry]) -> None:
-        self.entries = {entry.checkpoint_id: entry for entry in newest_first(checkpoints)}
+    """`within` names the only checkpoints to consider, where `entries` are not the whole namespace's."""
+
+    def __init__(
+        self,
+        thread: Thread,
+        ns: str,
+        entries: Collection[Entry],
+        *,
+        within: Collection[str] | None = None,
+        confirm_rollups: bool = False,
+    ) -> None:
+        checkpoints = newest_first(entry for entry in entries if entry.kind == Kind.CHECKPOINT)
+        self.ns = ns
+        self.entries = {entry.checkpoint_id: entry for entry in checkpoints}
+        self.rollups = Rollups(thread, ns, entries, confirm=confirm_rollups)
         self._thread = thread
-        self._ns = ns
+        self._within = within
         self._records: dict[str, CheckpointRecord | None] = {}
+        self._checkpoints: dict[str, Checkpoint] = {}
+
+    async def record(self, checkpoint_id: str) -> CheckpointRecord | None:
+        if checkpoint_id not in self._records and (self._within is None or checkpoint_id in self._within):
+            if entry := self.entries.get(checkpoint_id):
+                self._records[checkpoint_id] = await fetch_listed(self._thread, entry, CheckpointRecord)
+            elif found := await fetch_checkpoint(self._thread, self.ns, checkpoint_id):  # a listing may lag
+                self.entries[checkpoint_id], self._records[checkpoint_id] = found
+            else:
+                self._records[checkpoint_id] = None
+        return self._records.get(checkpoint_id)
 
     async def checkpoint(self, checkpoint_id: str) -> Checkpoint | None:
-        record = await self._record(checkpoint_id)
-        return self._thread.serializer.load_checkpoint(record.checkpoint) if record else None
+        if checkpoint_id not in self._checkpoints and (record := await self.record(checkpoint_id)):
+            self._checkpoints[checkpoint_id] = self._thread.serializer.load_checkpoint(record.checkpoint)
+        return self._checkpoints.get(checkpoint_id)
 
     async def ancestry(self, checkpoint_id: str) -> AsyncIterator[tuple[str, Outline]]:
         """A checkpoint and then its ancestors, to the root, a gap or a loop."""
@@ -49,62 +82,67 @@ class Ancestry:
             checkpoint_id = outline.parent_id
 
     async def chain(self, checkpoint_id: str, channels: Collection[str]) -> Chain | None:
-        """Walk back until each channel has a stored value. None when the checkpoint itself is missing."""
+        """Walk back until each channel has a stored value or a rollup. None if the checkpoint is missing."""
         chain, unseeded = Chain(), frozenset(channels)
-        ancestry = self.ancestry(checkpoint_id)
-        if (start := await anext(ancestry, None)) is None:
-            return None
-        oldest_id, outline = start
-        while unseeded and (ancestor := await anext(ancestry, None)):
-            oldest_id, outline = ancestor
-            chain.links[oldest_id] = unseeded
-            if any(names.fingerprint(channel) in outline.held for channel in unseeded):
-                if (checkpoint := await self.checkpoint(oldest_id)) is None:
-                    chain.broken.update(unseeded)
-                    return chain
-                values = checkpoint["channel_values"]
-                chain.seeds |= {channel: values[channel] for channel in unseeded if channel in values}
-                unseeded = unseeded.difference(values)
-        if unseeded and outline.parent_id:
-            # A channel with no version at the gap had never been written, so it lost nothing.
-            oldest = await self.checkpoint(oldest_id)
-            chain.broken.update(unseeded.intersection(oldest["channel_versions"]) if oldest else unseeded)
-        return chain
-
-    async def delta_chain(self, checkpoint_id: str) -> Chain:
-        """The ancestors that a checkpoint cannot be read without.
-
-        Raises `SealedError` where a checkpoint can be neither opened nor told by its tags.
-        """
-        try:
-            return await self._delta_chain(checkpoint_id)
-        except SealedError:
-            return await self._chain_by_tags(checkpoint_id)
-
-    async def _delta_chain(self, checkpoint_id: str) -> Chain:
-        # LangGraph 1.2.11 drops the counters on some updates, so any ancestor may name a delta channel.
-        delta = {mark async for _, outline in self.ancestry(checkpoint_id) for mark in outline.delta}
-        if not delta or (checkpoint := await self.checkpoint(checkpoint_id)) is None:
-            return Chain()
-        unstored = checkpoint["channel_versions"].keys() - checkpoint["channel_values"].keys()
-        channels = [channel for channel in unstored if names.fingerprint(channel) in delta]
-        return await self.chain(checkpoint_id, channels) or Chain()
-
-    async def _chain_by_tags(self, checkpoint_id: str) -> Chain:
-        ancestry = [each async for each in self.ancestry(checkpoint_id)]
-        chain = Chain(by_tags=True)
-        delta = unseeded = frozenset(mark for _, outline in ancestry for mark in outline.delta)
-        for ancestor_id, outline in ancestry:
-            if ancestor_id != checkpoint_id:
-                chain.links[ancestor_id] = unseeded
-            unseeded -= outline.held
-            # Fingerprints may collide, so links go on to a checkpoint that surely holds every delta
-            # channel: its tasks are counted, by the full names, on each one that does not.
-            if delta <= outline.held & outline.delta and self.entries[ancestor_id].tasks_needed is None:
+        oldest: tuple[str, Outline] | None = None
+        async for oldest in self.ancestry(checkpoint_id):
+            own_id, outline = oldest
+            if own_id != checkpoint_id:
+                chain.links[own_id] = unseeded
+                if _may_hold(outline, unseeded):
+                    if (checkpoint := await self.checkpoint(own_id)) is None:
+                        chain.broken.update(unseeded)
+                        return chain
+                    chain.seeds |= dict.fromkeys(unseeded.intersection(checkpoint["channel_values"]), own_id)
+                    unseeded = unseeded.difference(chain.seeds)
+            if not unseeded or await self.end_at_rollup(chain, own_id, outline, unseeded):
                 return chain
-        if ancestry and ancestry[-1][1].parent_id:
-            chain.broken.update(unseeded)
+        if oldest is None:
+            return None
+        if oldest[1].parent_id:
+            # A channel with no version at the gap had never been written, so it lost nothing.
+            checkpoint = await self.checkpoint(oldest[0])
+            chain.has_gap = True
+            chain.broken.update(
+                unseeded.intersection(checkpoint["channel_versions"]) if checkpoint else unseeded
+            )
         return chain
+
+    async def end_at_rollup(
+        self, chain: Chain, checkpoint_id: str, outline: Outline, channels: Collection[str]
+    ) -> bool:
+        """If the checkpoint has a rollup that is whole for these channels."""
+        rollup = await self.rollups.at(checkpoint_id, outline.parent_id)
+        if rollup is None or (histories := await self.rollups.histories(rollup, channels)) is None:
+            return False
+        chain.rolled_up_at, chain.rolled_up = checkpoint_id, histories
+        return True
+
+    def likely_links(self, path: Iterable[str], channels: Collection[str]) -> dict[str, frozenset[str]]:
+        """Where `chain` would go by the tags alone, if `path` is a checkpoint and its ancestors."""
+        links: dict[str, frozenset[str]] = {}
+        unseeded = frozenset(channels)
+        for own_id in path:
+            outline = entry.outline if (entry := self.entries.get(own_id)) else None
+            is_ancestor = bool(links)
+            links[own_id] = unseeded if is_ancestor else frozenset()
+            if outline and is_ancestor:
+                unseeded = frozenset(each for each in unseeded if not _may_hold(outline, [each]))
+            if not unseeded or own_id in self.rollups.listed:
+                break
+        return links
+
+    async def prefetch(self, checkpoint_id: str, seeded: Collection[str], rolled_up: Collection[str]) -> None:
+        """Fetch what `chain` would, if it came to this checkpoint for these channels."""
+        outline = entry.outline if (entry := self.entries.get(checkpoint_id)) else None
+
+        async def fetch_rollups() -> None:
+            unseeded = [each for each in rolled_up if each not in seeded or not _may_hold(outline, [each])]
+            if unseeded and (rollup := await self.rollups.at(checkpoint_id)):
+                await self.rollups.histories(rollup, unseeded)
+
+        needs_record = outline is None or _may_hold(outline, seeded)
+        await gather([fetch_rollups(), *([self.record(checkpoint_id)] if needs_record else [])])
 
     async def _outline(self, checkpoint_id: str) -> Outline | None:
         entry = self.entries.get(checkpoint_id)
@@ -114,35 +152,13 @@ class Ancestry:
             # The next ancestors are likely to be the next lower IDs. Only links decide which are used.
             lower = (each for each in self.entries.values() if each.checkpoint_id <= checkpoint_id)
             untagged = [each.checkpoint_id for each in lower if not each.outline]
-            await gather(map(self._record, untagged[:PREFETCH]))
-        if (record := await self._record(checkpoint_id)) is None:
+            await gather(map(self.record, untagged[:PREFETCH]))
+        if (record := await self.record(checkpoint_id)) is None:
             return None
         checkpoint = self._thread.serializer.load_checkpoint(record.checkpoint)
         metadata = self._thread.serializer.load(record.metadata)
         return outline_of(record.parent_checkpoint_id, checkpoint, metadata)
 
-    async def _record(self, checkpoint_id: str) -> CheckpointRecord | None:
-        if checkpoint_id not in self._records:
-            if entry := self.entries.get(checkpoint_id):
-                self._records[checkpoint_id] = await fetch_listed(self._thread, entry, CheckpointRecord)
-            elif found := await fetch_checkpoint(self._thread, self._ns, checkpoint_id):  # a listing may lag
-                self.entries[checkpoint_id], self._records[checkpoint_id] = found
-        return self._records.get(checkpoint_id)
 
-
-async def ancestry_of(listing: Listing, checkpoint: Entry) -> Ancestry | None:
-    """Of the checkpoint's namespace. None when the checkpoint has vanished."""
-    record = await fetch_listed(listing.thread, checkpoint, CheckpointRecord)
-    if record is None:
-        return None
-    return Ancestry(listing.thread, record.checkpoint_ns, listing.namespaces[checkpoint.ns])
-
-
-async def ancestors_needed(listing: Listing, checkpoint: Entry) -> set[CheckpointRef] | None:
-    """Those that the checkpoint's delta channels are rebuilt from. None when it has vanished."""
-    if checkpoint.parent_id == "":
-        return set()
-    if (ancestry := await ancestry_of(listing, checkpoint)) is None:
-        return None
-    chain = await ancestry.delta_chain(checkpoint.checkpoint_id)
-    return {(checkpoint.ns, ancestor_id) for ancestor_id in chain.links}
+def _may_hold(outline: Outline | None, channels: Iterable[str]) -> bool:
+    return outline is not None and any(names.fingerprint(channel) in outline.held for channel in channels)

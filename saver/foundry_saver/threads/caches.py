@@ -1,17 +1,35 @@
 """What a saver remembers for all its callers. None of it is an answer until the store has confirmed it."""
 
 import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from cachetools import LRUCache
 
+from ..client.api import PAGE_SIZE
+from ..client.prefetch import Cursor
+from ..format import names
 from ..format.entries import Entry
 from ..format.records import Record
+from .stores import Address
 
 logger = logging.getLogger("foundry_saver")
 
 CACHE_BYTES = 32 << 20
 LARGEST_CACHED_BYTES = 8 << 20
 RECORD_OVERHEAD_BYTES = 1024
+REMEMBERED_NAMESPACES = 4096
+
+
+@dataclass(slots=True)
+class Namespace:
+    """How its checkpoints listed the last time, brought up to date with this saver's own puts."""
+
+    latest_id: str = ""
+    cursors: Sequence[Cursor] | None = None  # None until it has been listed
+    stored_cursors: Sequence[Cursor] = ()
+    first_page_size: int = 0  # up to the first cursor
+    page_size: int = PAGE_SIZE
 
 
 class Caches:
@@ -19,6 +37,12 @@ class Caches:
         # By digest, so only a caller who has been shown that digest can reach a record.
         self.records: LRUCache[str | None, Record] = LRUCache(CACHE_BYTES, _weight)
         self.listings_lack_tags = False
+        self._namespaces: LRUCache[tuple[Address, str], Namespace] = LRUCache(REMEMBERED_NAMESPACES)
+
+    def namespace(self, address: Address, ns: str) -> Namespace:
+        """`ns` is as in `Entry.ns`. That of one call of a subgraph is not worth remembering."""
+        lasts = names.outlasts_its_call(ns)
+        return self._namespaces.setdefault((address, ns), Namespace()) if lasts else Namespace(cursors=())
 
     def compare(self, listed: Entry, fetched: Entry) -> None:
         """The contract does not promise that a listing has every tag. One that has not is never trusted."""

@@ -24,6 +24,9 @@ class Freshness:
         self.saw(since)
         self.starts[ns, checkpoint_id] = since
 
+    def finished(self, ns: str, began_at: str) -> None:
+        self.starts.pop((ns, began_at), None)
+
     def renewed(self, starts: Collection[tuple[str, str]], now: int) -> None:
         for start in starts:
             self.starts.pop(start, None)

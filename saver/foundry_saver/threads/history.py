@@ -1,31 +1,34 @@
 """History, in descending order of ID.
 
-Keys are listed in full first; values are fetched in growing batches as the reader asks for them.
+Keys are listed in full first; values are fetched in batches as the reader asks for them.
 Nothing runs between batches, so a reader that stops halfway holds nothing.
 """
 
 import logging
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
 
+from ..client.api import MAX_CONCURRENT_REQUESTS
 from ..client.concurrency import gather
 from ..errors import DamagedThreadError
 from ..format import names
-from ..format.entries import Entry, Filter, Kind, NewerFormatError, newest_first
+from ..format.entries import CheckpointRef, Entry, Filter, Kind, NewerFormatError, newest_first
 from ..format.records import CheckpointRecord
 from .fetching import fetch, fetch_checkpoint
 from .listing import scan
-from .reading import as_tuple, load_listed
+from .reading import Items, as_tuple, load_listed
+from .stores import Address
 from .thread import Thread
 
 logger = logging.getLogger("foundry_saver")
 
 FIRST_BATCH = 4
 LARGEST_BATCH = 64
+SHORT_THREAD = 128  # checkpoints, whose writes are listed all together when many of them are read
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,8 @@ class History:
         self._query = query
         self._skip_unreadable = skip_unreadable
         self._wanted = float("inf") if limit is None else limit
-        self._batch_size = FIRST_BATCH
+        self._batch_size = FIRST_BATCH if limit is None or query.metadata else LARGEST_BATCH
+        self._short: set[Address] = set()
         self._candidates: deque[tuple[Thread, Entry]] | None = None
 
     async def next_batch(self) -> list[CheckpointTuple]:
@@ -73,9 +77,8 @@ class History:
         batch: list[CheckpointTuple] = []
         while self._candidates and not batch:
             size = int(min(self._batch_size, self._wanted, len(self._candidates)))
-            self._batch_size = min(4 * self._batch_size, LARGEST_BATCH)
-            loading = [self._load(*self._candidates.popleft()) for _ in range(size)]
-            batch = [found for found in await gather(loading) if found]
+            self._batch_size = LARGEST_BATCH
+            batch = await self._load_all([self._candidates.popleft() for _ in range(size)])
         self._wanted -= len(batch)
         return batch
 
@@ -92,12 +95,28 @@ class History:
                     raise
                 logger.warning("Skipped thread %r. %s", thread.address.thread_id, error)
                 return []
+            if len(entries) <= SHORT_THREAD:
+                self._short.add(thread.address)
         return [(thread, entry) for entry in entries if self._query.admits(entry)]
 
-    async def _load(self, thread: Thread, entry: Entry) -> CheckpointTuple | None:
+    async def _load_all(self, candidates: list[tuple[Thread, Entry]]) -> list[CheckpointTuple]:
+        thread = candidates[0][0]
+        writes: defaultdict[CheckpointRef, list[Entry]] | None = None
+        is_one_thread = all(own is thread for own, _ in candidates)
+        if len(candidates) > MAX_CONCURRENT_REQUESTS and is_one_thread and thread.address in self._short:
+            writes = defaultdict(list)
+            for write in await scan(thread, Filter(Kind.WRITE, self._query.ns and names.fit(self._query.ns))):
+                writes[write.ref].append(write)
+        loading = (
+            self._load(own, entry, None if writes is None else Items(writes[entry.ref]))
+            for own, entry in candidates
+        )
+        return [found for found in await gather(loading) if found]
+
+    async def _load(self, thread: Thread, entry: Entry, items: Items | None) -> CheckpointTuple | None:
         if self._query.metadata:  # one request can rule a candidate out, where loading takes several
             found = await fetch(thread, entry.key, CheckpointRecord)
             if found is None or not self._query.matches(thread.serializer.load(found[1].metadata)):
                 return None
-        loaded = await load_listed(thread, entry)
+        loaded = await load_listed(thread, entry, items)
         return as_tuple(thread, loaded) if loaded else None

@@ -1,10 +1,12 @@
 """Listing a thread's items."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 
 from ..client.concurrency import gather
-from ..format.entries import Entry, Filter, Kind, newest_first
+from ..client.prefetch import PAGES_AT_ONCE
+from ..format.entries import CheckpointRef, Entry, Filter, Kind, newest_first
+from . import cursors
 from .thread import Thread
 
 EVERYTHING = Filter()
@@ -14,12 +16,13 @@ async def pages(thread: Thread, wanted: Filter, *, any_format: bool = False) -> 
     """The entries that match, in no particular order and perhaps repeated."""
 
     async def start() -> tuple[list[dict[str, object]] | None, AsyncIterator[list[dict[str, object]]]]:
-        rest = thread.client.list_keys(thread.store_name, wanted.tags)
+        rest = thread.client.list_keys(thread.store_name, wanted.tags, prefetch)
         return await anext(rest, None), rest
 
     vanished: set[str] = set()
     while True:
         known = len(vanished)
+        prefetch = cursors.prefetch_for(thread, wanted.ns) if wanted.kind == Kind.CHECKPOINT else None
         page, rest = await thread.reading(start)
         while page is not None:
             entries = wanted.select(await _with_tags(thread, list(map(Entry.of, page)), vanished))
@@ -27,6 +30,8 @@ async def pages(thread: Thread, wanted: Filter, *, any_format: bool = False) -> 
                 entry.require_known_format()
             yield entries
             page = await anext(rest, None)
+        if prefetch and wanted.ns is not None:
+            cursors.remember(thread, wanted.ns, prefetch)
         if len(vanished) == known:  # else a prune is at work, which means that there are newer items
             return
 
@@ -54,6 +59,19 @@ async def scan(thread: Thread, wanted: Filter = EVERYTHING, *, any_format: bool 
     return list({entry.key: entry async for page in listed for entry in page}.values())
 
 
+async def snapshot(thread: Thread, wanted: Filter) -> tuple[list[Entry], bool]:
+    """The entries, and whether they are those of one moment: a single page, as the store sent it."""
+    listed = [page async for page in pages(thread, wanted)]
+    entries = {entry.key: entry for page in listed for entry in page}
+    return list(entries.values()), len(listed) < 2 and not thread.caches.listings_lack_tags
+
+
+async def scan_checkpoints(thread: Thread, refs: Collection[CheckpointRef]) -> list[Entry]:
+    """Their items, and perhaps others. A published checkpoint's own item has no tag to ask by."""
+    filters = [Filter(None, *ref) for ref in sorted(refs)] if len(refs) <= PAGES_AT_ONCE else [EVERYTHING]
+    return [entry for entries in await gather(scan(thread, each) for each in filters) for entry in entries]
+
+
 class Listing:
     """The entries of a finished listing, sorted by kind."""
 
@@ -61,18 +79,28 @@ class Listing:
         self.thread = thread
         self.entries = list(entries)
         self.markers = [entry for entry in self.entries if entry.unfinished]
-        self.checkpoints, self.writes, self.parts = (
-            [entry for entry in self.entries if entry.kind == kind and not entry.unfinished]
-            for kind in (Kind.CHECKPOINT, Kind.WRITE, Kind.PART)
-        )
+        self.checkpoints = self.of_kind(Kind.CHECKPOINT)
+        self.writes = self.of_kind(Kind.WRITE)
+        self.rollups = self.of_kind(Kind.ROLLUP)
+        self.parts = self.of_kind(Kind.PART, Kind.ROLLUP_PART)
         self.namespaces: defaultdict[str, list[Entry]] = defaultdict(list)  # each newest first
         for entry in newest_first(self.checkpoints):
             self.namespaces[entry.ns].append(entry)
         self.latest = {ns: entries[0] for ns, entries in self.namespaces.items()}
+        self._by_namespace: dict[str, list[Entry]] = {}
+        for entry in self.entries:
+            if not entry.unfinished:
+                self._by_namespace.setdefault(entry.ns, []).append(entry)
 
     @classmethod
     async def of(cls, thread: Thread, *, any_format: bool = False) -> "Listing":
         return cls(thread, await scan(thread, any_format=any_format))
+
+    def of_kind(self, *kinds: Kind) -> list[Entry]:
+        return [entry for entry in self.entries if entry.kind in kinds and not entry.unfinished]
+
+    def in_namespace(self, ns: str) -> list[Entry]:
+        return self._by_namespace.get(ns, [])
 
     def require_finished(self) -> None:
         for marker in self.markers:

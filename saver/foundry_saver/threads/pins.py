@@ -7,7 +7,7 @@ does not move the pin. The pin is kept where the saver cannot see it, so every c
 from collections import defaultdict
 
 from ..errors import DamagedThreadError
-from ..format import channels, tasks
+from ..format import channels, names, tasks
 from ..format.entries import Entry
 from ..format.errors import SealedError
 from ..format.records import CheckpointRecord
@@ -22,7 +22,8 @@ async def possible_pins(listing: Listing) -> list[Entry]:
         return []
     writes = defaultdict(list)
     for write in listing.writes:
-        writes[write.ref].append(write)
+        if not write.is_rollup_notice:
+            writes[write.ref].append(write)
     pins = []
     for entry in roots:
         if await _ends_a_turn(listing.thread, entry, writes[entry.ref]):
@@ -32,18 +33,13 @@ async def possible_pins(listing: Listing) -> list[Entry]:
         return []
     # A turn can also stop with work left and no write to say so, as at `interrupt_before`.
     pins += [entry for entry in roots if entry.checkpoint_id == roots[0].run_began_at]
-    lasting = [entries for ns, entries in listing.namespaces.items() if ns and outlasts_its_call(ns)]
+    lasting = [entries for ns, entries in listing.namespaces.items() if ns and names.outlasts_its_call(ns)]
     earlier = (
         next((entry for entry in entries if entry.checkpoint_id < pin.checkpoint_id), None)
         for pin in pins
         for entries in lasting
     )
     return [*pins, *filter(None, earlier)]
-
-
-def outlasts_its_call(ns: str) -> bool:
-    """With no task id, a namespace is the root's, or that of a subgraph that keeps its state."""
-    return ":" not in ns
 
 
 async def _ends_a_turn(thread: Thread, entry: Entry, writes: list[Entry]) -> bool:

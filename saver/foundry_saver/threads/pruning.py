@@ -1,38 +1,80 @@
 """Deleting a thread's history, and keeping what it needs to go on. It can be run again."""
 
+from collections.abc import Collection
+from typing import NamedTuple
+
+from ..client.api import PAGE_SIZE
 from ..client.concurrency import gather
 from ..format.entries import Entry, Kind
+from ..format.items import Item
 from ..progress import UNWATCHED, Progress
-from .ancestry import ancestors_needed
+from . import rollups
 from .deleting import remove
 from .listing import Listing
+from .needs import needs_of
 from .pins import possible_pins
+from .renewal import live_heads, may_be_running
 from .thread import Thread
 
+_HISTORY = (Kind.CHECKPOINT, Kind.WRITE, Kind.CLAIM, Kind.PART, Kind.ROLLUP, Kind.ROLLUP_PART)
 
-async def prune(thread: Thread, progress: Progress = UNWATCHED) -> None:
-    await remove(thread, await prunable(await Listing.of(thread)), progress)
+
+class Plan(NamedTuple):
+    unneeded: list[Entry]
+    notices: Collection[Item]
+
+    async def carry_out(self, thread: Thread, progress: Progress = UNWATCHED) -> None:
+        await gather(map(thread.put, self.notices))
+        await remove(thread, self.unneeded, progress)
+
+
+async def prune(thread: Thread, progress: Progress = UNWATCHED, keep_last: int = 1) -> None:
+    await thread.jobs.finished(thread.address)
+    await (await plan(await Listing.of(thread), keep_last)).carry_out(thread, progress)
 
 
 async def prunable(listing: Listing, keep_last: int = 1) -> list[Entry]:
-    """All but each namespace's newest checkpoints, a host's pin, what these need, and a step in progress."""
+    return (await plan(listing, keep_last)).unneeded
+
+
+def prune_later(thread: Thread) -> None:
+    """Prune in the background, if the saver is set to."""
+
+    async def job(thread: Thread) -> None:
+        await thread.jobs.finished(thread.address, rollups.JOB)  # which lets more go
+        await (await plan(await Listing.of(thread), count or 1, old_calls=True)).carry_out(thread)
+
+    if count := thread.stores.settings.keep_last:
+        thread.in_background("prune", None, job)
+
+
+async def plan(listing: Listing, keep_last: int = 1, *, old_calls: bool = False) -> Plan:
+    """Keep each namespace's newest checkpoints, a host's pin, what these need, and a step in progress.
+
+    With `old_calls`, keep nothing of subgraph calls that returned before all of the root's kept checkpoints.
+    """
     listing.require_finished()
-    heads = [entry for entries in listing.namespaces.values() for entry in entries[:keep_last]]
-    heads += await possible_pins(listing)
-    kept = {head.ref for head in heads}
-    for head, needed in zip(
-        heads, await gather(ancestors_needed(listing, head) for head in heads), strict=True
-    ):
-        # If it has vanished, the next one's needs are unknown: leave that namespace alone.
-        kept |= {entry.ref for entry in listing.namespaces[head.ns]} if needed is None else needed
+    pins = await possible_pins(listing)
+    roots = [*listing.namespaces.get("", [])[:keep_last], *pins]
+    staying = {head.ns for head in (live_heads(listing, roots) if old_calls else listing.latest.values())}
+    heads = [entry for ns in sorted(staying) for entry in listing.namespaces[ns][:keep_last]]
+    needs = await needs_of(listing, [*heads, *pins])
 
     def is_past(entry: Entry) -> bool:
-        latest = listing.latest.get(entry.ns)
-        return latest is not None and entry.checkpoint_id < latest.checkpoint_id and entry.ref not in kept
+        if (latest := listing.latest.get(entry.ns)) is None:
+            # Left by an interrupted prune, or by a subgraph whose first checkpoint is on its way.
+            return old_calls and not may_be_running(entry, roots)
+        return entry.checkpoint_id <= latest.checkpoint_id and not needs.includes(entry)
 
-    kinds = (Kind.CHECKPOINT, Kind.WRITE, Kind.CLAIM, Kind.PART)
-    past = [entry for entry in listing.entries if entry.kind in kinds and is_past(entry)]
-    return [*past, *await _superseded(listing, [part for part in listing.parts if not is_past(part)])]
+    past = [entry for entry in listing.of_kind(*_HISTORY) if is_past(entry)]
+    shortened = {entry.ns for entry in past if entry.kind == Kind.CHECKPOINT}
+    past += await _superseded(listing, [part for part in listing.parts if not is_past(part)])
+    if keep_last < PAGE_SIZE // 2:  # what is left fits on a page
+        past += [entry for entry in listing.of_kind(Kind.CURSORS) if entry.ns in shortened]
+    noticed = {write.ref for write in listing.writes if write.is_rollup_notice}
+    return Plan(
+        past, [item for ref, item in needs.notices.items() if ref[0] in shortened and ref not in noticed]
+    )
 
 
 async def _superseded(listing: Listing, parts: list[Entry]) -> list[Entry]:

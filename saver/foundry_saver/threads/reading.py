@@ -2,13 +2,15 @@
 
 A checkpoint's writes are listed before the checkpoint is fetched. Deletion takes checkpoints first,
 so if the checkpoint is still there, no deletion had touched the writes that were listed.
+A single page that shows both says the same, so a run may begin from a cached checkpoint.
 """
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
+from langgraph.checkpoint.base import CheckpointTuple
 
 from ..client.concurrency import both, gather
 from ..errors import StoreUnavailableError
@@ -17,7 +19,7 @@ from ..format.entries import Entry, Filter, Kind, newest_first
 from ..format.records import CheckpointRecord, WriteRecord
 from . import gaps
 from .fetching import fetch, fetch_checkpoint, fetch_listed
-from .listing import pages, scan
+from .listing import pages, snapshot
 from .thread import Thread
 
 MAX_VANISHED = 100
@@ -29,11 +31,22 @@ class Loaded(NamedTuple):
     writes: list[WriteRecord]
 
 
+class Items(NamedTuple):
+    """Of one checkpoint, as listed."""
+
+    writes: Sequence[Entry]
+    checkpoint: Entry | None = None  # its own, if that was listed at the same moment
+
+
 async def get(
     thread: Thread, ns: str, checkpoint_id: str | None, *, for_run: bool = False
 ) -> CheckpointTuple | None:
     """The checkpoint from which a run starts: the one named, or else the latest."""
-    loaded = await (load_exact(thread, ns, checkpoint_id) if checkpoint_id else load_latest(thread, ns))
+    if checkpoint_id:
+        look_up = partial(fetch_checkpoint, thread, ns, checkpoint_id)
+        loaded = await _load(thread, names.fit(ns), checkpoint_id, look_up, cached=for_run)
+    else:
+        loaded = await _load_latest(thread, names.fit(ns), cached=for_run)
     if loaded is None:
         if checkpoint_id:
             thread.activity.on(ns, checkpoint_id).found = False
@@ -44,63 +57,96 @@ async def get(
     thread.activity.freshness.may_start_from(ns, found_id, loaded.entry.fresh_since)
     notes = thread.activity.on(ns, found_id)
     notes.stored_tasks = {write.task_id for write in loaded.writes if write.index >= 0}
-    notes.run_began_at = found_id
+    notes.run_began_at, notes.starts_run = found_id, for_run
     return as_tuple(thread, loaded)
 
 
-async def load_latest(thread: Thread, ns: str) -> Loaded | None:
+async def _load_latest(thread: Thread, ns: str, *, cached: bool) -> Loaded | None:
     vanished: set[str] = set()
     while len(vanished) < MAX_VANISHED:
-        latest: list[Entry] = []
-        async for page in pages(thread, Filter(Kind.CHECKPOINT, names.fit(ns))):
-            latest = newest_first(entry for entry in [*latest, *page] if entry.key not in vanished)[:1]
-        if not latest:
+        latest, items = await _find_latest(thread, ns, vanished)
+        if latest is None:
             return None
-        if loaded := await load_listed(thread, latest[0]):
+        if loaded := await load_listed(thread, latest, items, cached=cached):
             return loaded
         # List again rather than take the runner-up: a prune removes a head once a newer one exists.
-        vanished.add(latest[0].key)
+        vanished.add(latest.key)
     raise _kept_vanishing()
 
 
-async def load_exact(thread: Thread, ns: str, checkpoint_id: str) -> Loaded | None:
-    return await _load(
-        thread, names.fit(ns), checkpoint_id, lambda: fetch_checkpoint(thread, ns, checkpoint_id)
-    )
+async def _find_latest(thread: Thread, ns: str, vanished: set[str]) -> tuple[Entry | None, Items | None]:
+    """With its items, if it is the one that was expected, whose items are listed beside the pages."""
+    listing = pages(thread, Filter(Kind.CHECKPOINT, ns))
+    latest: list[Entry] = []
+
+    async def read(*, one_page: bool) -> str:
+        async for page in listing:
+            latest[:] = newest_first(entry for entry in [*latest, *page] if entry.key not in vanished)[:1]
+            if one_page:
+                break
+        return latest[0].checkpoint_id if latest else ""
+
+    async def items_of(checkpoint_id: str) -> Items | None:
+        return await _items(thread, ns, checkpoint_id) if checkpoint_id else None
+
+    known = thread.caches.namespace(thread.address, ns)
+    expected = known.latest_id
+    likely, items = await both(read(one_page=True), items_of(expected))
+    if likely == expected and items and items.checkpoint:  # else they may be from before it was all there
+        known.latest_id = await read(one_page=False)
+    else:
+        known.latest_id, items = await both(read(one_page=False), items_of(likely))
+    return (latest[0], items if known.latest_id == likely else None) if latest else (None, None)
 
 
-async def load_listed(thread: Thread, entry: Entry) -> Loaded | None:
-    return await _load(
-        thread, entry.ns, entry.checkpoint_id, lambda: fetch(thread, entry.key, CheckpointRecord)
-    )
+async def load_listed(
+    thread: Thread, entry: Entry, items: Items | None = None, *, cached: bool = False
+) -> Loaded | None:
+    look_up = partial(fetch, thread, entry.key, CheckpointRecord)
+    return await _load(thread, entry.ns, entry.checkpoint_id, look_up, items, cached=cached)
 
 
 async def _load(
     thread: Thread,
     ns: str,
     checkpoint_id: str,
-    fetch: Callable[[], Awaitable[tuple[Entry, CheckpointRecord] | None]],
+    look_up: Callable[[], Awaitable[tuple[Entry, CheckpointRecord] | None]],
+    items: Items | None = None,
+    *,
+    cached: bool,
 ) -> Loaded | None:
+    async def checkpoint(listed: Entry | None) -> tuple[Entry, CheckpointRecord] | None:
+        if (
+            cached
+            and listed
+            and isinstance(record := thread.caches.records.get(listed.digest), CheckpointRecord)
+        ):
+            return listed, record
+        return await look_up()
+
     vanished: list[Entry] = []
     for _ in range(MAX_VANISHED):
-        listed = await scan(thread, Filter(Kind.WRITE, ns, checkpoint_id))
-        entries = tasks.visible(entry for entry in listed if entry not in vanished)
-        found, writes = await both(fetch(), read_writes(thread, entries))
+        items = items or await _items(thread, ns, checkpoint_id)
+        entries = tasks.visible(entry for entry in items.writes if entry not in vanished)
+        found, writes = await both(checkpoint(items.checkpoint), read_writes(thread, entries))
         if found is None:
             return None
         if all(writes):
             return Loaded(*found, [write for write in writes if write])
         vanished += (entry for entry, write in zip(entries, writes, strict=True) if not write)
+        items = None
     raise _kept_vanishing()
+
+
+async def _items(thread: Thread, ns: str, checkpoint_id: str) -> Items:
+    entries, is_one_moment = await snapshot(thread, Filter(None, ns, checkpoint_id))
+    own = (entry for entry in entries if entry.kind == Kind.CHECKPOINT and not entry.unfinished)
+    writes = [entry for entry in entries if entry.kind == Kind.WRITE]
+    return Items(writes, next(own, None) if is_one_moment else None)
 
 
 async def read_writes(thread: Thread, entries: Iterable[Entry]) -> list[WriteRecord | None]:
     return await gather(fetch_listed(thread, entry, WriteRecord) for entry in entries)
-
-
-def pending_writes(thread: Thread, writes: Iterable[WriteRecord]) -> list[PendingWrite]:
-    ordered = sorted(writes, key=lambda write: write.order)
-    return [(write.task_id, write.channel, thread.serializer.load(write.value)) for write in ordered]
 
 
 def config_of(thread_id: str, ns: str, checkpoint_id: str) -> RunnableConfig:
@@ -110,13 +156,15 @@ def config_of(thread_id: str, ns: str, checkpoint_id: str) -> RunnableConfig:
 def as_tuple(thread: Thread, loaded: Loaded) -> CheckpointTuple:
     record = loaded.record
     thread_id, ns = record.thread_id or thread.address.thread_id, record.checkpoint_ns
-    thread.activity.on(ns, record.checkpoint_id).found = True
+    notes = thread.activity.on(ns, record.checkpoint_id)
+    notes.found, notes.step, notes.ancestors = True, loaded.entry.step or 0, record.likely_ancestors
+    writes = sorted(loaded.writes, key=lambda write: write.order)
     return CheckpointTuple(
         config_of(thread_id, ns, record.checkpoint_id),
         thread.serializer.load_checkpoint(record.checkpoint),
         thread.serializer.load(record.metadata),
         config_of(thread_id, ns, record.parent_checkpoint_id) if record.parent_checkpoint_id else None,
-        pending_writes(thread, loaded.writes),
+        [(write.task_id, write.channel, thread.serializer.load(write.value)) for write in writes],
     )
 
 

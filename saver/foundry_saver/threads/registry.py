@@ -17,6 +17,7 @@ from ..format.serializer import Serializer
 from .activity import Activity
 from .caches import Caches
 from .fetching import fetch_listed
+from .jobs import Jobs
 from .listing import scan
 from .stores import Address, Settings, Stores, listed_address
 from .thread import Thread
@@ -32,6 +33,7 @@ class Registry:
         self.connection = connection
         self.stores = Stores(settings)
         self.caches = Caches()
+        self.jobs = Jobs(connection.spawn)
         self._lock = threading.Lock()
         self._activity: LRUCache[tuple[Caller, Address], Activity] = LRUCache(REMEMBERED_RUNS)
 
@@ -70,7 +72,9 @@ class Threads:
 
     def _at(self, address: Address, activity: Activity) -> Thread:
         registry = self._registry
-        return Thread(address, self._client, self._serializer, registry.stores, registry.caches, activity)
+        return Thread(
+            address, self._client, self._serializer, registry.stores, registry.caches, registry.jobs, activity
+        )
 
 
 async def id_of(thread: Thread) -> str:

@@ -8,17 +8,17 @@ checkpoint in the tag `since`, which lets every other write skip this at no cost
 import logging
 from collections.abc import Sequence
 
-from ..client.concurrency import gather
+from ..client.concurrency import both, gather
 from ..errors import DamagedThreadError, StoreRefusedError
-from ..format import tags
-from ..format.entries import CheckpointRef, Entry
+from ..format import names, tags
+from ..format.entries import Entry, Filter, Kind
 from ..format.records import RECORD_TYPES
 from ..format.tags import Tags
-from . import storing
-from .ancestry import ancestors_needed
+from . import rollups, storing
+from .batches import in_stages
 from .fetching import fetch, fetch_checkpoint
-from .listing import Listing
-from .pins import outlasts_its_call
+from .listing import Listing, scan, scan_checkpoints
+from .needs import Needs, needs_of
 from .stores import NEVER_EXPIRES, Store
 from .thread import CREATE, Thread
 
@@ -42,20 +42,29 @@ async def renew_if_due(thread: Thread, store: Store, now: int | None, ns: str, c
             return
         # A run need not be on the latest branch, and its first write need not be in the root namespace.
         starts = list(dict.fromkeys([(ns, checkpoint_id), *freshness.starts]))
-        found = await gather(fetch_checkpoint(thread, *start) for start in starts)
-        await _renew(thread, [each[0] for each in found if each], now)
+        await thread.jobs.finished(thread.address, rollups.JOB)  # which leaves less to renew
+        found, listed = await both(
+            gather(fetch_checkpoint(thread, *start) for start in starts),
+            gather(scan(thread, Filter(kind)) for kind in (Kind.CHECKPOINT, Kind.ROLLUP, Kind.CURSORS)),
+        )
+        listing = Listing(thread, (entry for entries in listed for entry in entries))
+        await _renew(listing, [each[0] for each in found if each], now)
         if found[0]:  # else these writes came before their checkpoint, whose own `put` must still look
             freshness.renewed(starts, now)
 
 
-async def _renew(thread: Thread, in_use: Sequence[Entry], now: int) -> None:
-    listing = await Listing.of(thread)
+async def _renew(listing: Listing, in_use: Sequence[Entry], now: int) -> None:
+    thread = listing.thread
     heads = {entry.key: entry for entry in [*live_heads(listing, in_use), *in_use]}
-    needed = {head.ref for head in heads.values()}
-    needed.update(*await gather(_ancestors(listing, head) for head in heads.values()))
-    for entries in (listing.parts, listing.writes, listing.checkpoints):
-        stale = (entry for entry in entries if entry.updated_at < now)
-        await gather(_rewrite(thread, entry, {}) for entry in stale if entry.ref in needed)
+    needs = await _needs(listing, list(heads.values()))
+    around = await scan_checkpoints(thread, needs.checkpoints | needs.rollups)
+    needed = [*filter(needs.includes, [*listing.entries, *around]), *listing.of_kind(Kind.CURSORS)]
+    stale = {each.key: each for each in needed if each.updated_at < now}
+    # The ancestors behind a rollup are left to expire.
+    await both(
+        in_stages(lambda entry: _rewrite(thread, entry, {}), [list(stale.values())]),
+        gather(thread.put(notice) for notice in needs.notices.values() if notice.key not in stale),
+    )
     # Only now may a head say that all is fresh, or an interrupted renewal would pass for a finished one.
     await gather(_rewrite(thread, head, tags.fresh_since(now)) for head in heads.values())
 
@@ -63,21 +72,33 @@ async def _renew(thread: Thread, in_use: Sequence[Entry], now: int) -> None:
 def live_heads(listing: Listing, in_use: Sequence[Entry] = ()) -> list[Entry]:
     """The heads that a next run may read: not those of subgraph calls that have returned."""
     roots = [entry for entry in [*listing.latest.values(), *in_use] if entry.ns == ""]
-    return [
-        head
-        for ns, head in listing.latest.items()
-        if not roots
-        or outlasts_its_call(ns)
-        or any(head.checkpoint_id > root.checkpoint_id or head.created_at > root.created_at for root in roots)
-    ]
+    return [head for head in listing.latest.values() if may_be_running(head, roots)]
 
 
-async def _ancestors(listing: Listing, head: Entry) -> set[CheckpointRef]:
+def may_be_running(entry: Entry, roots: Sequence[Entry]) -> bool:
+    """Whether a run from one of these root checkpoints may go on in the entry's namespace."""
+    return (
+        not roots
+        or names.outlasts_its_call(entry.ns)
+        or any(
+            entry.checkpoint_id > root.checkpoint_id or entry.created_at > root.created_at for root in roots
+        )
+    )
+
+
+async def _needs(listing: Listing, heads: list[Entry]) -> Needs:
     try:
-        return await ancestors_needed(listing, head) or set()
+        return await needs_of(listing, heads)
     except DamagedThreadError as error:  # reading reports it; it must not stop the rest from being renewed
-        logger.warning("The ancestors of checkpoint %r were not renewed. %s", head.checkpoint_id, error)
-        return set()
+        if len(heads) == 1:
+            logger.warning(
+                "The ancestors of checkpoint %r were not renewed. %s", heads[0].checkpoint_id, error
+            )
+            return Needs({heads[0].ref})
+    needs = Needs()
+    for own in await gather(_needs(listing, [head]) for head in heads):
+        needs.update(own)
+    return needs
 
 
 async def _rewrite(thread: Thread, listed: Entry, more: Tags) -> None:
@@ -89,6 +110,8 @@ async def _rewrite(thread: Thread, listed: Entry, more: Tags) -> None:
         await thread.put(found.retagged(more), entry.etag)
     except StoreRefusedError:
         # Imported from the SDK's files, which have no limits: store it in a form that keeps to them.
+        if entry.kind not in RECORD_TYPES:
+            raise
         if whole := await fetch(thread, entry.key, RECORD_TYPES[entry.kind]):
             record = whole[1]
             in_place = record.key == entry.key

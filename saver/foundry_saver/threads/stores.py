@@ -25,6 +25,8 @@ class Settings:
     prefix: str
     user_isolation: bool
     item_ttl_seconds: int
+    keep_last: int | None = None
+    compress: bool = False
 
     def __post_init__(self) -> None:
         if not self.prefix:
@@ -33,6 +35,10 @@ class Settings:
         ttl = self.item_ttl_seconds
         if type(ttl) is not int or not (ttl == NEVER_EXPIRES or 0 < ttl < 2**31):
             raise ConfigurationError("item_ttl_seconds must be a whole number from 1 to 2147483647, or -1.")
+        if self.keep_last is not None and (type(self.keep_last) is not int or self.keep_last < 1):
+            raise ConfigurationError("keep_last must be a whole number from 1 up, or None to keep all.")
+        if not isinstance(self.compress, bool):
+            raise ConfigurationError("compress must be True or False.")
 
 
 class Store(NamedTuple):

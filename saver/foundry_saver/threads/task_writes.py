@@ -50,9 +50,9 @@ class _Attempt:
         self._slots = self._set.last_index + 1  # how many any attempt is known to use
 
     async def store(self) -> None:
-        # Usually nothing is there yet. An earlier attempt would show as a conflict at index 0.
+        # Usually nothing is there yet. An earlier attempt would show as a conflict.
         hopeful = self._writes[0].index == 0 and not (self._is_null or any(map(items.is_large, self._writes)))
-        if hopeful and await self._take(self._writes, {}):
+        if hopeful and all(await gather(self._take_slot(write, None) for write in self._writes)):
             return
         contests = 0
         for _ in range(MAX_ROUNDS):
@@ -113,12 +113,9 @@ class _Attempt:
     async def _take_slot(self, write: WriteRecord, holder: Fetched | None) -> bool:
         if holder and holder.entry.write_set == self._set:
             return True
-        now = await store(
-            self._thread, write, tags.write_set(self._set), holder.entry.etag if holder else CREATE
-        )
-        if now is not None:
-            self.now = now
-            self._thread.caches.keep(write.digest, write)
+        condition = holder.entry.etag if holder else CREATE
+        now = await store(self._thread, write, tags.write_set(self._set), condition, cache=True)
+        self.now = self.now if now is None else now
         return now is not None
 
     async def _delete(self, slots: Iterable[Fetched]) -> None:

@@ -1,16 +1,17 @@
 """One thread's store, as one caller sees it for the length of one saver call."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass, replace
 from typing import TypeVar, cast
 
 from ..client.api import Client, NoSuchStore
-from ..client.concurrency import both
+from ..client.concurrency import Work, both
 from ..format.entries import Entry
 from ..format.items import Fetched, Item
 from ..format.serializer import Serializer
 from .activity import Activity
 from .caches import Caches
+from .jobs import Jobs
 from .stores import Address, Store, Stores, kept_being_deleted
 
 T = TypeVar("T")
@@ -25,6 +26,7 @@ class Thread:
     serializer: Serializer
     stores: Stores
     caches: Caches
+    jobs: Jobs
     activity: Activity
 
     @property
@@ -71,3 +73,7 @@ class Thread:
             except NoSuchStore:
                 self.stores.forget(self.address)
         raise kept_being_deleted()
+
+    def in_background(self, name: str, key: Hashable, job: Callable[["Thread"], Work[None]]) -> None:
+        thread = replace(self, client=self.client.for_background())
+        self.jobs.start(self.address, name, (self.client.caller, key), lambda: job(thread))

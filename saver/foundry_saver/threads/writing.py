@@ -11,12 +11,13 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointMetadata
+from langgraph.checkpoint.serde.types import INTERRUPT
 
 from ..client.concurrency import Work
-from ..format import channels, tags
+from ..format import channels, names, tags
 from ..format.records import CheckpointRecord, WriteRecord
 from ..format.tasks import NULL_TASK_ID
-from . import gaps, storing
+from . import cursors, delta, gaps, pruning, storing
 from .reading import config_of
 from .renewal import fresh_since, renew_if_due
 from .stores import Store
@@ -24,6 +25,8 @@ from .task_writes import store_task
 from .thread import Thread
 
 logger = logging.getLogger("foundry_saver")
+
+PRUNE_EVERY_STEPS = 16  # and whenever a run ends or pauses
 
 
 def put(
@@ -40,8 +43,17 @@ def put(
         )
 
     async def write(store: Store) -> None:
-        now = await storing.store(thread, record, own | tags.fresh_since(fresh_since(thread, store)))
+        more = own | tags.fresh_since(fresh_since(thread, store))
+        # The next run begins from a final checkpoint, and rebuilds its delta channels from a snapshot.
+        now = await storing.store(thread, record, more, cache=is_final or unstored != delta_channels)
+        cursors.count_put(thread, names.fit(ns), checkpoint_id, starts_run=notes.run_began_at == parent_id)
+        if unstored:
+            delta.roll_up_if_due(thread, ns, checkpoint_id, unstored)
         await renew_if_due(thread, store, now, ns, checkpoint_id)
+        if is_final and notes.run_began_at:
+            thread.activity.freshness.finished(ns, notes.run_began_at)
+        if (is_final and not ns) or notes.step % PRUNE_EVERY_STEPS == PRUNE_EVERY_STEPS - 1:
+            pruning.prune_later(thread)
 
     async def finish(tracking: ExitStack) -> RunnableConfig:
         with tracking:
@@ -56,17 +68,27 @@ def put(
     notes.run_began_at = parent.run_began_at
     with ExitStack() as tracking:
         tracking.enter_context(gaps.storing(notes, run))
+        is_final, delta_channels = (
+            channels.is_final(checkpoint),
+            channels.delta_channels(checkpoint, metadata),
+        )
+        unstored = delta_channels.difference(checkpoint["channel_values"])
+        # With no delta channel in sight it may still have one: LangGraph 1.2.11 hides them on some updates.
+        needs_ancestors = unstored or (parent.ancestors and not delta_channels)
+        notes.ancestors = delta.likely_ancestors(thread, ns, parent_id) if needs_ancestors else ()
+        notes.step = step if isinstance(step := metadata.get("step"), int) else 0
         record = CheckpointRecord(
             checkpoint_ns=ns,
             checkpoint_id=checkpoint_id,
             parent_checkpoint_id=parent_id,
             checkpoint=thread.serializer.dump(checkpoint),
             metadata=thread.serializer.dump(metadata),
+            ancestors="\n".join(notes.ancestors) or None,
         )
         own = tags.of_checkpoint(checkpoint, metadata)
         if not ns:
             own |= tags.pin(checkpoint, notes.run_began_at)
-        if channels.delta_channels(checkpoint, metadata).difference(checkpoint["channel_values"]):
+        if unstored:
             own |= tags.tasks_needed(gaps.tasks_needed(parent, run))
         return finish(tracking.pop_all())
 
@@ -85,6 +107,8 @@ def put_writes(
     async def write(store: Store) -> None:
         now = await store_task(thread, list(records.values()))
         await renew_if_due(thread, store, now, ns, checkpoint_id)
+        if not ns and WRITES_IDX_MAP[INTERRUPT] in records:
+            pruning.prune_later(thread)
 
     async def finish(tracking: ExitStack) -> None:
         with tracking:

@@ -5,6 +5,7 @@ import random
 from collections.abc import Awaitable, Callable
 
 from ...client.concurrency import gather
+from ...format import cursors
 from ...format.entries import Entry
 from ..harness import Harness
 from ..series import Series, step_of
@@ -130,7 +131,7 @@ async def few_fetches(harness: Harness) -> None:
     expect("scans", sum(entry.tags.get("kind") == "checkpoint" for entry in journal), 0)
     journal.clear()
     await series.history(limit=2)
-    fetched = {entry.key for entry in journal if entry.operation == "get_item"}
+    fetched = {entry.key for entry in journal if entry.operation == "get_item"} - {cursors.key("")}
     expect("fetched for limit 2", fetched, {f"/{series.id(step)}" for step in (7, 6)})
 
 

@@ -72,10 +72,13 @@ async def failed_read(harness: Harness) -> None:
     series = Series(harness.saver(), harness.thread())
     await series.put_each(range(2))
     await series.write(1, "task", [("a", 1)])
-    for operation, kind in [
-        (name, kind) for name in ("list_keys", "get_item") for kind in ("checkpoint", "write")
+    for operation, tags in [
+        ("list_keys", {"kind": "checkpoint"}),
+        ("list_keys", {"ckpt": series.id(1)}),
+        ("get_item", {"kind": "checkpoint"}),
+        ("get_item", {"kind": "write"}),
     ]:
-        with emulator.fault("status", status=500, operation=operation, tags={"kind": kind}):
+        with emulator.fault("status", status=500, operation=operation, tags=tags):
             await expect_error(f"latest while {operation} fails", series.through(harness.saver()).latest())
             await expect_error(f"history while {operation} fails", series.through(harness.saver()).history())
 

@@ -1,0 +1,91 @@
+"""Asking for all of a listing's pages at once, from the cursors that it had the last time.
+
+A cursor is a guess. The page after it is used only once the listing itself has reached the very item that
+the cursor named, so a guess that is stale, refused or another user's costs time and changes no answer.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
+
+from .concurrency import both, gather
+from .connection import Json
+
+PAGES_AT_ONCE = 64
+
+Fetch = Callable[[str | None], Awaitable[Json | None]]  # the page after a cursor, or None if it is refused
+
+
+class Cursor(NamedTuple):
+    after: str  # a `last_id` of the store's
+    item: str  # tells the item that it named from a later one with the same key
+
+    @classmethod
+    def ending(cls, page: Json) -> "Cursor | None":
+        for entry in page["data"][-1:]:
+            if (last_id := page.get("last_id")) and last_id in (entry.get("id"), entry.get("key")):
+                return cls(last_id, _identity(entry))
+        return None
+
+
+class Prefetch:
+    """Serves one listing, and notes the cursors that would serve the next.
+
+    `load` gives cursors to try when there are none yet, or when those given lead nowhere.
+    """
+
+    def __init__(
+        self, guesses: Sequence[Cursor] | None, load: Callable[[], Awaitable[Sequence[Cursor]]]
+    ) -> None:
+        self.cursors: list[Cursor] = []
+        self.first_page_size = 0  # up to the first of `cursors`
+        self.page_size = 0  # of the fullest page that was not the last
+        self._guesses = guesses
+        self._load: Callable[[], Awaitable[Sequence[Cursor]]] | None = load
+        self._pages: dict[Cursor, Json | None] = {}
+
+    async def first_page(self, fetch: Fetch) -> Json | None:
+        ahead = self._reload() if self._guesses is None else self._fetch(fetch, self._guesses)
+        page, _ = await both(fetch(None), ahead)
+        if page:
+            reached = self._reached(page)
+            self.cursors = list(reached.values())
+            self.first_page_size = min(reached, default=len(page["data"]))
+        return page
+
+    async def page_after(self, page: Json, fetch: Fetch) -> tuple[str, Json] | None:
+        """A page that joins on to this one, with its cursor. None if the listing must go on from the end."""
+        self.page_size = max(self.page_size, len(page["data"]))
+        if not self._reached(page):
+            await self._reload()
+        for cursor in reversed(self._reached(page).values()):
+            if cursor not in self._pages and self._guesses:
+                await self._fetch(fetch, self._guesses[self._guesses.index(cursor) :])
+            following, self._pages[cursor] = self._pages[cursor], None  # each serves once
+            if following and following["data"]:
+                self._note(cursor)
+                return cursor.after, following
+        self._note(Cursor.ending(page))
+        return None
+
+    def _reached(self, page: Json) -> dict[int, Cursor]:
+        """The guesses that name an entry of this page, by its number."""
+        by_item = {cursor.item: cursor for cursor in self._guesses or ()}
+        numbered = enumerate(map(_identity, page["data"]), 1) if by_item else ()
+        return {number: by_item[item] for number, item in numbered if item in by_item}
+
+    def _note(self, cursor: Cursor | None) -> None:
+        if cursor and cursor not in self.cursors:
+            self.cursors.append(cursor)
+
+    async def _reload(self) -> None:
+        if load := self._load:
+            self._load = None
+            self._guesses = list(dict.fromkeys([*await load(), *(self._guesses or ())]))
+
+    async def _fetch(self, fetch: Fetch, cursors: Sequence[Cursor]) -> None:
+        wanted = [cursor for cursor in cursors if cursor not in self._pages][:PAGES_AT_ONCE]
+        self._pages.update(zip(wanted, await gather(fetch(cursor.after) for cursor in wanted), strict=True))
+
+
+def _identity(entry: Json) -> str:
+    return f"{entry.get('created_at')} {entry.get('id') or entry.get('key')}"
