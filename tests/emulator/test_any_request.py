@@ -5,6 +5,7 @@ import ssl
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from http.client import HTTPResponse, HTTPSConnection
+from itertools import product
 from urllib.parse import quote_from_bytes, urlsplit
 
 import pytest
@@ -194,23 +195,48 @@ def test_the_good_requests_succeed_and_reach_every_operation_and_control(send, e
     }
 
 
-@pytest.mark.parametrize("good", [CREATIONS + SERVICES, CONTROLS], ids=["services", "controls"])
-def test_no_request_is_a_server_error(send, emulator, good):
+@pytest.fixture
+def check(send, emulator):
+    """Sends a request to the same data each time."""
     for request in CREATIONS:
         send(request)
     start = emulator.snapshot()
 
-    @settings(max_examples=400, suppress_health_check=[HealthCheck.too_slow])
-    @given(malformed(good), st.booleans())
-    def check(request, raw_query):
+    def check(request, raw_query=False):
         emulator.restore(start)
         status, body = send(request, raw_query=raw_query)
         for rule in emulator.rules:
             rule.disarm()
-        assert status < 500, body
+        assert status < 500, (request, body)
 
-    check()
-    # Nor does what they left behind break a later request.
+    return check
+
+
+def nothing_is_left_broken(send, emulator):
     for path in ("/journal", "/faults", "/requests", "/rules"):
         assert send(control("GET", path))[0] == 200
     emulator.reset()  # or the rules that never fired would fail the test
+
+
+@pytest.mark.parametrize("good", [CREATIONS + SERVICES, CONTROLS], ids=["services", "controls"])
+def test_no_request_is_a_server_error(check, send, emulator, good):
+    @settings(max_examples=250, suppress_health_check=[HealthCheck.too_slow])
+    @given(malformed(good), st.booleans())
+    def check_all(request, raw_query):
+        check(request, raw_query)
+
+    check_all()
+    nothing_is_left_broken(send, emulator)
+
+
+def test_no_extreme_number_or_expectation_is_a_server_error(check, send, emulator):
+    """Chance seldom puts one of these in just the place where it does harm."""
+    for request in CREATIONS + SERVICES + CONTROLS:
+        check(replace(request, headers=request.headers | {"Expect": "\udcff"}))
+        for name, number in product(request.body or {}, NUMBERS):
+            if type(request.body[name]) in (int, float):
+                check(replace(request, body=request.body | {name: number}))
+        for name, number in product(request.query, NUMBERS):
+            if request.query[name][-1].isdigit() and name != "api-version":
+                check(replace(request, query=request.query | {name: str(number)}))
+    nothing_is_left_broken(send, emulator)
