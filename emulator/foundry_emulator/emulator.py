@@ -2,12 +2,14 @@
 
 import asyncio
 import itertools
+import logging
 import os
 import sqlite3
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -29,6 +31,8 @@ from .transport import AnyToken, InProcessTransport
 
 if TYPE_CHECKING:
     from .server.app import Server
+
+logger = logging.getLogger("foundry_emulator")
 
 
 @dataclass(frozen=True)
@@ -167,6 +171,8 @@ class Emulator:
             call = parse(request, self._users, self.profile)
         except Refusal as refusal:
             status = refusal.response.status
+            if status == HTTPStatus.NOT_IMPLEMENTED:  # a host shows only "internal server error" for it
+                logger.warning("foundry-emulator: %s", refusal)
             self.journal.record(Entry(self.clock.now(), "invalid", "", "", {}, "", status, (), str(refusal)))
             return refusal.response
         rules = [rule for rule in self._rules if rule.armed]

@@ -87,6 +87,8 @@ CONTROLS = [
     control("GET", "/", stores_like="s", stores_page="1"),
     control("GET", "/", store="s", user="default", keys_like="a=1", order="asc", items_page="1"),
     control("GET", "/", store="s", user="default", key="k", download="0"),
+    control("GET", "/responses", ids_like="r", user="default", page="1"),
+    control("GET", "/responses", id="r", download="0"),
     control("GET", "/requests", store="s", numbers="1,2", page="1"),
     control("GET", "/rules", edit="1"),
     control("GET", "/threads", id_like="t", user="ann", page="1"),
@@ -229,10 +231,11 @@ def test_no_request_is_a_server_error(check, send, emulator, good):
     nothing_is_left_broken(send, emulator)
 
 
-def test_no_extreme_number_or_expectation_is_a_server_error(check, send, emulator):
+def test_no_extreme_number_or_stray_byte_is_a_server_error(check, send, emulator):
     """Chance seldom puts one of these in just the place where it does harm."""
     for request in CREATIONS + SERVICES + CONTROLS:
         check(replace(request, headers=request.headers | {"Expect": "\udcff"}))
+        check(replace(request, path=request.path + "%FF"))
         for name, number in product(request.body or {}, NUMBERS):
             if type(request.body[name]) in (int, float):
                 check(replace(request, body=request.body | {name: number}))

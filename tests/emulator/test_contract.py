@@ -82,12 +82,13 @@ async def test_every_reply_echoes_the_request_id(api, emulator):
     assert [reply.headers.get("x-ms-client-request-id") for reply in replies] == ["id-1"] * 4
 
 
-async def test_the_routes_of_resilient_tasks_say_that_they_are_not_emulated(backend_client):
+async def test_the_routes_of_resilient_tasks_say_that_they_are_not_emulated(backend_client, caplog):
     backend_client.base = "tasks"
     for method, path in [("POST", ""), ("GET", ""), ("GET", "/t"), ("PATCH", "/t"), ("DELETE", "/t")]:
         reply = await backend_client.send(method, path)
         assert refusal(reply) == (501, None)
         assert "tasks are not emulated" in reply.text()
+    assert caplog.text.count("AGENTSERVER_TASKS_BACKEND=local") == 5
 
 
 async def test_nothing_but_create_makes_a_store(api):

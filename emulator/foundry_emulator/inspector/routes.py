@@ -13,6 +13,7 @@ from aiohttp import web
 from ..errors import EmulatorError
 from ..service.wire import Refusal
 from .pages import Pages
+from .responses import responses_page
 from .view import ViewRequest, template_environment
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Inspector:
         # By path: the label in the menu, and the view.
         self._own: dict[str, tuple[str, View]] = {
             "": ("Stores", pages.data),
+            "responses": ("Responses", partial(responses_page, emulator._database)),
             "requests": ("Requests", pages.requests),
             "rules": ("Fault rules", pages.rules),
         }

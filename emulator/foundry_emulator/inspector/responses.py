@@ -1,0 +1,75 @@
+"""The inspector's pages for Responses storage: a list of responses, and one with its input items."""
+
+import asyncio
+import json
+
+from aiohttp import web
+from pydantic import BaseModel, PositiveInt
+from sqlalchemy import bindparam, func, literal_column, select
+
+from ..service.calls import DEFAULT_USER
+from ..service.responses.shapes import items_text
+from ..service.wire import Refusal
+from ..storage.database import Database, Row, Statement
+from ..storage.responses import ResponseRecords, item_ids
+from ..storage.schema import responses
+from .text import folded, indented
+from .view import ViewRequest
+
+_NAMES = Statement(
+    select(responses.c.pk, responses.c.owner, responses.c.id, responses.c.conversation).order_by(
+        responses.c.pk.desc()
+    )
+)
+_SUMMARIES = Statement(
+    select(
+        *responses.c["pk", "owner", "id", "conversation", "created_at"],
+        func.json_extract(responses.c.response, "$.status").label("status"),
+    )
+    .where(responses.c.pk.in_(select(literal_column("value")).select_from(func.json_each(bindparam("pks")))))
+    .order_by(responses.c.pk.desc())
+)
+
+
+class ResponsesQuery(BaseModel):
+    """The list, or with `id` one response."""
+
+    ids_like: str = ""  # of a response or its conversation
+    user: str = ""
+    page: PositiveInt = 1
+    id: str = ""
+    download: bool = False
+
+    def matches(self, row: Row) -> bool:
+        ids = folded(f"{row['id']}\n{row['conversation'] or ''}")
+        return folded(self.ids_like) in ids and folded(self.user) in ("", folded(row["owner"]))
+
+
+async def responses_page(database: Database, request: ViewRequest) -> web.Response:
+    query = request.query(ResponsesQuery)
+    if query.id:
+        return await _response_page(database, request, query)
+    names = await database.rows(_NAMES)
+    page = request.page(await asyncio.to_thread(list, filter(query.matches, names)), query.page)
+    rows = await database.rows(_SUMMARIES, pks=json.dumps([row["pk"] for row in page.rows]))
+    return await request.render("responses.html", page=page, rows=rows, query=query)
+
+
+async def _response_page(database: Database, request: ViewRequest, query: ResponsesQuery) -> web.Response:
+    records, user = (
+        ResponseRecords(database, request.profile.response_ttl_seconds),
+        query.user or DEFAULT_USER,
+    )
+    row = await records.get(user, query.id)
+    if row is None:
+        raise Refusal(404, f"The user {user!r} has no response {query.id!r}.")
+    if query.download:
+        return request.download(row["response"], "response.json")
+    inputs = items_text(await records.items(user, item_ids([row], outputs=False)))
+    return await request.render(
+        "response.html",
+        row=row,
+        previous=(await asyncio.to_thread(json.loads, row["response"])).get("previous_response_id"),
+        response=await asyncio.to_thread(indented, row["response"]),
+        inputs=await asyncio.to_thread(indented, inputs),
+    )
