@@ -1,5 +1,6 @@
-"""A LangGraph saver for Foundry State Store. The names in `__all__` are public; submodules are not."""
+"""A LangGraph saver and store for Foundry State Store. Only the names in `__all__` are public."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .client.caller import acting_as
@@ -15,24 +16,25 @@ from .errors import (
 
 if TYPE_CHECKING:
     from .saver import FoundryCheckpointSaver
+    from .store.store import FoundryStore
 
 __all__ = [
     "AccessDeniedError",
     "ConfigurationError",
     "DamagedThreadError",
     "FoundryCheckpointSaver",
+    "FoundryStore",
     "SaverError",
     "StateTooLargeError",
     "StoreRefusedError",
     "StoreUnavailableError",
     "acting_as",
 ]
+_HOMES = {"FoundryCheckpointSaver": ".saver", "FoundryStore": ".store.store"}
 
 
 def __getattr__(name: str) -> object:
     # Lazy, because pytest imports this package for its plugin in every suite.
-    if name != "FoundryCheckpointSaver":
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from .saver import FoundryCheckpointSaver
-
-    return FoundryCheckpointSaver
+    return getattr(import_module(_HOMES[name], __name__), name)

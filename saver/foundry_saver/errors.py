@@ -1,4 +1,4 @@
-"""What the saver raises. Hosts show these messages to end users, so none holds a URL, a token or state."""
+"""What the saver and store raise. Hosts show these messages to users: none holds a URL, a token or state."""
 
 
 class SaverError(Exception):
@@ -13,7 +13,7 @@ class ConfigurationError(SaverError, ValueError):
 
 
 class StateTooLargeError(SaverError, ValueError):
-    """A checkpoint or a write is over the size limit. Nothing was stored."""
+    """A checkpoint, a write or a memory is over the size limit. Nothing was stored."""
 
 
 class StoreUnavailableError(SaverError):
@@ -33,4 +33,4 @@ class StoreRefusedError(SaverError):
 
 
 class DamagedThreadError(SaverError):
-    """Part of the state that was asked for is missing or unreadable."""
+    """Part of the state or memory that was asked for is missing or unreadable."""

@@ -1,8 +1,9 @@
 import ssl
+from contextlib import ExitStack
 
 import pytest
 
-from foundry_saver import FoundryCheckpointSaver
+from foundry_saver import FoundryCheckpointSaver, FoundryStore
 from foundry_saver.checks.harness import Harness
 from foundry_saver.checks.series import Series
 
@@ -37,3 +38,15 @@ def served(foundry_server, monkeypatch):
     trusting = ssl.create_default_context(cafile=foundry_server.ca_file)
     monkeypatch.setattr("aiohttp.connector._SSL_CONTEXT_VERIFIED", trusting)  # made when aiohttp is imported
     return foundry_server.endpoint
+
+
+@pytest.fixture
+def new_store(emulator):
+    """Makes stores that know nothing yet, as in a new process."""
+    with ExitStack() as stores:
+        yield lambda **options: stores.enter_context(FoundryStore(transport=emulator.transport(), **options))
+
+
+@pytest.fixture
+def store(new_store):
+    return new_store()

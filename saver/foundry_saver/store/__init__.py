@@ -1,0 +1,1 @@
+"""Long-term memory: LangGraph's store on State Store."""
