@@ -249,7 +249,11 @@ async def test_a_whole_run_touches_nothing_else_and_cleans_up(emulator, hosted, 
     assert {outcome for outcome in report(result).values() if outcome[0] != "passed"} == {
         ("skipped", f"needs the emulator's {need}") for need in ("clock", "faults", "journal", "users")
     }
-    (prefix,) = {entry.store[: len("foundry-saver-check-") + 12] for entry in journal if entry.store}
+    (prefix,) = {
+        each.store.removeprefix("memories:")[: len("foundry-saver-check-") + 12]
+        for each in journal
+        if each.store
+    }
     assert prefix.startswith("foundry-saver-check-")
     assert max(json.loads(each.body)["item_ttl_seconds"] for each in creations) <= 1800
     assert stores(emulator) == ["foundry-saver-check/0"]

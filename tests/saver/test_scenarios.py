@@ -39,6 +39,10 @@ async def test_a_saver_that_trusts_the_listing_fails(name, monkeypatch):
         ("retries", "client.retries.MAX_FAILURES", 1),
         ("vanished-cursor", "client.paging.MAX_SETBACKS", 0),
         ("users-apart", "client.caller.Caller.headers", {}),
+        ("memories-apart", "client.caller.Caller.headers", {}),
+        ("memory-search", "format.memories.tags_under", lambda prefix: {"kind": str(prefix)}),
+        ("memory-names", "format.names.MAX_TAG_LENGTH", 5000),
+        ("large-memory", "format.memories.MAX_TEXT_BYTES", 1 << 30),
         ("prune-delta", "format.channels.delta_channels", lambda *_: set()),
     ],
 )

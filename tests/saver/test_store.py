@@ -6,8 +6,6 @@ import random
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 from langgraph.graph import START, StateGraph
 from langgraph.store.base import GetOp, ListNamespacesOp, MatchCondition, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
@@ -28,33 +26,42 @@ NOTES = ("notes",)
 DEEP = tuple("abcdefghi")  # deeper than the tags go
 
 
-def ops_of(kind, *fields):
-    return st.builds(
-        lambda *drawn: kind(*drawn), *fields
-    )  # given `kind` itself, it would fill the other fields
+LABELS = ["a", "A", "a/b", 'é"研🙂', "x" * 300]
+KEYS = ["k", "K", "", " /a.md\0", "研" * 300]
+NUMBERS = [-1, 0, 1, 1.5, "1", 2**70]
+ANYTHING = [0, 1, "1", None, True, [1, {"n": 1}], [0], {"n": 0}, {"n": 1, "m": [2]}]
 
 
-labels = st.sampled_from(["a", "A", "b", "a/b", 'é"研🙂', "x" * 300])
-namespaces = st.builds(
-    lambda start, rest: (*start, *rest), st.sampled_from([(), (), (), DEEP]), st.lists(labels, max_size=2)
-)
-keys = st.sampled_from(["k", "K", "", " /a.md\0", "研" * 300])
-numbers = st.sampled_from([-1, 0, 1, 1.5, "1", 2**70])
-anything = numbers | st.sampled_from([None, True, "text", [1, {"n": 1}], {"n": 0}, {"n": 1, "m": [2]}])
-values = st.fixed_dictionaries({"n": numbers}, optional={"any": anything})
-orderings = st.dictionaries(st.sampled_from(["$gt", "$gte", "$lt", "$lte"]), numbers, min_size=1, max_size=2)
-equalities = st.dictionaries(st.sampled_from(["$eq", "$ne"]), anything, min_size=1, max_size=1)
-nested = st.fixed_dictionaries({"n": equalities}) | st.tuples(equalities, st.just({}))
-filters = st.fixed_dictionaries({}, optional={"n": orderings, "any": anything | equalities | nested})
-paths = st.lists(labels | st.just("*"), max_size=3).map(tuple)
-conditions = st.lists(st.builds(MatchCondition, st.sampled_from(["prefix", "suffix"]), paths), max_size=2)
-limits, offsets = st.sampled_from([100, 2, 1, 0]), st.sampled_from([0, 0, 1, 3])
-puts = ops_of(PutOp, namespaces.filter(bool), keys, values)
-reads = (
-    ops_of(GetOp, namespaces, keys)
-    | ops_of(SearchOp, namespaces, filters, limits, offsets)
-    | ops_of(ListNamespacesOp, conditions.map(tuple), st.none() | st.integers(0, 3), limits, offsets)
-)
+def draw_op(seeded, held):
+    """Often about what is held, so that it has something to find."""
+    choice, chance = seeded.choice, lambda: seeded.random() < 0.5
+
+    def comparison(operators, operands):
+        return {choice(operators): choice(operands) for _ in range(choice([1, 1, 2]))}
+
+    def equality():
+        return comparison(["$eq", "$ne"], ANYTHING)
+
+    namespace = (*choice([(), (), (), DEEP]), *seeded.choices(LABELS, k=choice([1, 2])))
+    namespace, key = choice(list(held)) if held and chance() else (namespace, choice(KEYS))
+    value = {"n": choice(NUMBERS)} | ({"any": choice(ANYTHING)} if chance() else {})
+    orderings = {"n": comparison(["$gt", "$gte", "$lt", "$lte"], NUMBERS)}
+    other = {"any": choice([choice(ANYTHING), equality(), {"n": equality()}, [equality(), {}], {}])}
+    page = {"limit": choice([100, 100, 2, 1, 0]), "offset": choice([0, 0, 1, 3])}
+    path = tuple(label if chance() else choice([label, "*", "a"]) for label in namespace)
+    depth = choice([0, 1, 1, 2, 10])
+    conditions = [MatchCondition("prefix", path[:depth]), MatchCondition("suffix", path[-choice([1, 2]) :])]
+    return choice(
+        [
+            *[PutOp(namespace, key, value)] * 2,
+            PutOp(namespace, key, None),
+            GetOp(namespace, key),
+            *[SearchOp(namespace[:depth], choice([None, orderings, other, orderings | other]), **page)] * 2,
+            ListNamespacesOp(
+                tuple(seeded.sample(conditions, choice([0, 1, 2]))), choice([None, depth]), **page
+            ),
+        ]
+    )
 
 
 def plain(result):
@@ -66,32 +73,26 @@ def plain(result):
 @pytest.mark.parametrize(
     "profile",
     [
-        *(profile.but(max_page_size=3) for profile in PROFILES.values()),
+        *(profile.but(max_page_size=10) for profile in PROFILES.values()),
         Profile(listed_tags="null", absent_store_listing=400, replace_moves=True),
         Profile(listed_tags="partial", tag_filter="loose"),
     ],
     ids=[*PROFILES, "null tags", "partial tags"],
 )
-@settings(max_examples=25, phases=[Phase.generate])  # shrinking would take minutes
-@given(data=st.data())
-def test_it_agrees_with_in_memory_store(profile, data):
-    ops, held = data.draw(st.lists(puts, min_size=6, max_size=12)), {}
+def test_it_agrees_with_in_memory_store(profile):
+    seeded, held = random.Random(repr(profile)), {}
     with Emulator(profile=profile) as emulator, FoundryStore(transport=emulator.transport()) as store:
-        for _ in range(3):
-            # Filled anew and in order, since it keeps emptied namespaces, and searches in order of arrival.
-            (peer := InMemoryStore()).batch(op for _, op in sorted(held.items()) if op.value)
-            expected = [copy.deepcopy(peer).batch([op])[0] for op in ops]
-            assert plain(store.batch(ops)) == plain(expected)
+        for _ in range(100):
+            ops = [draw_op(seeded, held) for _ in range(seeded.randint(1, 6))]
+            assert plain(store.batch(ops)) == [plain(holding(held).batch([op])[0]) for op in ops], ops
             held |= {op[:2]: op for op in ops if isinstance(op, PutOp)}
-            known = st.sampled_from(list(held))
-            more = (
-                known.map(lambda name: GetOp(*name))
-                | st.builds(lambda name, value: PutOp(*name, value), known, st.none() | values)
-                | st.builds(
-                    lambda name, depth: name[0][:depth], known, st.sampled_from([0, 1, 2, 10])
-                ).flatmap(lambda prefix: ops_of(SearchOp, st.just(prefix), filters, limits, offsets))
-            )
-            ops = [*data.draw(st.lists(more | reads | puts, min_size=4, max_size=10)), ListNamespacesOp()]
+            held = {name: op for name, op in held.items() if op.value}
+
+
+def holding(held):
+    """Made anew and in order, since it lists namespaces that are empty, and searches in order of arrival."""
+    (peer := InMemoryStore()).batch(op for _, op in sorted(held.items()))
+    return peer
 
 
 def noise(seed, size=1_500_000):

@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.store.base import TTLConfig
 
 from ..client.concurrency import Work
 from ..errors import SaverError
+from ..format import memories
 from ..format.entries import Entry, Filter
 from ..saver import FoundryCheckpointSaver
+from ..store.store import FoundryStore
 from ..threads.listing import scan
 from ..threads.thread import Thread
 from .verdicts import Skipped
@@ -38,6 +41,7 @@ class Harness:
 
     async def __aenter__(self) -> "Harness":
         self._thread_ids: list[str] = []
+        self._has_memories = False
         self._resources = AsyncExitStack()
         self._own = FoundryCheckpointSaver(**self.connection, store_name_prefix=self.prefix)
         await self._resources.enter_async_context(self._own)
@@ -69,6 +73,16 @@ class Harness:
             self._resources.push_async_callback(close)
         return saver
 
+    def store(self) -> FoundryStore:
+        """Likewise, for long-term memories."""
+        if self.saver_type is not FoundryCheckpointSaver:
+            raise Skipped("checks FoundryStore, and not this saver")
+        ttl = TTLConfig(default_ttl=SHORT_TTL_SECONDS / 60, refresh_on_read=False)
+        store = FoundryStore(**self.connection, store_name_prefix=self.prefix, ttl=ttl)
+        self._has_memories = True
+        self._resources.push_async_callback(store.aclose)
+        return store
+
     def thread(self, suffix: str = "") -> RunnableConfig:
         self._thread_ids.append(f"{len(self._thread_ids)}{suffix}")
         return {"configurable": {"thread_id": self._thread_ids[-1]}}
@@ -98,7 +112,13 @@ class Harness:
         await self.directly(config, lambda thread: thread.client.delete_store(thread.store_name))
 
     async def _remove_stores(self) -> None:
-        removals = (self.delete_store({"configurable": {"thread_id": each}}) for each in self._thread_ids)
+        removals = [self.delete_store({"configurable": {"thread_id": each}}) for each in self._thread_ids]
+        if self._has_memories:
+            name, anywhere = (
+                memories.store_name(self.prefix),
+                RunnableConfig(configurable={"thread_id": "any"}),
+            )
+            removals.append(self.directly(anywhere, lambda thread: thread.client.delete_store(name)))
         if errors := list(filter(None, await asyncio.gather(*removals, return_exceptions=True))):
             raise SaverError(f"Could not clean up: stores named {self.prefix}/* may be left. {errors[0]}")
 

@@ -155,8 +155,10 @@ class Memories:
             await gather(self._client.delete_item(self._store, part.key) for part in unused)
 
     def _renew_soon(self, name: Name, item: Json, parts: Sequence[Json]) -> None:
+        client = self._client.for_background()
+
         def rewrite(found: Json, value: Json, tags: dict[str, str]) -> Work[object]:
-            return self._client.put_item(self._store, found["key"], value, tags, if_match=found["etag"])
+            return client.put_item(self._store, found["key"], value, tags, if_match=found["etag"])
 
         async def renew() -> None:
             with suppress(NoSuchStore):
