@@ -358,7 +358,7 @@ def test_a_mistake_in_the_environment(emulator, hosted, variables, mention):
     assert len(emulator.journal) == 0
 
 
-@pytest.mark.parametrize(("status", "mention"), [(403, "denied access"), (404, "Check the saver's endpoint")])
+@pytest.mark.parametrize(("status", "mention"), [(403, "denied access"), (404, "Check the endpoint")])
 def test_an_endpoint_that_refuses(emulator, hosted, status, mention):
     emulator.fault("status", status=status)
     result = check(env=hosted)

@@ -12,9 +12,11 @@ from .errors import (
     StateTooLargeError,
     StoreRefusedError,
     StoreUnavailableError,
+    TransferError,
 )
 
 if TYPE_CHECKING:
+    from .moving.api import atransfer, transfer
     from .saver import FoundryCheckpointSaver
     from .store.store import FoundryStore
 
@@ -28,9 +30,17 @@ __all__ = [
     "StateTooLargeError",
     "StoreRefusedError",
     "StoreUnavailableError",
+    "TransferError",
     "acting_as",
+    "atransfer",
+    "transfer",
 ]
-_HOMES = {"FoundryCheckpointSaver": ".saver", "FoundryStore": ".store.store"}
+_HOMES = {
+    "FoundryCheckpointSaver": ".saver",
+    "FoundryStore": ".store.store",
+    "atransfer": ".moving.api",
+    "transfer": ".moving.api",
+}
 
 
 def __getattr__(name: str) -> object:

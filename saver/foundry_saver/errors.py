@@ -34,3 +34,12 @@ class StoreRefusedError(SaverError):
 
 class DamagedThreadError(SaverError):
     """Part of the state or memory that was asked for is missing or unreadable."""
+
+
+class TransferError(SaverError):
+    """Some threads were not transferred. The others were."""
+
+    def __init__(self, message: str, refused: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.refused = refused or {}
+        """The reason for each, by its id."""

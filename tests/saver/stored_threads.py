@@ -104,6 +104,6 @@ def lose(*lost):
         directly(lambda thread, key=entry.key: thread.delete(key))
 
 
-def overwrite(entry, tags=None, **fields):
-    value = directly(lambda thread: thread.get(entry.key)).value
-    directly(lambda thread: thread.put(Item(entry.key, value | fields, {**entry.tags, **(tags or {})})))
+def overwrite(entry, tags=None, thread="t", **fields):
+    value = directly(lambda own: own.get(entry.key), thread).value
+    directly(lambda own: own.put(Item(entry.key, value | fields, {**entry.tags, **(tags or {})})), thread)

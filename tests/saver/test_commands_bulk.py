@@ -128,6 +128,17 @@ def test_pruned_threads_go_on():
     assert [chat_log(thread_id) for thread_id in "ab"] == [transcript(3)] * 2
 
 
+@pytest.mark.parametrize("which", ["t", "--all"])
+def test_keep_last(which):
+    for _ in range(3):
+        keep("something")
+    newest = entries(kind="checkpoint")[-4:]
+    planned = report("prune", which, "--keep-last", "4", "--dry-run")["deleted"]
+    assert report("prune", which, "--keep-last", "4", "--yes")["deleted"] == planned
+    assert (planned["checkpoints"], entries(kind="checkpoint")) == (5, newest)
+    command("prune", which, "--keep-last", "0", "--yes", status=2)
+
+
 def test_throttling_is_waited_out(foundry_emulator, served):
     for thread_id in "abc":
         keep("something", thread_id, transport=foundry_emulator.transport())

@@ -172,6 +172,15 @@ def prune(
     thread_id: OneThread = None,
     every: All = False,
     idle: Idle = None,
+    keep_last: Annotated[
+        int,
+        typer.Option(
+            metavar="N",
+            min=1,
+            help="Keep the newest N checkpoints of each namespace, besides whatever they, a paused task or "
+            "a host's next turn may need.",
+        ),
+    ] = 1,
     endpoint: Endpoint = None,
     prefix: Prefix = None,
     user: User = None,
@@ -184,7 +193,7 @@ def prune(
     _require_one_choice(thread_id, every, idle)
     from .removing import prune
 
-    prune(Place(endpoint, prefix, user, call_id), thread_id, idle, 1, Mode(dry_run, yes, as_json))
+    prune(Place(endpoint, prefix, user, call_id), thread_id, idle, keep_last, Mode(dry_run, yes, as_json))
 
 
 def delete(

@@ -15,6 +15,7 @@ from ..format.entries import Filter, Kind, NewerFormatError
 from ..format.records import CheckpointRecord
 from ..format.serializer import Serializer
 from .activity import Activity
+from .batches import in_stages
 from .caches import Caches
 from .fetching import fetch_listed
 from .jobs import Jobs
@@ -61,6 +62,19 @@ class Threads:
     async def all(self) -> list[Thread]:
         # Their activity is not kept, so as not to push out that of runs in progress.
         return [self._at(address, Activity()) for address in await self._registry.stores.all(self._client)]
+
+    async def ids(self) -> dict[str, bool]:
+        """Of the threads in which the caller has a checkpoint, with whether each is surely not a hash."""
+        found = {}
+
+        async def look(address: Address) -> None:
+            thread = self._at(address, Activity())
+            if entries := await scan(thread, Filter(Kind.CHECKPOINT), any_format=True):
+                is_ours = not all(entry.is_published for entry in entries)
+                found[await id_of(thread)] = is_ours or not names.is_hash(address.thread_id)
+
+        await in_stages(look, [await self._registry.stores.all(self._client)])
+        return found
 
     async def in_store(self, described: Json, thread_id: str | None = None) -> Thread:
         """The thread in a store that is known to exist."""

@@ -1,0 +1,1 @@
+"""Moving threads between any two LangGraph savers, through the interface that they all have."""

@@ -1,0 +1,140 @@
+"""Which checkpoints a thread has, and which of them can be moved.
+
+A `DeltaChannel` is rebuilt from ancestors, and most savers take a missing ancestor for the thread's start.
+So where ancestors were pruned, what the source still knows of them is stored as one stand-in for the missing
+parent. A checkpoint that the source itself can no longer read is left out: it would look whole and be short.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, cast
+
+from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, DeltaChannelHistory
+from langgraph.constants import START
+
+from ..errors import ConfigurationError, DamagedThreadError
+from ..format import channels
+from ..format.entries import CheckpointRef
+from .savers import SavedThread
+
+logger = logging.getLogger("foundry_saver")
+
+STAND_IN = "stands_in_for_pruned_history"  # in its metadata
+STAND_IN_TASK_ID = "ffffffff-ffff-ffff-ffff-ffffffffffff"
+
+
+class Outline(NamedTuple):
+    parent: CheckpointRef | None
+    unstored: frozenset[str]  # the channels of the state that have been written, and have no value here
+    delta: frozenset[str]
+    is_stand_in: bool
+    has_transcript: bool
+
+
+Outlines = dict[CheckpointRef, Outline]
+
+
+def parent_of(saved: CheckpointTuple) -> str | None:
+    return str(saved.parent_config["configurable"]["checkpoint_id"]) if saved.parent_config else None
+
+
+async def outlines_of(thread: SavedThread) -> Outlines:
+    outlines = {}
+
+    def note(saved: CheckpointTuple) -> None:
+        ns, checkpoint = saved.config["configurable"].get("checkpoint_ns", ""), saved.checkpoint
+        values, parent_id = checkpoint["channel_values"], parent_of(saved)
+        unstored = checkpoint["channel_versions"].keys() - values.keys() - {START}
+        outlines[ns, checkpoint["id"]] = Outline(
+            (ns, parent_id) if parent_id else None,
+            frozenset(channel for channel in unstored if not channels.is_trigger(channel)),
+            frozenset(channels.delta_channels(checkpoint, saved.metadata)),
+            STAND_IN in saved.metadata,
+            any(type(value).__name__ == "_TranscriptRef" for value in values.values()),  # LangGraph 1.3
+        )
+
+    await thread.visit(note)
+    return outlines
+
+
+def with_ancestors(outlines: Outlines, refs: Iterable[CheckpointRef | None]) -> list[CheckpointRef]:
+    """Those that the thread has, in the order given, except that each comes after its parent."""
+    ordered: dict[CheckpointRef, None] = {}
+    for ref in refs:
+        path: dict[CheckpointRef, None] = {}
+        while ref and ref in outlines and ref not in ordered and ref not in path:
+            path[ref], ref = None, outlines[ref].parent
+        ordered |= dict.fromkeys(reversed(path))
+    return list(ordered)
+
+
+@dataclass
+class Plan:
+    checkpoints: Outlines = field(default_factory=dict)  # oldest first
+    stand_ins: dict[CheckpointRef, dict[str, DeltaChannelHistory]] = field(default_factory=dict)
+    delta: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by namespace
+
+    def branch_ends(self) -> dict[CheckpointRef, set[str]]:
+        """The last checkpoint of each branch, with the channels that it needs rebuilt, if any."""
+        parents = {outline.parent for outline in self.checkpoints.values()}
+        needed = {ref: self.delta[ref[0]] & each.unstored for ref, each in self.checkpoints.items()}
+        return {ref: rebuilt for ref, rebuilt in needed.items() if rebuilt and ref not in parents}
+
+
+async def plan_for(source: SavedThread, outlines: Outlines) -> Plan:
+    if any(outline.has_transcript for outline in outlines.values()):
+        raise ConfigurationError("It has a TranscriptChannel, whose messages cannot be moved.")
+    plan = Plan()
+    for (ns, _), outline in outlines.items():
+        plan.delta[ns] |= outline.delta
+    latest = dict(sorted(outlines))
+    for ref in with_ancestors(outlines, sorted(outlines, key=lambda ref: ref[::-1])):
+        (ns, checkpoint_id), outline = ref, outlines[ref]
+        if outline.parent and outline.parent not in plan.checkpoints:
+            try:
+                histories = await _histories(source, ref, outline.unstored, plan.delta[ns])
+            except DamagedThreadError:
+                if checkpoint_id == latest[ns]:
+                    raise
+                continue
+            if histories:
+                plan.stand_ins.setdefault(outline.parent, {}).update(histories)
+                plan.delta[ns].update(histories)
+        plan.checkpoints[ref] = outline
+    if left_out := len(outlines) - len(plan.checkpoints):
+        logger.warning(
+            "Thread %r: %d old checkpoints are not transferred, as their own past was pruned or expired.",
+            source.thread_id,
+            left_out,
+        )
+    return plan
+
+
+async def _histories(
+    source: SavedThread, ref: CheckpointRef, unstored: frozenset[str], delta: Collection[str]
+) -> dict[str, DeltaChannelHistory]:
+    known = unstored.intersection(delta)
+    histories = dict(await source.histories(ref, known)) if known else {}
+    # LangGraph 1.2.11 does not always name its delta channels, so any other may be one.
+    for channel in sorted(unstored - known):
+        try:
+            histories |= await source.histories(ref, [channel])
+        except DamagedThreadError:
+            continue
+    return {channel: each for channel, each in histories.items() if each["writes"] or "seed" in each}
+
+
+def stand_in(child: CheckpointTuple, histories: Mapping[str, DeltaChannelHistory]) -> CheckpointTuple:
+    """A first checkpoint with the ID of `child`'s parent, which holds these histories and no other state."""
+    assert child.parent_config
+    seeds = {channel: each["seed"] for channel, each in histories.items() if "seed" in each}
+    checkpoint = child.checkpoint.copy()
+    checkpoint["id"] = child.parent_config["configurable"]["checkpoint_id"]
+    checkpoint["channel_values"], checkpoint["channel_versions"] = seeds, dict.fromkeys(seeds, 1)
+    checkpoint["versions_seen"], checkpoint["updated_channels"] = {}, None
+    step = child.metadata.get("step", 0) - 1
+    metadata: dict[str, Any] = {"source": "update", "step": step, "parents": {}, STAND_IN: True}
+    writes = [(STAND_IN_TASK_ID, *write[1:]) for each in histories.values() for write in each["writes"]]
+    return CheckpointTuple(child.parent_config, checkpoint, cast(CheckpointMetadata, metadata), None, writes)

@@ -1,0 +1,104 @@
+"""One thread in one saver. The work is written once, as coroutines, which for sync savers never wait."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
+
+from ..client.concurrency import Work
+from ..errors import ConfigurationError
+from ..format.entries import CheckpointRef
+from ..saver import FoundryCheckpointSaver
+from ..threads.reading import config_of
+from ..threads.registry import Threads
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Saver:
+    saver: BaseCheckpointSaver[Any]
+    is_async: bool
+
+    async def call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        if self.is_async:
+            return await getattr(self.saver, f"a{method}")(*args, **kwargs)
+        return getattr(self.saver, method)(*args, **kwargs)
+
+    async def visit(
+        self, config: RunnableConfig | None, visitor: Callable[[CheckpointTuple], object]
+    ) -> None:
+        """Some savers hold a lock while they list, so `visitor` must neither call one nor raise."""
+        if self.is_async:
+            async for each in self.saver.alist(config):
+                visitor(each)
+        else:
+            for each in self.saver.list(config):
+                visitor(each)
+
+    async def thread_ids(self) -> dict[str, bool]:
+        """With whether each is surely an id, and not a hash that hides one."""
+        if isinstance(own := self.saver, FoundryCheckpointSaver):
+            # Its `list(None)` would fetch every checkpoint, and pass over a thread that it cannot read.
+            return await own._arun(Threads.ids) if self.is_async else own._run(Threads.ids)
+        ids: dict[str, bool] = {}
+        await self.visit(
+            None, lambda each: ids.setdefault(str(each.config["configurable"]["thread_id"]), True)
+        )
+        return ids
+
+
+@dataclass(frozen=True)
+class SavedThread:
+    saver: Saver
+    thread_id: str
+
+    async def visit(self, visitor: Callable[[CheckpointTuple], object]) -> None:
+        await self.saver.visit({"configurable": {"thread_id": self.thread_id}}, visitor)
+
+    async def get(self, ref: CheckpointRef) -> CheckpointTuple:
+        found: CheckpointTuple | None = await self.saver.call("get_tuple", config_of(self.thread_id, *ref))
+        if found is None:
+            raise ConfigurationError(f"Checkpoint {ref[1]} was deleted meanwhile. Run the transfer again.")
+        return found
+
+    async def histories(
+        self, ref: CheckpointRef, channels: Collection[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        histories: Mapping[str, DeltaChannelHistory] = await self.saver.call(
+            "get_delta_channel_history", config=config_of(self.thread_id, *ref), channels=sorted(channels)
+        )
+        return histories
+
+    async def put(
+        self, ns: str, parent_id: str | None, checkpoint: Checkpoint, metadata: CheckpointMetadata
+    ) -> None:
+        parent = {"checkpoint_id": parent_id} if parent_id else {}
+        config = {"configurable": {"thread_id": self.thread_id, "checkpoint_ns": ns, **parent}}
+        await self.saver.call("put", config, checkpoint, metadata, checkpoint["channel_versions"])
+
+    async def put_writes(
+        self, ref: CheckpointRef, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+    ) -> None:
+        await self.saver.call("put_writes", config_of(self.thread_id, *ref), writes, task_id, task_path)
+
+    async def delete(self) -> None:
+        await self.saver.call("delete_thread", self.thread_id)
+
+
+def finish(work: Work[T]) -> T:
+    """Run work on sync savers, with no event loop."""
+    try:
+        work.send(None)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise AssertionError("Work on sync savers has nothing to wait for.")

@@ -1,0 +1,150 @@
+"""Transferring one thread.
+
+What the target already has is compared with the source before anything is stored. Checkpoints then go oldest
+first, each after its writes, so an interrupted transfer leaves an earlier state of the thread for the next
+to finish. Last, both savers must give the same history for each `DeltaChannel`.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.types import RESUME
+
+from ..errors import ConfigurationError, DamagedThreadError, StateTooLargeError
+from ..format.entries import CheckpointRef
+from ..format.tasks import NULL_TASK_ID
+from .history import Outlines, Plan, outlines_of, parent_of, plan_for, stand_in, with_ancestors
+from .savers import SavedThread
+from .translation import Tasks, by_task, task_paths, with_versions_for
+
+# What is wrong with one thread, where any other error is likely to be wrong with all.
+REFUSALS = (ConfigurationError, DamagedThreadError, StateTooLargeError)
+
+
+async def transfer_thread(source: SavedThread, target: SavedThread) -> int:
+    """Gives the number of checkpoints that were new to the target."""
+    if not (outlines := await outlines_of(source)):
+        raise ConfigurationError("The source has no such thread. Is it another user's? See acting_as.")
+    plan, present = await plan_for(source, outlines), await outlines_of(target)
+    _require_no_others(outlines, present)
+    shared = [ref for ref in plan.checkpoints if ref in present and not outlines[ref].is_stand_in]
+    absent = plan.checkpoints.keys() - present.keys()
+    parents = {outlines[ref].parent for ref in absent}
+    # A thread that comes back has no use for the stand-ins that it was given on its way out.
+    new = {ref for ref in absent if ref in parents or not outlines[ref].is_stand_in}
+    behind = {ref for ref in shared if not present[ref].is_stand_in and await _is_behind(source, target, ref)}
+    try:
+        await _store_plan(source, target, plan, present, new, behind)
+        for ref, channels in plan.branch_ends().items():
+            await _require_same_history(source, target, ref, channels)
+    except REFUSALS:
+        if not present:  # all that it holds came from here, and may read as a shorter state
+            with suppress(NotImplementedError):
+                await target.delete()
+        raise
+    return len(new)
+
+
+def _require_no_others(source: Outlines, target: Outlines) -> None:
+    """Besides the source's checkpoints, the target may only have ancestors that the source has pruned."""
+    parents = (outline.parent for outline in source.values())
+    if others := target.keys() - set(with_ancestors(target, [*source, *parents])):
+        raise _diverged(f"it has checkpoint {max(each for _, each in others)}, and the source has not")
+
+
+async def _is_behind(source: SavedThread, target: SavedThread, ref: CheckpointRef) -> bool:
+    """Whether the source has stored writes on this checkpoint since it was transferred."""
+    new, old = await source.get(ref), await target.get(ref)
+    values = (each.checkpoint["channel_values"] for each in (new, old))
+    if parent_of(new) != parent_of(old) or not _same(*values):
+        raise _diverged(f"its checkpoint {ref[1]} differs from the source's")
+    new_tasks, old_tasks = by_task(new.pending_writes), by_task(old.pending_writes)
+    if not all(_grew_into(task_id, writes, new_tasks) for task_id, writes in old_tasks.items()):
+        raise _diverged(f"it has writes on checkpoint {ref[1]} that the source has not")
+    return not _same(new_tasks, old_tasks)
+
+
+def _grew_into(task_id: str, old: Sequence[tuple[str, Any]], tasks: Tasks) -> bool:
+    """A task's results and its answers are only added to. Its error or its question is replaced."""
+
+    def lists(writes: Sequence[tuple[str, Any]]) -> tuple[list[Any], list[Any]]:
+        answers = dict(writes).get(RESUME) if task_id != NULL_TASK_ID else None
+        return [write for write in writes if write[0] not in WRITES_IDX_MAP], list(answers or ())
+
+    new = tasks.get(task_id, [])
+    return dict(old).keys() <= dict(new).keys() and all(
+        _same(earlier, later[: len(earlier)]) for earlier, later in zip(lists(old), lists(new), strict=True)
+    )
+
+
+async def _store_plan(
+    source: SavedThread,
+    target: SavedThread,
+    plan: Plan,
+    present: Outlines,
+    new: set[CheckpointRef],
+    behind: set[CheckpointRef],
+) -> None:
+    stand_ins = {ref: histories for ref, histories in plan.stand_ins.items() if ref not in present}
+    for ref, outline in plan.checkpoints.items():
+        if ref in behind:
+            await _store_writes(target, ref, await source.get(ref), again=True)
+        elif ref in new:
+            saved = await source.get(ref)
+            if outline.parent in stand_ins:
+                await _store(target, outline.parent, stand_in(saved, stand_ins.pop(outline.parent)))
+            await _store(target, ref, saved)
+
+
+async def _store(target: SavedThread, ref: CheckpointRef, saved: CheckpointTuple) -> None:
+    checkpoint = with_versions_for(target.saver.saver, saved.checkpoint)
+    await _store_writes(target, ref, saved, again=False)
+    await target.put(ref[0], parent_of(saved), checkpoint, saved.metadata)
+
+
+async def _store_writes(
+    target: SavedThread, ref: CheckpointRef, saved: CheckpointTuple, *, again: bool
+) -> None:
+    tasks = by_task(saved.pending_writes)
+    paths = task_paths(saved.checkpoint, tasks)
+    for task_id, writes in tasks.items():
+        await target.put_writes(ref, writes, task_id, paths[task_id])
+        special = [write for write in writes if write[0] in WRITES_IDX_MAP]
+        if again and 0 < len(special) < len(writes):  # some savers replace these only if they come alone
+            await target.put_writes(ref, special, task_id, paths[task_id])
+
+
+async def _require_same_history(
+    source: SavedThread, target: SavedThread, ref: CheckpointRef, channels: set[str]
+) -> None:
+    both = await source.histories(ref, channels), await target.histories(ref, channels)
+    for channel in sorted(channels):
+        given = (
+            [each[channel].get("seed"), [write[2] for write in each[channel]["writes"]]] for each in both
+        )
+        if not _same(*given):
+            raise ConfigurationError(
+                f"The target does not rebuild the DeltaChannel {channel!r} as the source does. Older savers "
+                "replay the writes of parallel nodes in another order: upgrade the target's package, "
+                "delete the thread there if it exists, and transfer it again."
+            )
+
+
+def _same(first: Any, second: Any) -> bool:
+    """Also for values that are not equal to themselves, such as NaN, and for arrays."""
+    with suppress(ValueError):
+        if first == second:
+            return True
+    if isinstance(first, dict) and isinstance(second, dict):  # a database may reorder its keys
+        return first.keys() == second.keys() and all(_same(first[key], second[key]) for key in first)
+    serde = JsonPlusSerializer(pickle_fallback=True)
+    return serde.dumps_typed(first) == serde.dumps_typed(second)
+
+
+def _diverged(how: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"The target's thread has diverged: {how}. To replace it, delete it there first."
+    )
