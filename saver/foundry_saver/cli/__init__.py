@@ -3,7 +3,6 @@
 import typer
 
 from . import commands
-from .simulate import simulate
 
 app = typer.Typer(
     help="Check a LangGraph saver on Foundry State Store, and look after its threads.",
@@ -12,7 +11,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(commands.check)
-app.command()(simulate)
+app.command()(commands.simulate)
 for looking in (commands.threads, commands.history, commands.show, commands.verify):
     app.command(rich_help_panel="Look at threads")(looking)
 for removing in (commands.prune, commands.delete):

@@ -22,7 +22,7 @@ from .options import (
     seconds,
 )
 
-OneThread = Annotated[str | None, argument("[THREAD]", "A thread's id or hash. Leave it out with --all.")]
+OneThread = Annotated[str | None, argument("THREAD", "A thread's id or hash. Leave it out with --all.")]
 All = Annotated[
     bool,
     typer.Option(
@@ -40,7 +40,7 @@ Idle = Annotated[
         "such as 30d. The units are s, min, h, d and w.",
     ),
 ]
-NewThread = Annotated[str | None, argument("[NEW_THREAD]", "The id to store it under. By default, its own.")]
+NewThread = Annotated[str | None, argument("NEW_THREAD", "The id to store it under. By default, its own.")]
 _destination = partial(named, panel="Where to copy to")
 
 
@@ -79,6 +79,18 @@ def check(
     from .check import check
 
     check(endpoint, saver, profile, only, call_id, as_json)
+
+
+def simulate(
+    seed: Annotated[int, typer.Option(min=0, help="The first run's seed. Each further run adds 1.")] = 0,
+    runs: Annotated[
+        int, typer.Option(min=1, help="How many runs. A single one that fails prints its events.")
+    ] = 20,
+) -> None:
+    """Hunt for bugs in the saver with seeded faults and crashes. Exit status 1 when one is found."""
+    from .simulate import simulate
+
+    simulate(seed, runs)
 
 
 def threads(
@@ -133,7 +145,7 @@ def show(
     checkpoint: Annotated[
         str | None,
         argument(
-            "[CHECKPOINT]", "An ID from any namespace, or enough of its start or end. By default the latest."
+            "CHECKPOINT", "An ID from any namespace, or enough of its start or end. By default the latest."
         ),
     ] = None,
     ns: Annotated[

@@ -48,10 +48,10 @@ class Session:
         if listing and listing.entries:
             return listing
         if listing and listing.thread.stores.settings.user_isolation:
-            hint = "It was deleted, has expired, or is another user's: see --user and --call-id."
+            advice = "It was deleted, has expired, or is another user's: see --user and --call-id."
         else:
-            hint = "`foundry-saver threads` lists them; see also --prefix."
-        raise ConfigurationError(f"There is no thread {thread_id!r} in {name_of(catalog)}. {hint}")
+            advice = "`foundry-saver threads` lists them; see also --prefix."
+        raise ConfigurationError(f"There is no thread {thread_id!r} in {name_of(catalog)}. {advice}")
 
 
 @contextmanager
@@ -76,10 +76,10 @@ def require_database(catalog: Catalog) -> None:
     if catalog.exists:
         return
     if awaits_import(embedded_database()):
-        hint = "`foundry-emulator import` brings in the threads that Azure's SDK keeps beside it."
+        advice = "`foundry-emulator import` brings in the threads that Azure's SDK keeps beside it."
     else:
-        hint = "Run a graph with FoundryCheckpointSaver(), or give --endpoint."
-    raise ConfigurationError(f"There is no embedded database yet at {catalog.endpoint.database}. {hint}")
+        advice = "Run a graph with FoundryCheckpointSaver(), or give --endpoint."
+    raise ConfigurationError(f"There is no embedded database yet at {catalog.endpoint.database}. {advice}")
 
 
 def name_of(catalog: Catalog) -> str:

@@ -78,11 +78,11 @@ async def state_of(listing: Listing, wanted: str | None, ns: str | None) -> Stat
 
 def checkpoint_in(listing: Listing, wanted: str | None, ns: str | None = None) -> Entry:
     where = "" if ns is None else f" in the namespace {ns!r}"
-    hint = "`foundry-saver history` lists them."
+    advice = "`foundry-saver history` lists them."
     if wanted is None:
         if head := listing.latest.get(names.fit(ns or "")):
             return head
-        raise ConfigurationError(f"This thread has no checkpoint{where or ' outside subgraphs'}. {hint}")
+        raise ConfigurationError(f"This thread has no checkpoint{where or ' outside subgraphs'}. {advice}")
     entries = [
         entry
         for own_ns, own in listing.namespaces.items()
@@ -95,7 +95,7 @@ def checkpoint_in(listing: Listing, wanted: str | None, ns: str | None = None) -
         if entry.checkpoint_id.startswith(wanted) or entry.checkpoint_id.endswith(wanted)
     ]
     if not matches:
-        raise ConfigurationError(f"This thread has no checkpoint {wanted!r}{where}. {hint}")
+        raise ConfigurationError(f"This thread has no checkpoint {wanted!r}{where}. {advice}")
     if len(matches) > 1:
         more = "more of the ID" if len({each.checkpoint_id for each in matches}) > 1 else "--ns"
         raise ConfigurationError(f"{wanted!r} matches {len(matches)} checkpoints. Give {more}.")

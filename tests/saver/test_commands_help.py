@@ -1,0 +1,33 @@
+"""`--help` answers at once, and the package's exports cost nothing until they are used."""
+
+import sys
+
+import typer
+
+import foundry_saver
+from foundry_saver.cli import app
+from tests.commands import run
+
+COMMANDS = typer.main.get_command(app).commands
+
+
+def test_help_imports_nothing_heavy():
+    script = f"""
+import sys
+from foundry_saver.cli import app
+for command in ([], *([name] for name in {list(COMMANDS)})):
+    app([*command, "--help"], standalone_mode=False)
+print(*sys.modules, file=sys.stderr)
+"""
+    result = run(sys.executable, "-c", script)
+    assert result.stdout.count("Usage:") == len(COMMANDS) + 1, result.stderr
+    heavy = {"langgraph", "langchain_core", "sqlalchemy", "aiohttp", "azure.core"}
+    assert heavy & set(result.stderr.split()) == set()
+
+
+def test_every_argument_and_flag_has_help():
+    assert [(name, each.name) for name, own in COMMANDS.items() for each in own.params if not each.help] == []
+
+
+def test_every_export_can_be_had():
+    assert [getattr(foundry_saver, name).__name__ for name in foundry_saver.__all__] == foundry_saver.__all__
