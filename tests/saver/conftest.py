@@ -1,11 +1,21 @@
+import importlib
+import io
 import ssl
+import subprocess
+import sys
+import tarfile
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from foundry_saver import FoundryCheckpointSaver, FoundryStore
-from foundry_saver.checks.harness import Harness
+from foundry_saver.checks.harness import SHORT_TTL_SECONDS, Harness
 from foundry_saver.checks.series import Series
+
+RELEASED = "bc0695b"
 
 
 @pytest.fixture
@@ -50,3 +60,39 @@ def new_store(emulator):
 @pytest.fixture
 def store(new_store):
     return new_store()
+
+
+@pytest.fixture
+def published(emulator, monkeypatch):
+    """Version 1.2.12, on the same emulator and prefix as `harness`."""
+    from azure.ai.agentserver.core.storage import FoundryStateStore
+    from langchain_azure_ai.agents.hosting import FoundryCheckpointSaver as Published
+
+    monkeypatch.setenv("FOUNDRY_HOSTING_ENVIRONMENT", "1")
+    monkeypatch.setenv("FOUNDRY_PROJECT_ENDPOINT", emulator.endpoint)
+    opening = partial(FoundryStateStore.get_or_create, transport=emulator.transport())
+    monkeypatch.setattr(FoundryStateStore, "get_or_create", opening)
+    return Published(emulator.credential, store_name_prefix="test", item_ttl_seconds=SHORT_TTL_SECONDS)
+
+
+@pytest.fixture(scope="session")
+def released_package(tmp_path_factory):
+    """The released `foundry_saver`, out of git's history and under another name."""
+    command = ["git", "archive", "--prefix=released_saver/", f"{RELEASED}:saver/foundry_saver"]
+    archive = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"needs a clone that has the released commit, {RELEASED}")
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    sys.modules["released_saver.client.embedded"] = Mock()  # it would need the released emulator
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        return importlib.import_module("released_saver")
+
+
+@pytest.fixture
+async def released(released_package, harness):
+    options = {"store_name_prefix": "test", "item_ttl_seconds": SHORT_TTL_SECONDS}
+    async with released_package.FoundryCheckpointSaver(**harness.connection, **options) as saver:
+        yield saver

@@ -5,11 +5,9 @@ import os
 import random
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 import pytest
-from azure.ai.agentserver.core.storage import FoundryStateStore
 from langchain_azure_ai.agents.hosting import FoundryCheckpointSaver as Published
 from langgraph.types import Command
 
@@ -23,16 +21,6 @@ from tests.commands import EMULATOR, run
 
 lenient = pytest.mark.foundry(profile=Profile().relaxed())
 THREAD = {"configurable": {"thread_id": "t"}}
-
-
-@pytest.fixture
-def published(emulator, monkeypatch):
-    """Version 1.2.12, on the same emulator and prefix as `harness`."""
-    monkeypatch.setenv("FOUNDRY_HOSTING_ENVIRONMENT", "1")
-    monkeypatch.setenv("FOUNDRY_PROJECT_ENDPOINT", emulator.endpoint)
-    opening = partial(FoundryStateStore.get_or_create, transport=emulator.transport())
-    monkeypatch.setattr(FoundryStateStore, "get_or_create", opening)
-    return Published(emulator.credential, store_name_prefix="test", item_ttl_seconds=SHORT_TTL_SECONDS)
 
 
 def nested(saver, name="researcher"):

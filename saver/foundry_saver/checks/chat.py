@@ -31,7 +31,7 @@ STATES: dict[str, type] = {"plain": Plain, "delta": Delta, "deep": Deep}
 
 
 def message(number: int) -> str:
-    """Random hex digits, which compress about as badly as prose."""
+    """Random hex digits, which compress worse than prose."""
     return random.Random(number).randbytes(MESSAGE_BYTES // 2).hex()
 
 

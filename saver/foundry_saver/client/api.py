@@ -73,9 +73,11 @@ class Client:
         """Pages in which an entry may repeat, or lack the tags asked for."""
         return pages(partial(self._page, f"{_path(store)}/items:keys", tags), prefetch)
 
-    async def cursor_after(self, store: str, tags: Mapping[str, str], count: int) -> Cursor | None:
-        """The cursor that follows a listing's first `count` entries."""
-        page = await self._page(f"{_path(store)}/items:keys", tags, None, count)
+    async def cursor_at(
+        self, store: str, tags: Mapping[str, str], start: Cursor | None, count: int
+    ) -> Cursor | None:
+        """The cursor that is `count` entries on from `start`, up to a page."""
+        page = await self._page(f"{_path(store)}/items:keys", tags, start and start.after, count)
         return Cursor.ending(page) if page else None
 
     async def _page(

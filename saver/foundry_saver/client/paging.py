@@ -27,6 +27,8 @@ async def pages(fetch: Fetch, prefetch: Prefetch | None = None) -> AsyncIterator
             if not page["has_more"]:
                 # An empty page is believed once its cursor has been listed a second time.
                 if page["data"] or cursor in (None, ended_abruptly_after):
+                    if prefetch:
+                        prefetch.last_page(page)
                     return
             elif (following := page.get("last_id")) and following not in trail:
                 if prefetch and (ahead := await prefetch.page_after(page, fetch)):

@@ -11,6 +11,7 @@ from .concurrency import both, gather
 from .connection import Json
 
 PAGES_AT_ONCE = 64
+FULL = 0.88  # of a page; cursors further apart leave too little room for new items between them
 
 Fetch = Callable[[str | None], Awaitable[Json | None]]  # the page after a cursor, or None if it is refused
 
@@ -27,6 +28,9 @@ class Cursor(NamedTuple):
         return None
 
 
+Spans = dict[Cursor | None, int]  # from the start of a listing and from each cursor, the entries to the next
+
+
 class Prefetch:
     """Serves one listing, and notes the cursors that would serve the next.
 
@@ -34,48 +38,56 @@ class Prefetch:
     """
 
     def __init__(
-        self, guesses: Sequence[Cursor] | None, load: Callable[[], Awaitable[Sequence[Cursor]]]
+        self,
+        guesses: Sequence[Cursor] | None,
+        load: Callable[[], Awaitable[Sequence[Cursor]]],
+        page_size: int,
     ) -> None:
-        self.cursors: list[Cursor] = []
-        self.first_page_size = 0  # up to the first of `cursors`
-        self.page_size = 0  # of the fullest page that was not the last
+        self.spans: Spans = {None: 0}
+        self.page_size = page_size
+        self._longest = 0
         self._guesses = guesses
         self._load: Callable[[], Awaitable[Sequence[Cursor]]] | None = load
         self._pages: dict[Cursor, Json | None] = {}
 
     async def first_page(self, fetch: Fetch) -> Json | None:
         ahead = self._reload() if self._guesses is None else self._fetch(fetch, self._guesses)
-        page, _ = await both(fetch(None), ahead)
-        if page:
-            reached = self._reached(page)
-            self.cursors = list(reached.values())
-            self.first_page_size = min(reached, default=len(page["data"]))
-        return page
+        return (await both(fetch(None), ahead))[0]
 
     async def page_after(self, page: Json, fetch: Fetch) -> tuple[str, Json] | None:
         """A page that joins on to this one, with its cursor. None if the listing must go on from the end."""
-        self.page_size = max(self.page_size, len(page["data"]))
+        self._longest = max(self._longest, len(page["data"]))
+        self.page_size = self._longest or self.page_size
         if not self._reached(page):
             await self._reload()
-        for cursor in reversed(self._reached(page).values()):
+        for count, cursor in self._reached(page):
             if cursor not in self._pages and self._guesses:
                 await self._fetch(fetch, self._guesses[self._guesses.index(cursor) :])
             following, self._pages[cursor] = self._pages[cursor], None  # each serves once
             if following and following["data"]:
-                self._note(cursor)
+                self._note(count, cursor)
                 return cursor.after, following
-        self._note(Cursor.ending(page))
+        self._note(len(page["data"]), Cursor.ending(page))
         return None
 
-    def _reached(self, page: Json) -> dict[int, Cursor]:
-        """The guesses that name an entry of this page, by its number."""
-        by_item = {cursor.item: cursor for cursor in self._guesses or ()}
-        numbered = enumerate(map(_identity, page["data"]), 1) if by_item else ()
-        return {number: by_item[item] for number, item in numbered if item in by_item}
+    def last_page(self, page: Json) -> None:
+        left = len(page["data"])
+        for count, cursor in self._reached(page)[:1] if left > FULL * self.page_size else ():
+            self._note(count, cursor)
+            left -= count
+        self._note(left, None)
 
-    def _note(self, cursor: Cursor | None) -> None:
-        if cursor and cursor not in self.cursors:
-            self.cursors.append(cursor)
+    def _reached(self, page: Json) -> list[tuple[int, Cursor]]:
+        """The guesses that name an entry of this page, best first, with the count of entries up to each."""
+        by_item = {cursor.item: cursor for cursor in self._guesses or ()}
+        counted = enumerate(map(_identity, page["data"]), 1) if by_item else ()
+        reached = [(count, by_item[item]) for count, item in counted if item in by_item]
+        return sorted(reached, key=lambda each: (each[0] > FULL * self.page_size, -each[0]))
+
+    def _note(self, count: int, cursor: Cursor | None) -> None:
+        self.spans[next(reversed(self.spans))] += count
+        if cursor:
+            self.spans.setdefault(cursor, 0)
 
     async def _reload(self) -> None:
         if load := self._load:

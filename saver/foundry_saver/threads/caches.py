@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cachetools import LRUCache
 
 from ..client.api import PAGE_SIZE
-from ..client.prefetch import Cursor
+from ..client.prefetch import Cursor, Spans
 from ..format import names
 from ..format.entries import Entry
 from ..format.records import Record
@@ -26,10 +26,13 @@ class Namespace:
     """How its checkpoints listed the last time, brought up to date with this saver's own puts."""
 
     latest_id: str = ""
-    cursors: Sequence[Cursor] | None = None  # None until it has been listed
+    spans: Spans | None = None  # None until it has been listed
     stored_cursors: Sequence[Cursor] = ()
-    first_page_size: int = 0  # up to the first cursor
     page_size: int = PAGE_SIZE
+
+    @property
+    def cursors(self) -> list[Cursor]:
+        return list(filter(None, self.spans or ()))
 
 
 class Caches:
@@ -42,7 +45,9 @@ class Caches:
     def namespace(self, address: Address, ns: str) -> Namespace:
         """`ns` is as in `Entry.ns`. That of one call of a subgraph is not worth remembering."""
         lasts = names.outlasts_its_call(ns)
-        return self._namespaces.setdefault((address, ns), Namespace()) if lasts else Namespace(cursors=())
+        return (
+            self._namespaces.setdefault((address, ns), Namespace()) if lasts else Namespace(spans={None: 0})
+        )
 
     def compare(self, listed: Entry, fetched: Entry) -> None:
         """The contract does not promise that a listing has every tag. One that has not is never trusted."""

@@ -1,19 +1,22 @@
 """Keeping a namespace's page cursors, so that its checkpoints are listed in one round trip.
 
-They are remembered from each listing, and stored for other processes. New checkpoints push the first
-cursor towards the end of the first page, so a new one is taken before it falls off.
+They are remembered from each listing, and stored for other processes. New checkpoints push two cursors
+apart, usually at the start of the listing, so another is taken before a page no longer reaches the next.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import groupby, islice
 
-from ..client.prefetch import Cursor, Prefetch
+from ..client.concurrency import gather
+from ..client.prefetch import FULL, Cursor, Prefetch, Spans
 from ..format import cursors
 from ..format.entries import Filter, Kind
 from .thread import Thread
 
-# Of a page. The room that is left takes the puts that land meanwhile, and backdated items.
+# Of a page.
 SPACING = 0.84
-FULL_AT_START, FULL_IN_RUN = 0.88, 0.96  # early in a run if possible, so that the run does not end first
+FULL_IN_RUN = 0.96  # a run mends its cursors when it begins if it can, so as not to end before that does
 
 
 def prefetch_for(thread: Thread, ns: str | None) -> Prefetch:
@@ -25,39 +28,55 @@ def prefetch_for(thread: Thread, ns: str | None) -> Prefetch:
         known.stored_cursors = [Cursor(*pair) for pair in cursors.parse((found or {}).get("value") or {})]
         return known.stored_cursors
 
-    return Prefetch(known.cursors, load)
+    return Prefetch(None if known.spans is None else known.cursors, load, known.page_size)
 
 
 def remember(thread: Thread, ns: str, finished: Prefetch) -> None:
     known = thread.caches.namespace(thread.address, ns)
-    known.cursors, known.first_page_size = finished.cursors[: cursors.MAX_CURSORS], finished.first_page_size
-    known.page_size = finished.page_size or known.page_size
+    known.spans = dict(islice(finished.spans.items(), cursors.MAX_CURSORS))
+    known.page_size = finished.page_size
 
 
 def count_put(thread: Thread, ns: str, checkpoint_id: str, *, starts_run: bool) -> None:
     known = thread.caches.namespace(thread.address, ns)
     known.latest_id = max(known.latest_id, checkpoint_id)
-    known.first_page_size += 1
+    if known.spans is not None:
+        known.spans[None] += 1
+        is_full = max(known.spans.values()) > (FULL if starts_run else FULL_IN_RUN) * known.page_size
+        if is_full or known.cursors != list(known.stored_cursors):
+            thread.in_background("update of page cursors", ns, partial(_update, ns=ns))
 
-    def is_full() -> bool:
-        return known.first_page_size > (FULL_AT_START if starts_run else FULL_IN_RUN) * known.page_size
 
-    def is_stored() -> bool:
-        return list(known.cursors or ()) == list(known.stored_cursors)
+async def _update(thread: Thread, ns: str) -> None:
+    known = thread.caches.namespace(thread.address, ns)
 
-    async def update(thread: Thread) -> None:
-        if is_full():
-            spacing = max(1, int(SPACING * known.page_size))
-            count = max(1, min(known.first_page_size - spacing, known.page_size))
-            first = await thread.client.cursor_after(
-                thread.store_name, Filter(Kind.CHECKPOINT, ns).tags, count
-            )
-            known.cursors = list(dict.fromkeys(filter(None, [first, *(known.cursors or ())])))
-            known.first_page_size = count
-        if not is_stored():
-            current = known.cursors or ()
-            await (thread.put(cursors.lay_out(ns, current)) if current else thread.delete(cursors.key(ns)))
-            known.stored_cursors = current
+    async def cursor_at(start: Cursor | None, count: int) -> Cursor | None:
+        tags = Filter(Kind.CHECKPOINT, ns).tags
+        count = min(count, known.page_size)
+        return await thread.client.cursor_at(thread.store_name, tags, start, count) if count else start
 
-    if known.cursors is not None and (is_full() or not is_stored()):
-        thread.in_background("update of page cursors", ns, update)
+    if known.spans is None:
+        return
+    wanted = list(respaced(known.spans, known.page_size))
+    found = await gather(cursor_at(start, count) for start, count, _ in wanted)
+    known.spans = {None: wanted[0][2]}
+    known.spans.update((cursor, size) for cursor, (*_, size) in zip(found, wanted, strict=True) if cursor)
+    if (current := known.cursors) != list(known.stored_cursors):
+        await (thread.put(cursors.lay_out(ns, current)) if current else thread.delete(cursors.key(ns)))
+        known.stored_cursors = current
+
+
+def respaced(spans: Spans, page_size: int) -> Iterator[tuple[Cursor | None, int, int]]:
+    """Where cursors should be: so many entries on from an old one, and with a span of what size."""
+    spacing = max(1, int(SPACING * page_size))
+    for is_full, group in groupby(spans.items(), lambda span: span[1] > max(spacing, FULL * page_size)):
+        run = list(group)
+        if not is_full:
+            yield from ((cursor, 0, size) for cursor, size in run)
+            continue
+        # The short span comes first, where new checkpoints land.
+        distance = sum(size for _, size in run) % spacing or spacing
+        yield run[0][0], 0, distance
+        for cursor, size in run:
+            yield from ((cursor, count, spacing) for count in range(distance, size, spacing))
+            distance = (distance - size) % spacing

@@ -91,12 +91,13 @@ async def _find_latest(thread: Thread, ns: str, vanished: set[str]) -> tuple[Ent
 
     known = thread.caches.namespace(thread.address, ns)
     expected = known.latest_id
-    likely, items = await both(read(one_page=True), items_of(expected))
-    if likely == expected and items and items.checkpoint:  # else they may be from before it was all there
+    first, items = await both(read(one_page=True), items_of(expected))
+    if first <= expected and items and items.checkpoint:  # else they may be from before it was all there
         known.latest_id = await read(one_page=False)
     else:
-        known.latest_id, items = await both(read(one_page=False), items_of(likely))
-    return (latest[0], items if known.latest_id == likely else None) if latest else (None, None)
+        expected = first
+        known.latest_id, items = await both(read(one_page=False), items_of(expected))
+    return (latest[0], items if known.latest_id == expected else None) if latest else (None, None)
 
 
 async def load_listed(

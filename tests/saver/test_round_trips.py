@@ -1,0 +1,138 @@
+"""A turn costs the same number of round trips, however long its thread is."""
+
+import gc
+import tracemalloc
+
+import pytest
+
+from foundry_emulator import Profile
+from foundry_saver.checks.series import Series
+from foundry_saver.threads import caches, registry, stores
+from tests.saver.waves import Conversation, Waves
+
+DAY = 86_400
+KINDS = pytest.mark.parametrize("kind", ["plain", "delta", "deep"])
+LIMITS = {
+    #         turn, in a new process, history of ten, renewing turn
+    "plain": (7, 9, 5, 20),
+    "delta": (13, 16, 30, 40),
+    "deep": (13, 16, 30, 40),
+}
+
+
+@KINDS
+async def test_110_turns_and_what_follows(emulator, kind):
+    turn, cold, history, renewing = LIMITS[kind]
+    conversation = Conversation(emulator, kind)
+    waves = conversation.waves
+    assert max(await conversation.round_trips(110)) <= turn
+
+    for _ in range(3):  # wherever the last rollup was
+        await conversation.restart()
+        assert await waves.count(conversation.turn()) <= cold
+        assert await waves.count(conversation.history(limit=10)) <= history
+
+    for restarts in (False, True):
+        emulator.clock.advance(5 * DAY)
+        if restarts:
+            await conversation.restart()
+        assert turn < await waves.count(conversation.turn()) <= renewing
+        assert waves.requests <= 300
+    assert await waves.count(conversation.turn()) <= turn
+
+    emulator.clock.advance(26 * DAY)  # all that was not renewed has expired
+    assert await conversation.state() == conversation.expected
+
+
+@pytest.mark.parametrize("kind", ["plain", "deep"])
+@pytest.mark.parametrize("writer", ["released", "published"])
+async def test_a_thread_of_an_older_saver_is_fast_after_one_turn(emulator, released, published, writer, kind):
+    conversation = Conversation(emulator, kind, item_ttl_seconds=900)
+    if writer == "released":
+        await conversation.talk(22, released)
+    else:  # its delta channels take too long to write so many with
+        await conversation.talk(22 if kind == "plain" else 9, published)
+    first, *later = await conversation.round_trips(4)
+    assert max(later) <= LIMITS[kind][0]
+    assert first > min(later)
+    await conversation.restart()
+    assert await conversation.round_trips() <= [LIMITS[kind][1]]
+
+
+@pytest.mark.parametrize("kind", ["plain", "deep"])
+async def test_keep_last_bounds_the_items_and_costs_no_round_trip(emulator, kind):
+    conversation = Conversation(emulator, kind, keep_last=50)
+    assert max(await conversation.round_trips(110)) <= LIMITS[kind][0]
+    listing = await conversation.listing()
+    assert 50 <= len(listing.checkpoints) < len(listing.entries) <= 400
+    history = await conversation.history(limit=50)
+    assert [len(each.values["log"]) for each in history[::5]] == list(range(440, 400, -4))
+
+
+async def test_compress_bounds_what_turn_110_sends(emulator):
+    conversation = Conversation(emulator, "plain", keep_last=1)
+    await conversation.talk(109)
+    await conversation.restart(compress=True)
+    await conversation.round_trips()
+    assert conversation.waves.sent_bytes <= 850_000
+    await conversation.restart(compress=False)
+    await conversation.round_trips()
+    assert conversation.waves.sent_bytes > 1_400_000
+
+
+async def test_checkpoints_that_all_tie_and_so_land_in_any_page_cost_no_more(emulator):
+    conversation = Conversation(emulator, "delta")
+    conversation.seconds_between_turns = 0
+    assert max(await conversation.round_trips(70)) <= 11
+    await conversation.restart()
+    assert await conversation.round_trips() <= [LIMITS["delta"][1]]
+
+
+async def test_two_replicas_that_take_turns_stay_flat(emulator):
+    conversation = Conversation(emulator, "deep")
+    replicas = [conversation.saver, conversation.new_saver()]
+    counts = [await conversation.waves.count(conversation.turn(replicas[turn % 2])) for turn in range(45)]
+    assert max(counts) <= LIMITS["deep"][1]
+
+
+@pytest.mark.foundry(profile=Profile(max_page_size=10))
+async def test_cursors_follow_the_stores_own_page_size(emulator):
+    waves = Waves(emulator)
+    series = Series(waves.saver(), {"configurable": {"thread_id": "t"}})
+    await series.put_each(range(100))
+    assert await waves.count(series.latest()) > 10
+    for step in range(100, 130):
+        emulator.clock.advance(1)
+        await waves.count(series.put(step))
+        await series.saver._arun(lambda threads: (thread := threads.named("t")).jobs.finished(thread.address))
+        assert await waves.count(series.latest()) == 2
+
+
+async def test_memory_stops_growing_with_the_threads_in_use(emulator, monkeypatch):
+    for module, limit, value in [
+        (caches, "REMEMBERED_NAMESPACES", 20),
+        (caches, "CACHE_BYTES", 100_000),
+        (registry, "REMEMBERED_RUNS", 20),
+        (stores, "REMEMBERED_STORES", 20),
+    ]:
+        monkeypatch.setattr(module, limit, value)
+    saver = Waves(emulator).saver(keep_last=2)
+
+    async def held_after(threads):
+        for number in threads:
+            series = Series(saver, {"configurable": {"thread_id": number}})
+            await series.latest()
+            await series.put(0)
+            await series.write(0, "task", [("a", "x" * 1000)])
+        await series.latest()
+        emulator.journal.clear()
+        gc.collect()
+        ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/foundry_saver/*")])
+        return sum(each.size for each in ours.statistics("filename"))
+
+    tracemalloc.start()
+    try:
+        before, after = await held_after(range(60)), await held_after(range(60, 240))
+    finally:
+        tracemalloc.stop()
+    assert after < 1.3 * before
