@@ -7,7 +7,7 @@ have come back into use.
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import typer
@@ -21,6 +21,7 @@ from ..inspection.catalog import Catalog
 from ..inspection.contents import for_each
 from ..inspection.summaries import last_activity
 from ..progress import UNWATCHED, Progress
+from ..store.erasing import Erased, erase
 from ..threads.listing import Listing
 from ..threads.stores import listed_address
 from ..threads.thread import Thread
@@ -56,12 +57,16 @@ def remove(place: Place, removal: Removal, idle_seconds: int | None, mode: Mode)
         stores = [store for store in listed if store["user_isolation"] or not whose(catalog.caller)]
         job = _Job(catalog, removal, None if idle_seconds is None else time.time() - idle_seconds)
         outcomes = job.run(session, stores, apply=mode.yes and not mode.dry_run)
-        if not (mode.yes or mode.dry_run) and (planned := [each for each in outcomes if each.deleted]):
+        job.erase_memories(session, apply=mode.yes and not mode.dry_run)
+        planned = [each for each in outcomes if each.deleted]
+        if not (mode.yes or mode.dry_run) and (planned or job.memories.items):
             for line in _lines(planned, NAMED_IN_A_QUESTION):
                 typer.echo(plain(line).plain, err=True)
             confirm(f"Delete {job.summary(planned)}?", yes=False)
             failed = [each for each in outcomes if each.error]
             outcomes = [*job.run(session, [each.store for each in planned], apply=True), *failed]
+            if job.memories.items:
+                job.erase_memories(session, apply=True)
     _report(job, outcomes, len(listed) - len(stores), mode)
 
 
@@ -70,6 +75,7 @@ class _Job:
     catalog: Catalog
     removal: Removal
     idle_since: float | None
+    memories: Erased = field(default_factory=Erased)
     _unanswered: int = 0
 
     def run(self, session: Session, stores: list[Json], *, apply: bool) -> list[Outcome]:
@@ -78,13 +84,25 @@ class _Job:
             outcomes = session.run(for_each(stores, lambda store: self._attempt(store, apply), progress))
         return sorted(filter(None, outcomes), key=lambda each: each.thread_id)
 
+    def erase_memories(self, session: Session, *, apply: bool) -> None:
+        """They go only when a named user is erased whole."""
+        catalog = self.catalog
+        if self.removal.whole and self.idle_since is None and whose(catalog.caller) and catalog.exists:
+            with progress_bar("Deleting memories" if apply else "Listing memories"):
+                self.memories = session.run(erase(catalog.client, catalog.prefix, apply=apply))
+
     def summary(self, outcomes: list[Outcome]) -> str:
         threads = located(count(len(outcomes), "thread"), self.catalog, whose(self.catalog.caller))
         if not self.removal.whole:
             return f"{spelled(_total(outcomes))} of {threads}"
         shared = sum(not each.store["user_isolation"] for each in outcomes)
         aside = f", of which all users share {shared:,}" if shared else ""
-        return f"{threads}{aside}, with {spelled(_total(outcomes))}"
+        held = f", with {spelled(_total(outcomes))}" if outcomes else ""
+        number = self.memories.memories
+        memories = (
+            f", and {number:,} {'memory' if number == 1 else 'memories'}" if self.memories.items else ""
+        )
+        return f"{threads}{aside}{held}{memories}"
 
     async def _attempt(self, store: Json, apply: bool) -> Outcome | None:
         thread_id = listed_address(self.catalog.prefix, store["name"]).thread_id
@@ -120,6 +138,8 @@ def _report(job: _Job, outcomes: list[Outcome], shared: int, mode: Mode) -> None
                 "threads": [{"thread_id": each.thread_id, "deleted": each.deleted} for each in done],
                 "failed": [{"thread_id": each.thread_id, "error": each.error} for each in failed],
                 "shared_threads_left": shared,
+                "memories": job.memories.memories,
+                "shared_memories_left": job.memories.shared,
             }
         )
     else:
@@ -133,7 +153,7 @@ def _report(job: _Job, outcomes: list[Outcome], shared: int, mode: Mode) -> None
 
 def _verdict(job: _Job, done: list[Outcome], failed: int, shared: int, mode: Mode) -> Iterator[str]:
     catalog = job.catalog
-    if done:
+    if done or job.memories.items:
         yield f"{'Would delete' if mode.dry_run else 'Deleted'} {job.summary(done)}."
     else:
         yield f"{located('Nothing to delete', catalog, whose(catalog.caller))}."
@@ -141,6 +161,8 @@ def _verdict(job: _Job, done: list[Outcome], failed: int, shared: int, mode: Mod
         yield f"{count(failed, 'thread')} could not be dealt with, for the reasons above."
     if shared:
         yield f"Left alone: {count(shared, 'thread')} without user isolation, which all users share."
+    if job.memories.shared:
+        yield "Left alone: the memories, which have no user isolation, so that all users share them."
     if not whose(catalog.caller):
         yield (
             f"Where a store has user isolation, this covers only the items of {default_user(catalog)}. "

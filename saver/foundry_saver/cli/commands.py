@@ -28,7 +28,8 @@ All = Annotated[
     typer.Option(
         "--all",
         help="Every thread under the prefix that the caller can see, which never includes another user's "
-        "items. With --user or --call-id, threads that all users share are left alone.",
+        "items. With --user or --call-id, threads that all users share are left alone, and "
+        "`delete` without --idle erases the user's memories too.",
     ),
 ]
 Idle = Annotated[
