@@ -2,6 +2,7 @@
 
 import operator
 import random
+from functools import cache
 from typing import Annotated, Any, TypedDict
 
 from langchain_core.runnables import RunnableConfig
@@ -30,6 +31,7 @@ class Deep(Delta):
 STATES: dict[str, type] = {"plain": Plain, "delta": Delta, "deep": Deep}
 
 
+@cache
 def message(number: int) -> str:
     """Random hex digits, which compress worse than prose."""
     return random.Random(number).randbytes(MESSAGE_BYTES // 2).hex()
