@@ -21,13 +21,12 @@ from .client.concurrency import Work
 from .client.endpoint import Credential, Endpoint, StorageEndpoint, Transport
 from .client.session import Session
 from .client.tracing import traced
+from .format.names import DEFAULT_PREFIX
 from .threads.registry import Registry, Threads
 from .threads.stores import Settings
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-DEFAULT_PREFIX = "langchain_azure_ai.agents.hosting.FoundryCheckpointSaver"
 
 
 class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):

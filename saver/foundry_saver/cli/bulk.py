@@ -20,16 +20,16 @@ from ..format.entries import Entry
 from ..inspection.catalog import Catalog
 from ..inspection.contents import for_each
 from ..inspection.summaries import last_activity
+from ..inspection.text import plain
 from ..progress import UNWATCHED, Progress
 from ..store.erasing import Erased, erase
 from ..threads.listing import Listing
 from ..threads.stores import listed_address
 from ..threads.thread import Thread
 from .options import Mode, Place
-from .reports import Tally, confirm, default_user, located, spelled, tally, whose
+from .reports import Tally, confirm, default_user, located, print_json, spelled, tally, whose
 from .session import Session, opened, reaching
-from .terminal import count, plain, progress_bar, say
-from .values import print_json
+from .terminal import count, progress_bar, say
 
 NAMED_IN_A_QUESTION = 20
 FAILURES_IN_AN_OUTAGE = MAX_CONCURRENT_REQUESTS  # in a row: each thread that was being worked on

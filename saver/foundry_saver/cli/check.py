@@ -26,7 +26,8 @@ from ..client.caller import Caller, calling_as
 from ..client.endpoint import Endpoint
 from ..errors import ConfigurationError, StoreUnavailableError
 from ..inspection.contents import cause
-from .terminal import explaining_mistakes, plain, progress_bar
+from ..inspection.text import plain
+from .terminal import explaining_mistakes, progress_bar
 
 Results = dict[str, dict[str, Outcome]]  # by scenario, then by where it ran
 

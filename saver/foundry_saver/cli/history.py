@@ -11,13 +11,15 @@ from rich.text import Text
 from ..errors import ConfigurationError
 from ..format import names
 from ..inspection.state import checkpoint_in
+from ..inspection.text import plain
 from ..inspection.tree import Node, lay_out, nodes_of
+from ..inspection.values import iso_time
 from ..threads.history import Query
 from ..threads.listing import Listing
 from .options import Place
+from .reports import print_json
 from .session import opened
-from .terminal import columns, count, local_time, plain, progress_bar, say
-from .values import iso_time, print_json
+from .terminal import columns, count, local_time, progress_bar, say
 
 
 def history(

@@ -1,5 +1,6 @@
 """How the commands that change threads ask, and say what they did."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable
 
@@ -7,12 +8,13 @@ import typer
 
 from ..client.caller import Caller
 from ..format.entries import Entry, Kind
+from ..format.names import DEFAULT_PREFIX
 from ..inspection.catalog import Catalog
-from ..saver import DEFAULT_PREFIX
+from ..inspection.text import plain
+from ..inspection.values import jsonable
 from .options import Mode
 from .session import name_of
-from .terminal import count, plain, say
-from .values import print_json
+from .terminal import count, say
 
 Tally = dict[str, int]  # by the plural of a kind of item
 
@@ -63,3 +65,7 @@ def report(mode: Mode, sentence: str, **fields: object) -> None:
         print_json(fields)
     else:
         say(sentence)
+
+
+def print_json(report: object) -> None:
+    typer.echo(json.dumps(jsonable(report), indent=2))  # ASCII, so no stored text can steer a terminal

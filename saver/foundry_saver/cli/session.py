@@ -10,9 +10,9 @@ from foundry_emulator import awaits_import, embedded_database
 from ..client.concurrency import Work
 from ..client.endpoint import Endpoint
 from ..errors import ConfigurationError, StoreUnavailableError
+from ..format.names import DEFAULT_PREFIX
 from ..inspection.catalog import Catalog
 from ..inspection.contents import cause
-from ..saver import DEFAULT_PREFIX
 from ..threads.listing import Listing
 from .options import Place
 from .terminal import explaining_mistakes, progress_bar

@@ -13,10 +13,12 @@ from ..format.tasks import NULL_TASK_ID
 from ..inspection.diff import Change, diff_of
 from ..inspection.inert import Opaque
 from ..inspection.state import DeltaState, State, Write, state_of
+from ..inspection.text import plain
+from ..inspection.values import INDENT, iso_time, lines_of
 from .options import Place, text
+from .reports import print_json
 from .session import opened
-from .terminal import columns, count, local_time, plain, progress_bar, say
-from .values import INDENT, iso_time, lines_of, print_json
+from .terminal import columns, count, local_time, progress_bar, say
 
 LANGGRAPH_METADATA = ("step", "source", "parents", "counters_since_delta_snapshot")
 

@@ -13,12 +13,8 @@ from rich.text import Text
 from foundry_emulator import EmulatorError, printable
 
 from ..errors import SaverError
+from ..inspection.text import plain
 from ..progress import Progress
-
-
-def plain(text: object, style: str = "") -> Text:
-    """Text that is shown as it is: no markup, and no control characters."""
-    return Text(printable(str(text)), style)
 
 
 @contextmanager

@@ -3,10 +3,12 @@
 from rich.text import Text
 
 from ..inspection.summaries import Summary, summarize
+from ..inspection.text import plain
+from ..inspection.values import iso_time
 from .options import Place
+from .reports import print_json
 from .session import name_of, opened, reaching, require_database
-from .terminal import columns, local_time, plain, progress_bar, say
-from .values import iso_time, print_json
+from .terminal import columns, local_time, progress_bar, say
 
 STYLES = {"paused": "yellow", "pending": "cyan", "finished": "green", "unknown": "dim"}
 LONGEST_ALIGNED_ID = 64

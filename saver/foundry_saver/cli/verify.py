@@ -10,10 +10,12 @@ from rich.console import Console
 from rich.text import Text
 
 from ..inspection.findings import Finding, findings_of
+from ..inspection.text import plain
+from ..inspection.values import INDENT
 from .options import Place
+from .reports import print_json
 from .session import opened
-from .terminal import count, plain, progress_bar, say
-from .values import INDENT, print_json
+from .terminal import count, progress_bar, say
 
 STYLES = {"damage": "bold red", "unchecked": "bold magenta", "warning": "bold yellow"}
 VERDICTS = {

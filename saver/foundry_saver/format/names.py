@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from ..errors import ConfigurationError
 
+DEFAULT_PREFIX = "langchain_azure_ai.agents.hosting.FoundryCheckpointSaver"
 MAX_NAME_LENGTH = 128
 MAX_TAG_LENGTH = 256
 HASHED_PREFIX_LENGTH = 63

@@ -16,7 +16,7 @@ from ..client.tracing import traced
 from ..errors import ConfigurationError
 from ..format import memories as layout
 from ..format import names
-from ..saver import DEFAULT_PREFIX
+from ..format.names import DEFAULT_PREFIX
 from . import batches
 from .memories import NEVER_EXPIRES, Collection, Memories
 

@@ -12,8 +12,8 @@ from ..client.connection import Json
 from ..client.credentials import EmulatorCredential
 from ..client.endpoint import Endpoint
 from ..format import names, tags
+from ..format.names import DEFAULT_PREFIX
 from ..inspection.catalog import Catalog
-from ..saver import DEFAULT_PREFIX
 from ..threads.thread import Thread
 
 SEARCHED_HASHES = 200  # the id behind a hashed name takes a listing to learn

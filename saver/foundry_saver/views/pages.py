@@ -9,18 +9,18 @@ from pydantic import BaseModel, PositiveInt
 
 from foundry_emulator import ViewRequest
 
-from ..cli.values import iso_time, jsonable
 from ..errors import ConfigurationError, DamagedThreadError
 from ..format import names
 from ..format.entries import CheckpointRef, Entry, newest_first
+from ..format.names import DEFAULT_PREFIX
 from ..inspection.contents import cause
 from ..inspection.diff import Diff, diff_of
 from ..inspection.findings import findings_of
 from ..inspection.state import state_of
 from ..inspection.summaries import Summary, summary_of
 from ..inspection.tree import Node, lay_out, nodes_of
+from ..inspection.values import iso_time, jsonable
 from ..progress import UNWATCHED
-from ..saver import DEFAULT_PREFIX
 from ..threads.listing import Listing
 from .finding import StoredThread, opened, stored_threads, with_id_like
 from .order import orders_of, unlisted_checkpoints

@@ -6,8 +6,8 @@ from typing import Any
 
 from rich.text import Text
 
-from ..cli.values import LONGEST_TEXT, lines_of
 from ..inspection.inert import Instance, Opaque
+from ..inspection.values import LONGEST_TEXT, lines_of
 
 WIDTH = 80
 PAGE_CHARACTERS = 1_500_000  # of each part of a page

@@ -1,25 +1,19 @@
 """Decoded values, as JSON and as text that looks like Python."""
 
 import dataclasses
-import json
 import math
 from base64 import b64encode
 from datetime import UTC, datetime
 from typing import Any
 
-import typer
 from rich.text import Text
 
-from ..inspection.inert import Instance, Opaque
-from .terminal import plain
+from .inert import Instance, Opaque
+from .text import plain
 
 LONGEST_TEXT = 2000
 LONGEST_BYTES = 32
 INDENT = "  "
-
-
-def print_json(report: object) -> None:
-    typer.echo(json.dumps(jsonable(report), indent=2))  # ASCII, so no stored text can steer a terminal
 
 
 def iso_time(unix_seconds: int | None) -> str | None:
