@@ -7,7 +7,7 @@ import typer
 
 from foundry_emulator import Clock, Emulator, embedded_database
 from foundry_saver import acting_as
-from foundry_saver.checks.graphs import transcript
+from foundry_saver.checks.graphs import chat, transcript
 from foundry_saver.cli import bulk
 from foundry_saver.client import retries
 from foundry_saver.format import markers
@@ -20,6 +20,7 @@ from tests.saver.stored_threads import (
     keep,
     listed,
     overwrite,
+    publish,
     report,
     talk,
 )
@@ -119,6 +120,16 @@ def test_a_damaged_thread_does_not_stop_the_rest(consent):
     output = command("prune", "--all", *consent, input="y\n", status=1)
     assert "'t': A copy of this thread is in progress" in output
     assert {name: each["checkpoints"] for name, each in listed().items()} == {"a": 1, "t": 3, "z": 1}
+
+
+def test_another_prefixs_threads_are_left_alone():
+    ours, other, long_id = "p" * 70, "p" * 71, "x" * 150
+    for prefix in (ours, other, f"{ours}/nested"):
+        talk(1, long_id, store_name_prefix=prefix)
+    publish(chat, [0], "y" * 150, store_name_prefix=other)  # whose name does not tell the two apart
+    done = report("delete", "--all", "--prefix", ours, "--yes", status=1)
+    assert (names(done["threads"]), len(done["failed"])) == ([long_id], 1)
+    assert [len(listed("--prefix", prefix)) for prefix in (other, f"{ours}/nested")] == [2, 2]
 
 
 def test_pruned_threads_go_on():

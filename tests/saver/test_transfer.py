@@ -223,6 +223,22 @@ async def test_a_thread_whose_ancestors_were_pruned_keeps_its_whole_state(opened
     assert transfer(target, source) == {"t": 0}
 
 
+async def test_a_target_that_prunes_as_it_goes_keeps_the_whole_state(opened):
+    source, target = InMemorySaver(), opened("foundry", keep_last=2, compress=True)
+    for number in range(1, 13):
+        await long_chat.turn(long_chat.agent(source, "deep"), config(), number)
+    await approval(source).ainvoke({"log": []}, config("paused"))
+    await atransfer(source, target)
+    await target.aclose()
+    assert await long_chat.turn(long_chat.agent(target, "deep"), config(), 13) == long_chat.state_after(
+        13, "deep"
+    )
+    assert (await approval(target).ainvoke(Command(resume="yes"), config("paused")))["log"][-2:] == [
+        "found",
+        "yes",
+    ]
+
+
 class Two(TypedDict):
     often: Annotated[list, DeltaChannel(extend, snapshot_frequency=2)]
     seldom: Annotated[list, DeltaChannel(extend, snapshot_frequency=3)]

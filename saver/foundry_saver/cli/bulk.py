@@ -34,6 +34,11 @@ from .terminal import count, progress_bar, say
 NAMED_IN_A_QUESTION = 20
 FAILURES_IN_AN_OUTAGE = MAX_CONCURRENT_REQUESTS  # in a row: each thread that was being worked on
 
+_PREFIX_IS_CUT = (
+    "Its hashed name keeps only the start of a long prefix, so it may belong to another. "
+    "Name it as THREAD if it should go."
+)
+
 
 class Removal(NamedTuple):
     select: Callable[[Listing], Work[list[Entry]]]  # what would go
@@ -109,7 +114,9 @@ class _Job:
         try:
             thread = await self.catalog.thread_in(store)
             thread_id = thread.address.thread_id
-            if (selected := await self._select(thread)) and apply:
+            if (selected := await self._select(thread)) and not store["prefix_is_sure"]:
+                return Outcome(store, thread_id, error=_PREFIX_IS_CUT)
+            if selected and apply:
                 await self.removal.apply(thread, UNWATCHED)
         except SaverError as error:
             if isinstance(error, StoreUnavailableError | AccessDeniedError):

@@ -6,7 +6,7 @@ from ..client.connection import Connection, Json
 from ..client.endpoint import Endpoint
 from ..format import names
 from ..threads.registry import Registry, Threads
-from ..threads.stores import NEVER_EXPIRES, Settings, address_of, describe, stores_under
+from ..threads.stores import NEVER_EXPIRES, Settings, address_of, describe, is_surely_under, stores_under
 from ..threads.thread import Thread
 from .inert import InertSerializer
 
@@ -30,9 +30,10 @@ class Catalog:
         await self.connection.aclose()
 
     async def stores(self) -> list[Json]:
-        """With only what `thread_in` needs, since there may be very many."""
+        """With only what `thread_in` needs and `prefix_is_sure`, since there may be very many."""
         listed = {
             store["name"]: {field: store.get(field) for field in _NEEDED_FIELDS}
+            | {"prefix_is_sure": is_surely_under(self.prefix, store)}
             async for store in stores_under(self.client, self.prefix)
         }
         return list(listed.values())

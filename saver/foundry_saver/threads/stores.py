@@ -142,6 +142,11 @@ async def stores_under(client: Client, prefix: str) -> AsyncIterator[Json]:
                 yield described
 
 
+def is_surely_under(prefix: str, described: Json) -> bool:
+    """Of a store from `stores_under`. If not, it may belong to another prefix that starts like this one."""
+    return bool(tags.store_has_prefix(described, prefix)) or described["name"].startswith(f"{prefix}/")
+
+
 def _is_under(prefix: str, described: Json) -> bool:
     if (tagged := tags.store_has_prefix(described, prefix)) is not None:
         return tagged
