@@ -330,3 +330,18 @@ def test_merging_keeps_the_history_in_few_segments_and_rewrites_little(sizes):
         assert written == list(range(number + 1))
         assert len(history) <= 10
     assert rewritten <= 8 * sum(sizes) + len(sizes) * 2 * rollups.ALWAYS_MERGED_BYTES
+
+
+@pytest.mark.parametrize("steps", [("prune",), ("turn", "prune")])
+async def test_rollups_that_the_released_saver_let_age_are_not_all_that_is_left(emulator, released, steps):
+    conversation = Conversation(emulator, "deep", item_ttl_seconds=TTL)
+    await conversation.talk(4)
+    emulator.clock.advance(0.8 * TTL)
+    await conversation.talk(1, released)  # renews the ancestors, and says that all is fresh
+    await conversation.restart()
+    for step in steps:
+        await (conversation.talk(1) if step == "turn" else conversation.saver.aprune(["t"]))
+    if "turn" in steps:
+        assert len((await conversation.listing()).checkpoints) <= 16
+    emulator.clock.advance(0.8 * TTL)
+    assert await conversation.state() == conversation.expected

@@ -108,6 +108,8 @@ async def _read(thread: Thread, ns: str, checkpoint_id: str | None, channels: Co
             await thread.client.pause(failures - 1, target_id)  # the listing may only be behind
         elif chain and (found := await reading.follow(chain)):
             notes.ancestors = tuple(chain.links)[:MAX_LIKELY_ANCESTORS]
+            if rollup := reading.ancestry.rollups.listed.get(chain.rolled_up_at or ""):
+                thread.activity.freshness.saw(rollup.updated_at)  # an older saver's renewal leaves it out
             if chain.rolled_up_at == target_id:
                 notes.rollup = "stored"
             return found

@@ -59,6 +59,9 @@ async def _needs_within(listing: Listing, ns: str, heads: dict[str, Entry]) -> N
             continue
         if (chain := await delta_chain(ancestry, head_id)) is None:
             return everything  # it has vanished, and the needs of whichever takes its place are unknown
+        rollups = (entry for own_id, entry in ancestry.rollups.listed.items() if own_id in chain.rollups)
+        if any(entry.updated_at < head.fresh_since for entry in rollups):
+            return everything  # a saver that knows no rollups renewed it, so they may be about to expire
         needs.checkpoints.update((ns, link) for link in chain.links)
         # A listing that lagged may be all that is wrong with a broken chain.
         needs.rollups.update(
