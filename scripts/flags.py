@@ -12,8 +12,8 @@ import foundry_saver.cli
 HEAD = """\
 # Commands and flags
 
-This page is generated from `--help` by `scripts/flags.py`. [Thread commands](commands.md), [checks](checks.md), the
-[simulation](simulation.md) and the [emulator](emulator.md) say what the commands do."""
+This page is generated from `--help` by `scripts/flags.py`. [Thread commands](commands.md),
+[checks](checks.md), the [simulation](simulation.md) and the [emulator](emulator.md) say what the commands do."""
 
 
 def describe(parameter: Any) -> tuple[str, str]:

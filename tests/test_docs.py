@@ -6,10 +6,15 @@ from pathlib import Path
 
 import pytest
 
+import foundry_emulator
+import foundry_saver
 from tests.commands import run
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("examples/*/README.md")]
+# The tutorial and the other guides have tests of their own.
+RUN_HERE = [page for page in PAGES if page.parent.name != "guides" and page.name != "tutorial.md"]
+RUN_HERE.append(ROOT / "docs/guides/long-threads.md")
 
 
 def examples(page):
@@ -21,7 +26,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, RUN_HERE)), ids=lambda page: page.name)
 def test_a_pages_examples_run(page, tmp_path):
     (script := tmp_path / "test_example.py").write_text(code := examples(page))
     runner = ["-m", "pytest"] if "def test_" in code else []
@@ -36,3 +41,14 @@ def test_a_pages_links_resolve(page):
         target = page.parent / path if path else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+def test_the_page_of_flags_is_what_the_commands_say():
+    generated = run(sys.executable, ROOT / "scripts/flags.py").stdout
+    assert generated == (ROOT / "docs/flags.md").read_text(), "Run python scripts/flags.py > docs/flags.md"
+
+
+@pytest.mark.parametrize("package", [foundry_emulator, foundry_saver])
+def test_every_exported_name_is_in_the_manual(package):
+    manual = "".join(page.read_text() for page in PAGES)
+    assert [name for name in package.__all__ if not re.search(rf"`(\w+\.)?{name}\b", manual)] == []
