@@ -21,6 +21,20 @@ def held(emulator, write):
     done.result()
 
 
+@contextmanager
+def events(page, name):
+    seen = []
+
+    def keep(event):
+        seen.append(event)
+
+    page.on(name, keep)
+    try:
+        yield seen
+    finally:
+        page.remove_listener(name, keep)
+
+
 def follow(page, name, within="body", exact=True):
     with page.expect_navigation():
         page.locator(within).get_by_role("link", name=name, exact=exact).first.click()

@@ -1,4 +1,4 @@
-"""One Chromium for all of these tests."""
+"""One Chromium, with one tab, for all of these tests."""
 
 import os
 import shutil
@@ -6,8 +6,10 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from foundry_emulator import Emulator, embedded_database
 from foundry_emulator.storage.database import blocking
 from tests.emulator.client import Client
+from tests.inspector.browsing import events
 
 STAY_ON_LOOPBACK = [
     "--disable-background-networking",
@@ -23,30 +25,32 @@ expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="package")  # Playwright holds the thread's event loop, which async tests need back
-def browser():
+def tab():
+    """800 px wide. Opening one for each test would double their time."""
     chromium = shutil.which("chromium")
     if chromium is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(
             "The inspector's tests need `chromium` on PATH."
         )
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", *STAY_ON_LOOPBACK])
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-gpu", *STAY_ON_LOOPBACK]
+        )
+        yield browser.new_page(
+            viewport={"width": 800, "height": 700},
+            timezone_id="Asia/Tokyo",
+            permissions=["clipboard-read", "clipboard-write"],
+        )
 
 
 @pytest.fixture
-def page(browser):
-    """800 px wide. Fails the test on a script error, or if the page's own policy blocks a part of it."""
-    problems = []
-    with browser.new_context(
-        viewport={"width": 800, "height": 700},
-        timezone_id="Asia/Tokyo",
-        permissions=["clipboard-read", "clipboard-write"],
-    ) as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda line: "Security Policy" in line.text and problems.append(line.text))
-        yield page
-    assert problems == []
+def page(tab):
+    """Fails the test on a script error, or if the page's own policy blocks a part of it."""
+    with events(tab, "pageerror") as errors, events(tab, "console") as lines:
+        yield tab
+        tab.evaluate("location.protocol === 'http:' && sessionStorage.clear()")
+        tab.goto("about:blank")
+    assert errors + [line.text for line in lines if "Security Policy" in line.text] == []
 
 
 @pytest.fixture
@@ -65,3 +69,15 @@ def client(emulator):
 @pytest.fixture
 def url(foundry_server):
     return f"{foundry_server.control_url}/"
+
+
+@pytest.fixture
+def saver(foundry_saver):
+    return foundry_saver
+
+
+@pytest.fixture
+def embedded():
+    """As `serve --embedded`."""
+    with Emulator(embedded_database()) as emulator, emulator.serve() as server:
+        yield server

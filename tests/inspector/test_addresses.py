@@ -8,18 +8,17 @@ from playwright.sync_api import expect
 
 from foundry_emulator.server.app import Server
 from tests.commands import EMULATOR
-from tests.inspector.browsing import answer, download, follow, press, put, search, strike
+from tests.inspector.browsing import answer, download, events, follow, press, put, search, strike
 
 
 def test_the_printed_address_opens_a_page_that_needs_nothing_else(page):
-    requested = []
-    page.on("request", lambda request: requested.append(request.url))
     command = [*EMULATOR, "serve", "--port", "0", "--control-token", "a+b&c=ü #"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             address = next(line.split()[1] for line in process.stdout if line.startswith("Inspector"))
-            page.goto(address)
-            assert requested == [address]
+            with events(page, "request") as requests:
+                page.goto(address)
+            assert [request.url for request in requests] == [address]
             expect(page.locator("#stores")).to_contain_text("No stores yet")
             press(page, "Freeze")
             expect(page.locator("#clock")).to_contain_text("frozen")
@@ -32,6 +31,7 @@ def test_the_printed_address_opens_a_page_that_needs_nothing_else(page):
 def test_each_view_has_its_own_title_and_fits_the_window(page, url, client):
     put(client, "a" * 128, "b")
     paths = ["", "?store=s", f"?store=s&key={'a' * 128}", "?store=s&key=b", "requests", "rules", "nowhere"]
+    paths += ["threads", "responses"]
     titles = set()
     for path in paths:
         page.goto(url + path)
@@ -44,12 +44,11 @@ def test_each_view_has_its_own_title_and_fits_the_window(page, url, client):
 def test_the_token_is_asked_for_and_follows_links_forms_and_buttons(page, emulator, client):
     put(client, "a")
     with Server(emulator, control_token="se&cret") as server:
-        refused = page.goto(f"{server.control_url}/")
+        refused = page.goto(f"{server.control_url}/?store=s")
         assert refused.status == 401
         assert server.environment()["IDENTITY_HEADER"] not in refused.text()
         page.get_by_label("Control token").fill("se&cret")
         strike(page, "Enter")
-        follow(page, "s")
         search(page, "Key or tag", "a")
         follow(page, "a", "#items")
         assert download(page) == "{}"
@@ -63,7 +62,7 @@ def test_the_token_is_asked_for_and_follows_links_forms_and_buttons(page, emulat
     ids=str,
 )
 def test_the_pages_are_behind_the_guard(page, url, headers):
-    for path in ("", "requests", "rules"):
+    for path in ("", "requests", "rules", "threads"):
         assert "frame-ancestors 'none'" in page.request.get(url + path).headers["content-security-policy"]
         assert page.request.get(url + path, headers=headers).status == 403
 

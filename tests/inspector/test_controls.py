@@ -2,28 +2,29 @@
 
 import shlex
 import sys
+from datetime import UTC, datetime, timedelta
 from typing import get_args
 
 import pytest
 from playwright.sync_api import expect
 
-from foundry_emulator import Emulator, embedded_database
+from foundry_emulator import Profile, embedded_database
 from foundry_emulator.clock import LATEST, MANUAL_START
 from foundry_emulator.faults.spec import Effect
 from foundry_emulator.storage.database import blocking
 from tests.commands import run
-from tests.emulator.client import Client
+from tests.emulator.client import Client, Responses
 from tests.inspector.browsing import answer, follow, keys, press, put, search, strike
+from tests.saver.stored_threads import entries, keep
 
 
 @pytest.fixture
-def embedded():
-    """As `serve --embedded`, with one item that lasts a day."""
-    with Emulator(embedded_database()) as emulator, emulator.serve() as server:
-        client = Client.of(emulator)
-        blocking(client.create_store(item_ttl_seconds=86_400))
-        put(client, "a")
-        yield server, client
+def client_of_file(embedded):
+    """With one item that lasts a day."""
+    client = Client.of(embedded.emulator)
+    blocking(client.create_store(item_ttl_seconds=86_400))
+    put(client, "a")
+    return client
 
 
 def test_the_clocks_controls(page, url, emulator):
@@ -68,8 +69,8 @@ def test_a_running_clock_stops_at_the_end_of_9999(page, url, emulator, client):
     expect(page.locator("#warnings")).to_be_empty()
 
 
-def test_the_clock_names_the_file_and_asks_before_items_expire(page, embedded):
-    server, client = embedded
+def test_the_clock_names_the_file_and_asks_before_items_expire(page, embedded, client_of_file):
+    server, client = embedded, client_of_file
     page.goto(f"{server.control_url}/?store=s")
     press(page, "+1 h")  # nothing expires, so nothing is asked
     expect(page.locator("#warnings")).to_contain_text("60 min ahead of real time")
@@ -83,23 +84,44 @@ def test_the_clock_names_the_file_and_asks_before_items_expire(page, embedded):
     assert blocking(client.get("a")).status_code == 200
 
 
-def test_reset_and_a_rule_that_deletes_name_the_file_and_ask(page, embedded):
-    server, client = embedded
+def test_a_month_on_the_savers_own_threads_go_only_if_the_user_agrees(page, embedded):
+    keep("kept")
+    page.goto(f"{embedded.control_url}/threads")
+    page.get_by_label("Time in UTC").fill(f"{datetime.now(UTC) + timedelta(days=31):%Y-%m-%dT%H:%M}")
+    assert f"{len(entries())} items in {embedded_database()}" in answer(page, "Set", accept=False)
+    blocking(Client.of(embedded.emulator).create_store())
+    assert entries()
+    answer(page, "Set", accept=True)
+    blocking(Client.of(embedded.emulator).create_store())
+    assert not entries()
+
+
+@pytest.mark.foundry(profile=Profile(response_ttl_seconds=60))
+def test_responses_count_as_stored_data(page, url, emulator):
+    blocking(Responses(Client.of(emulator)).create("r"))
+    page.goto(url)
+    assert "(0 stores, 1 response)" in answer(page, "Reset", accept=False)
+    assert "1 response in this server's memory will have expired" in answer(page, "+1 h", accept=True)
+    expect(page.locator("#warnings")).to_contain_text("1 response in memory has expired")
+
+
+def test_reset_and_a_rule_that_deletes_name_the_file_and_ask(page, embedded, client_of_file):
+    server, client = embedded, client_of_file
     page.goto(f"{server.control_url}/rules")
     page.get_by_label("Example rule").select_option(label="vanish")
     assert str(embedded_database()) in answer(page, "Arm", accept=False)
-    assert f"{embedded_database()}, with its 1 store and 1 item" in answer(page, "Reset", accept=False)
+    assert f"{embedded_database()} (1 store, 1 item)" in answer(page, "Reset", accept=False)
     assert blocking(client.get("a")).status_code == 200
     answer(page, "Reset", accept=True)
     assert blocking(client.store("GET")).status_code == 404
 
 
 def test_the_page_says_what_bypasses_it_and_its_lines_bring_the_saver_in(page, embedded):
-    server, _ = embedded
+    server = embedded
     rule = server.emulator.fault("latency", seconds=0)
     page.goto(f"{server.control_url}/rules")
-    expect(page.locator("#server summary")).to_contain_text("do not reach a program that opens this file")
-    page.get_by_text("Send a program to this server").click()
+    expect(page.locator("#server summary")).to_contain_text("The no-argument saver bypasses the clock")
+    page.get_by_text("Lines to export").click()
     script = "import foundry_saver as f; f.FoundryCheckpointSaver().get({'configurable': {'thread_id': '1'}})"
     exports = page.locator("#server pre").inner_text()
     done = run("sh", "-c", f"{exports}\n{shlex.join([sys.executable, '-c', script])}")
@@ -159,10 +181,9 @@ def test_a_half_typed_rule_outlasts_buttons_and_links(page, url):
 
 def test_each_effect_has_an_example_that_can_be_armed(page, url, emulator):
     page.goto(f"{url}rules")
-    page.on("dialog", lambda dialog: dialog.accept())
     for effect in get_args(Effect):
         page.get_by_label("Example rule").select_option(label=effect)
-        press(page, "Arm")
+        answer(page, "Arm", accept=True) if effect == "vanish" else press(page, "Arm")
     expect(page.locator(".rule .badge")).to_have_text(list(get_args(Effect)))
     emulator.reset()
 
@@ -196,3 +217,6 @@ def test_requests_are_marked_and_filtered(page, url, emulator, client):
     page.locator("[data-row]").focus()
     strike(page, "Enter")
     expect(page.locator("h1")).to_have_text("unlucky")
+    strike(page, "Escape")
+    expect(page.get_by_label("Fault")).to_have_value("lose_reply")
+    expect(page.locator(":focus")).to_contain_text("unlucky")

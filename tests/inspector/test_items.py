@@ -1,6 +1,7 @@
 """Stores, items and their values."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -11,7 +12,7 @@ from foundry_emulator.clock import MANUAL_START
 from foundry_emulator.inspector.text import BLOCK_CHARACTERS, blocks
 from foundry_emulator.storage.database import blocking
 from tests.emulator.client import Client
-from tests.inspector.browsing import download, follow, held, keys, press, put, search, strike
+from tests.inspector.browsing import answer, download, follow, keys, press, put, search, strike
 
 
 @pytest.fixture
@@ -47,13 +48,21 @@ def test_items_are_in_listing_order_with_ties_and_backfills_marked(page, url, em
 
 
 def test_a_held_write_is_seen_waiting_and_then_marked_late(page, url, emulator, client):
-    with held(emulator, lambda: put(client, "held")):
+    page.goto(f"{url}rules")
+    page.get_by_label("Rule as JSON").fill('{"effect": "hold", "nth": 1}')
+    press(page, "Arm")
+    expect(page.locator(".rule")).to_have_count(1)
+    with ThreadPoolExecutor(1) as thread, emulator.rules[0] as rule:
+        thread.submit(put, client, "held")
+        rule.wait(60)
         put(client, "second", "third")
         emulator.clock.advance(1)
         page.goto(f"{url}?store=s")
         follow(page, "1 request")
         assert keys(page, "tr.waiting") == ["held"]
-    expect(page.locator("tr.faulted")).to_contain_text("201")  # with no reload
+        follow(page, "Fault rules", exact=False)
+        press(page, "Disarm and release")
+        expect(page.locator("tr.faulted")).to_contain_text("201")  # with no reload
 
     page.goto(f"{url}?store=s")
     assert keys(page)[:1] == keys(page, "tr:has(.late)") == ["held"]
@@ -79,8 +88,7 @@ def test_expiry_and_lag_are_visible_and_looking_changes_nothing(page, url, emula
     page.goto(f"{url}?store=s")
     expect(old).to_contain_text("in 10 min")
     expect(new).to_contain_text("unlisted for 30 s")
-    page.once("dialog", lambda dialog: dialog.accept())
-    press(page, "+1 h")
+    answer(page, "+1 h", accept=True)
     expect(old).to_contain_text("expired")
     expect(new).not_to_contain_text("unlisted")
 

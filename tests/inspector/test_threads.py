@@ -1,66 +1,23 @@
-"""The saver's views: threads, their trees, and their checkpoints' state."""
+"""The list of threads, and one thread's tree, damage and expiry."""
 
 import json
-import pickle
 import sys
-from base64 import b64encode
-from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlencode
 
-import ormsgpack
-import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import interrupt
+from langgraph.types import Send, interrupt
 from playwright.sync_api import expect
 
-from foundry_emulator import Emulator, Profile, embedded_database
-from foundry_emulator.clock import MANUAL_START
 from foundry_saver import FoundryCheckpointSaver, acting_as
 from foundry_saver.checks.graphs import chat
-from foundry_saver.saver import DEFAULT_PREFIX
+from foundry_saver.format.items import Item
 from tests.commands import run
-from tests.inspector.browsing import download, follow, held, keys, search, strike
+from tests.inspector.browsing import download, follow, keys, search, strike
+from tests.inspector.threads import address, apart, listed, save
 from tests.saver import stored_threads as stored
 from tests.saver.stored_threads import config, report
 
 DAY = 86_400
-
-
-def apart(work, *arguments, **options):
-    """Runs what needs an event loop of its own, since Playwright holds this thread's."""
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(work, *arguments, **options).result()
-
-
-def save(saver, *steps, thread_id="t", ns="", **values):
-    for step in steps:
-        checkpoint = empty_checkpoint() | {"id": f"c{step:04}", "channel_values": values}
-        parent = {"checkpoint_id": f"c{step - 1:04}"} if step else {}
-        where = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ns, **parent}}
-        saver.put(where, checkpoint, {"source": "loop", "step": step}, {})
-
-
-def address(server, page="thread", thread_id="t", **query):
-    query = {"store": f"{DEFAULT_PREFIX}/{thread_id}", "user": "default", **query}
-    return f"{server.control_url}/threads/{page}?{urlencode(query)}"
-
-
-def listed(page):
-    return page.locator("main [data-row]").all_text_contents()
-
-
-@pytest.fixture
-def saver(foundry_saver):
-    return foundry_saver
-
-
-@pytest.fixture
-def embedded():
-    """As `serve --embedded`."""
-    with Emulator(embedded_database()) as emulator, emulator.serve() as server:
-        yield server
 
 
 def test_links_lead_from_the_first_page_to_a_paused_conversation(page, url, emulator, saver):
@@ -80,6 +37,7 @@ def test_links_lead_from_the_first_page_to_a_paused_conversation(page, url, emul
     expect(page.locator("tbody tr")).to_contain_text("客户/42 ada paused → approve 3")
     follow(page, "客户/42")
     expect(page).to_have_title("Thread 客户/42 of ada · State Store inspector")
+    expect(page.locator(".said")).to_have_text(["tool broken", "human Grüße", ""])
     latest = listed(page)[0]
     follow(page, latest, "#tree")
     expect(page.locator("#state .message")).to_have_text(
@@ -152,93 +110,6 @@ def test_coming_expiry_is_shown_by_the_servers_clock(page, foundry_server, emula
     assert saver.get(config())["id"] == "c0000"
 
 
-def explained(page, server, cause, *, latest, first):
-    page.goto(address(server))
-    expect(page.locator(".card .name")).to_have_text([f"c{latest:04}", f"c{first:04}"])
-    expect(page.locator(".why .badge")).to_have_text(cause)
-
-
-@pytest.mark.foundry(profile="insertion")
-def test_a_listing_in_order_and_then_a_tie(page, foundry_server, saver):
-    save(saver, 0, 2)
-    page.goto(address(foundry_server))
-    expect(page.locator(".why")).to_have_text("They are the same.")
-    save(saver, 1)
-    explained(page, foundry_server, "tie", latest=2, first=1)
-    follow(page, "See the requests")
-    assert keys(page) == ["/c0001", "/c0002"]
-
-
-@pytest.mark.foundry(profile="insertion")
-@pytest.mark.parametrize("seconds_held", [0, 5])
-def test_a_late_arrival_links_to_its_held_write(page, foundry_server, emulator, saver, seconds_held):
-    save(saver, 0)
-    with (
-        held(emulator, lambda: save(saver, 1)),
-        FoundryCheckpointSaver(transport=emulator.transport()) as other,
-    ):
-        save(other, 2, 3)
-        emulator.clock.advance(seconds_held)
-        page.goto(address(foundry_server))
-        expect(page.locator("#findings")).to_contain_text("1 request to this thread is waiting")
-    explained(page, foundry_server, "late arrival", latest=3, first=1)
-    expect(page.locator("#tree tr", has_text="c0001")).to_contain_text("listed first late arrival")
-    follow(page, "See the requests")
-    assert (keys(page), keys(page, "tr.faulted")) == (["/c0001", "/c0003", "/c0002"], ["/c0001"])
-
-
-def test_an_old_checkpoint_stored_later_is_a_backfill_as_far_as_the_journal_tells(
-    page, foundry_server, emulator, saver
-):
-    save(saver, 1)
-    emulator.clock.advance(7)
-    save(saver, 0)
-    explained(page, foundry_server, "backfill", latest=1, first=0)
-    expect(page.locator(".why")).to_contain_text("7 s later")
-    emulator.journal.clear()
-    explained(page, foundry_server, "late arrival or backfill", latest=1, first=0)
-    expect(page.locator(".why")).to_contain_text("not in this server's journal")
-
-
-def test_a_backdated_latest_is_a_backfill(page, foundry_server, emulator, saver):
-    save(saver, 0)
-    with emulator.fault("backfill", created_at=MANUAL_START - 60):
-        save(saver, 1)
-    explained(page, foundry_server, "backfill", latest=1, first=0)
-    follow(page, "See the requests")
-    assert keys(page, "tr.faulted") == ["/c0001"]
-
-
-@pytest.mark.foundry(profile=Profile(replace_moves=True))
-def test_a_rewrite_is_not_taken_for_a_backfill(page, foundry_server, emulator, saver):
-    for step in (0, 1, 0):
-        emulator.clock.advance(1)
-        save(saver, step)
-    explained(page, foundry_server, "rewrite", latest=1, first=0)
-
-
-@pytest.mark.foundry(profile="hostile")
-def test_a_scrambled_listing_is_named(page, foundry_server, emulator, saver):
-    for step in range(12):
-        emulator.clock.advance(1)
-        save(saver, step)
-    page.goto(address(foundry_server))
-    expect(page.locator(".card .name").first).to_have_text("c0011")
-    expect(page.locator(".why .badge")).to_have_text("scrambled")
-
-
-def test_a_subgraph_in_progress_and_a_lagging_listing_are_explained(page, foundry_server, emulator, saver):
-    save(saver, 0)
-    for step in (2, 1):
-        emulator.clock.advance(1)
-        save(saver, step, ns="inner:1")
-    with emulator.fault("lag", seconds=30):
-        save(saver, 3)
-    page.goto(address(foundry_server))
-    expect(page.locator(".order", has_text="inner:1").locator(".why .badge")).to_have_text("backfill")
-    expect(page.locator("#findings")).to_contain_text("no saver finds these stored checkpoints yet: step 3.")
-
-
 def test_threads_are_found_by_id_and_user_under_any_prefix(page, url, emulator, client, saver):
     long_id = "Conversation-" + "x" * 200
     save(saver, 0, thread_id="Order-7")
@@ -267,7 +138,7 @@ def test_threads_are_found_by_id_and_user_under_any_prefix(page, url, emulator, 
 
 
 def test_a_long_thread_is_read_a_page_at_a_time(page, foundry_server, saver, monkeypatch):
-    monkeypatch.setattr("foundry_saver.views.pages.VERIFIED_ITEMS", 50)
+    monkeypatch.setattr("foundry_saver.views.damage.MOST_ITEMS", 50)
     save(saver, *range(60))
     page.goto(address(foundry_server))
     assert listed(page) == [f"c{step:04}" for step in range(59, 9, -1)]
@@ -280,43 +151,77 @@ def test_a_long_thread_is_read_a_page_at_a_time(page, foundry_server, saver, mon
     expect(page.locator(":focus")).to_have_text("c0003")
 
 
-def test_state_stays_text_and_names_no_class_into_being(page, embedded):
-    text = "</pre>\"'><script>window.ran=1</script><img src=x>&amp;{{7*7}}"
-    named = ormsgpack.Ext(0, ormsgpack.packb(["tabnanny", "NannyNag", text]))
-    checkpoint = {"channel_values": {"object": named}, "channel_versions": {}}
-    with FoundryCheckpointSaver() as saver:
-        save(saver, 0, 1, ns=text)
-        save(saver, 0, thread_id=text, **{text: [HumanMessage(text, name=text), {text: text}]})
-    first, second = stored.entries(kind="checkpoint")
-    for entry, kind, data in ((first, "msgpack", ormsgpack.packb), (second, "pickle", pickle.dumps)):
-        blob = {"type": kind, "data": b64encode(data(checkpoint if entry is first else {})).decode()}
-        stored.overwrite(entry, checkpoint=blob)
-
-    for path, shown in {
-        f"{embedded.control_url}/threads": text,
-        address(embedded, thread_id=text): text,
-        address(embedded, "checkpoint", text, checkpoint="c0000"): text,
-        address(embedded, "checkpoint", checkpoint="c0000", ns=text): "NannyNag(",
-        address(embedded, "checkpoint", checkpoint="c0001", ns=text): "pickled",
-    }.items():
-        page.goto(path)
-        expect(page.locator("main")).to_contain_text(shown)
-        assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
-    assert "tabnanny" not in sys.modules
+def test_a_large_state_is_checked_only_when_asked_however_well_it_compresses(page, foundry_server, saver):
+    save(saver, 0, 1, messages=[AIMessage("x" * 3_000_000), HumanMessage("the last")])
+    page.goto(address(foundry_server))
+    expect(page.locator(".said")).to_have_text(["", "human the last"])
+    follow(page, "items for damage", exact=False)
+    expect(page.locator(".heading")).to_contain_text("no damage")
 
 
-def test_megabytes_of_state_are_shown_in_part_and_download_whole(page, foundry_server, saver):
-    document, numbers = "注文🙂 " * 1_000_000, list(range(50_000))
-    messages = [{"role": "user", "content": f"{number} {'x' * 2000}"} for number in range(1000)]
-    save(saver, 0, messages=messages, document=document, numbers=numbers, last="kept")
-    assert len(page.goto(address(foundry_server, "checkpoint", checkpoint="c0000")).body()) < 3_000_000
-    expect(page.locator("#state .message").last).to_contain_text("999 xxx")
-    expect(page.locator("#state .cut")).to_contain_text(
-        ["earlier not shown", "shown in part", "shown in part"]
+def test_the_tree_names_each_next_node_and_joins_a_fork_to_its_parent(page, foundry_server, saver):
+    builder = StateGraph(MessagesState).add_node("last", lambda _: {}, defer=True).add_edge("a", "last")
+    for name in "ab":
+        builder.add_node(name, lambda _: {})
+    graph = builder.add_conditional_edges(START, lambda state: [Send(name, state) for name in "ab"])
+    graph = graph.compile(saver)
+    graph.invoke({"messages": []}, config())
+    sent = next(each for each in graph.get_state_history(config()) if each.next == ("a", "b"))
+    graph.update_state(sent.config, {"messages": []}, as_node="b")
+
+    page.goto(address(foundry_server))
+    expect(page.locator("#tree .next")).to_have_text(["→ last", "→ a, b"])
+    lines = "rows => rows.map(row => [...row.children].map(line => [...line.classList].join(' ')))"
+    assert page.locator(".graph div").evaluate_all(lines) == [
+        ["down"],
+        ["up down", "down"],
+        ["up down joins", "up"],
+        ["up down"],
+        ["up"],
+    ]
+
+
+def test_a_thread_with_rollups_and_an_item_of_an_unknown_kind(page, embedded):
+    ids = stored.talk(40)
+    stored.directly(lambda thread: thread.put(Item("odd", {}, {"kind": "later", "ns": "", "ckpt": ids[-1]})))
+    assert stored.entries(kind="rollup")
+    page.goto(address(embedded))
+    expect(page.locator(".heading")).to_contain_text("120 checkpoints")
+    expect(page.locator(".heading")).to_contain_text("no damage")
+    follow(page, ids[-1], "#tree")
+    expect(page.locator("#state pre")).to_have_text(
+        [text for n in range(40) for text in (f"[{n}]", "['ok']")]
     )
-    expect(page.locator("#state .field").last).to_contain_text("kept")
-    values = json.loads(download(page, "Download the whole"))["values"]
-    assert values == {"messages": messages, "document": document, "numbers": numbers, "last": "kept"}
+    follow(page, "raw item")
+    strike(page, "Escape")
+    for kind in ("rollup", "later"):
+        search(page, "Key or tag", f"kind={kind}")
+        assert sorted(keys(page)) == [each.key for each in stored.entries(kind=kind)]
+
+
+def test_closing_a_thread_leads_back_to_its_row_in_the_filtered_list(page, url, saver):
+    for thread_id in ("Café 1", "Café 2", "other"):
+        save(saver, 0, thread_id=thread_id)
+    page.goto(f"{url}threads")
+    search(page, "Thread id", "cafe\N{COMBINING ACUTE ACCENT}")
+    follow(page, "Café 1")
+    follow(page, "c0000", "#tree")
+    strike(page, "Escape")
+    strike(page, "Escape")
+    assert listed(page) == ["Café 2", "Café 1"]
+    expect(page.locator(":focus")).to_have_text("Café 1")
+
+
+def test_a_search_says_which_threads_it_left_out(page, url, saver, monkeypatch):
+    monkeypatch.setattr("foundry_saver.views.discovery.SEARCHED_HASHES", 1)
+    older, newer = "x" * 200, "x" * 201
+    for thread_id in (older, newer):
+        save(saver, 0, thread_id=thread_id)
+    page.goto(f"{url}threads?id_like=xxx")
+    assert listed(page) == [newer]
+    expect(page.locator("main .notice")).to_contain_text("1 older thread with a very long id")
+    search(page, "Thread id", older)
+    assert listed(page) == [newer, older]
 
 
 def test_a_wrong_address_of_a_thread_says_what_is_wrong(page, foundry_server, saver):

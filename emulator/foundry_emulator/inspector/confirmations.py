@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 async def before_setting_clock(emulator: "Emulator", new_time: float) -> str | None:
     def question(contents: Contents) -> str | None:
         expired = contents.expired(new_time)
-        if expired <= contents.expired(emulator.clock.now()):
+        if sum(expired) <= sum(contents.expired(emulator.clock.now())):
             return None
         return (
-            f"At {moment(new_time)} UTC, {count(expired, 'item')} in {_place(contents)} will have expired. "
-            "The next request to this server deletes expired items for good. Move the clock?"
+            f"At {moment(new_time)} UTC, {expired} in {_place(contents)} will have expired. "
+            "The next request to this server deletes what has expired, for good. Move the clock?"
         )
 
     return await read(emulator, question)
@@ -35,11 +35,11 @@ async def before_arming(emulator: "Emulator", fault: Fault, replaced: Rule | Non
 
 
 async def before_reset(emulator: "Emulator") -> str:
-    (stores, items), place = await read(emulator, lambda contents: (contents.size(), _place(contents)))
-    return (
-        f"Delete everything in {place}, with its {count(stores, 'store')} and {count(items, 'item')}, "
-        "and all fault rules and requests?"
-    )
+    def question(contents: Contents) -> str:
+        held = f"{count(contents.store_count(), 'store')}, {contents.size()}"
+        return f"Delete everything in {_place(contents)} ({held}), and all fault rules and requests?"
+
+    return await read(emulator, question)
 
 
 def _place(contents: Contents) -> str:

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from sqlalchemy import ClauseElement, ColumnElement, and_, bindparam, func, select
 
@@ -13,8 +13,8 @@ from ..service.calls import DEFAULT_USER
 from ..service.state_store.shapes import store_shape
 from ..service.wire import Json
 from ..storage.database import Row, Statement
-from ..storage.schema import items, stores
-from .text import ItemSearch, folded
+from ..storage.schema import items, responses, stores
+from .text import ItemSearch, count, folded
 
 PAGE_ROWS = 50
 
@@ -32,6 +32,17 @@ class Page:
         """A page past the end, as after a reset, is the last page."""
         start = max(0, min(number - 1, (len(rows) - 1) // PAGE_ROWS)) * PAGE_ROWS
         return cls(rows[start : start + PAGE_ROWS], start // PAGE_ROWS + 1, len(rows))
+
+
+class Amount(NamedTuple):
+    items: int
+    responses: int
+
+    def __str__(self) -> str:
+        parts = [
+            count(number, noun) for number, noun in zip(self, ("item", "response"), strict=True) if number
+        ]
+        return " and ".join(parts) or "no item"
 
 
 @dataclass(frozen=True)
@@ -68,14 +79,15 @@ class Contents:
         """Empty for a database in memory."""
         return str(self._connection.execute("PRAGMA database_list").fetchone()["file"])
 
-    def size(self) -> tuple[int, int]:
-        """The number of stores, and of items."""
-        return self._column(select(func.count(stores.c.pk)))[0], self._column(select(func.count(items.c.pk)))[
-            0
-        ]
+    def store_count(self) -> int:
+        return int(self._column(select(func.count(stores.c.pk)))[0])
 
-    def expired(self, now: float) -> int:
-        return int(self._column(select(func.count()).where(items.c.expires_at <= int(now)))[0])
+    def size(self) -> Amount:
+        return Amount(*(self._column(select(func.count(table.c.pk)))[0] for table in (items, responses)))
+
+    def expired(self, now: float) -> Amount:
+        counts = (select(func.count()).where(table.c.expires_at <= int(now)) for table in (items, responses))
+        return Amount(*(self._column(query)[0] for query in counts))
 
     def stores(self, search: str, page: int) -> Page:
         """Newest first, each with its number of items."""

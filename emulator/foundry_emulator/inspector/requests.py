@@ -10,6 +10,7 @@ from ..faults.spec import Effect
 from ..journal import Entry
 from .text import folded
 
+STORING = ("create_item", "put_item")
 STATUS_WORDS = ("waiting", "no reply", "failed", "2xx", "4xx", "5xx")
 
 
@@ -63,9 +64,8 @@ def requests_to(journal: Iterable[Entry], store: str, user: str) -> list[Entry]:
     return [entry for entry in journal if entry.store == store and user in ("", entry.user)]
 
 
-def writes_of(key: str, requests: Sequence[Entry]) -> Writes:
-    """`requests` are those to the item's store by its user, in the order in which they ended."""
-    writes = [entry for entry in requests if entry.operation in ("create_item", "put_item")]
+def writes_of(key: str, writes: Sequence[Entry]) -> Writes:
+    """`writes` are those to the item's store by its user, in the order in which they ended."""
     own: list[Entry] = []
     attempts: list[Entry] = []
     # By status: the write that created the item, and the last that replaced it, each with its attempts.

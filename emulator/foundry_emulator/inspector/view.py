@@ -4,7 +4,6 @@ import secrets
 import sqlite3
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,14 +18,15 @@ from ..journal import Entry
 from ..paths import embedded_database
 from ..profile import PROFILES, Profile
 from ..service.calls import WRITES, validated
-from ..service.routing import Services, parse
-from ..service.state_store.calls import StoreCall
-from ..service.wire import Refusal, Request, Response, bad_request
+from ..service.routing import parse
+from ..service.state_store.shapes import key_shape
+from ..service.wire import Json, Refusal, Request, Response, bad_request
 from ..storage.database import Row
+from ..storage.listings import ItemListing
 from ..transport import InProcessTransport
 from . import text
 from .contents import PAGE_ROWS, Contents, Item, Page, Partition
-from .requests import Writes, requests_to, writes_of
+from .requests import STORING, Writes, requests_to, writes_of
 
 if TYPE_CHECKING:
     from ..emulator import Emulator
@@ -34,8 +34,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
-
-LISTED_AT_ONCE = 5000  # pages of 100 would take seconds in a large store
 
 _PRIVATE = {
     "Cache-Control": "no-store",
@@ -78,6 +76,8 @@ async def read(emulator: "Emulator", work: Callable[[Contents], T]) -> T:
 class ViewRequest:
     """A request for a page of the inspector. docs/inspector.md tells how a package adds a view."""
 
+    folded = staticmethod(text.folded)
+
     def __init__(self, inspector: "Inspector", request: web.Request) -> None:
         self._inspector, self._emulator, self._query = inspector, inspector.emulator, request.query
         self.path = request.path.removeprefix(inspector.prefix).strip("/")
@@ -107,12 +107,19 @@ class ViewRequest:
         return Page.of(rows, number)
 
     def transport(self) -> InProcessTransport:
-        """An azure-core transport for State Store's reads. It has long pages, and finds expired items too."""
+        """An azure-core transport for State Store's reads. It finds expired items too, and leaves them."""
         return InProcessTransport(self._answer, self._emulator.clock)
 
     async def partitions(self, store: str | None = None) -> list[Partition]:
         """Of one store or of all, the one with the newest item first."""
         return await read(self._emulator, lambda contents: contents.partitions(store))
+
+    async def listing(self, store: str, user: str, **tags: str) -> list[Json]:
+        """All that a client would list with these tags, newest first, without the cost of its pages."""
+        if (row := await read(self._emulator, lambda contents: contents.store(store))) is None:
+            return []
+        listing = ItemListing(self._emulator._database, row, user, self.now, tags)
+        return list(map(key_shape, await listing.rows(None, descending=True, limit=-1)))
 
     async def items(self, store: str, user: str, keys: Sequence[str]) -> dict[str, Item]:
         """Those that exist, by key."""
@@ -125,7 +132,9 @@ class ViewRequest:
 
     def writes(self, store: str, items: Sequence[Item]) -> list[Writes]:
         """How each item was written, as far as the journal remembers."""
-        journal = requests_to(self._emulator.journal, store, "")
+        journal = [
+            each for each in requests_to(self._emulator.journal, store, "") if each.operation in STORING
+        ]
         by_user = {user: requests_to(journal, store, user) for user in {item.user for item in items}}
         return [writes_of(item.key, by_user[item.user]) for item in items]
 
@@ -181,19 +190,12 @@ class ViewRequest:
             headers={**_PRIVATE, "Content-Security-Policy": policy},
         )
 
-    @cached_property
-    def _services(self) -> Services:
-        emulator = self._emulator
-        profile = self.profile.model_copy(update={"max_page_size": LISTED_AT_ONCE, "short_pages": False})
-        return Services(emulator._database, emulator.clock, profile, emulator.seed)
-
     async def _answer(self, request: Request) -> Response:
         try:
             call = parse(request, {}, self.profile)
             if call.operation in WRITES:
                 raise Refusal(403, "The inspector only reads.")
-            if isinstance(call, StoreCall) and call.paging:
-                call.paging.limit = LISTED_AT_ONCE
-            return await self._emulator._database.together(lambda: self._services.run(call, expire=False))
+            emulator = self._emulator
+            return await emulator._database.together(lambda: emulator._service.run(call, expire=False))
         except Refusal as refusal:
             return refusal.response

@@ -1,5 +1,6 @@
 """A line about each thread."""
 
+from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from ..client.connection import Json
@@ -35,11 +36,11 @@ async def summarize(catalog: Catalog, progress: Progress) -> list[Summary]:
     return sorted(found, key=lambda each: (-(each.last_activity or 0), each.thread_id))
 
 
-async def summary_of(thread: Thread) -> Summary | None:
-    """None where this user has nothing."""
+async def summary_of(thread: Thread, listed: Awaitable[Listing] | None = None) -> Summary | None:
+    """None where this user has nothing. `listed` needs no writes but those on the latest checkpoint."""
     identity = (thread.address.thread_id, thread.store_name, thread.stores.settings.user_isolation)
     try:
-        listing = await Listing.of(thread)
+        listing = await (listed or Listing.of(thread))
     except NewerFormatError:
         return Summary(*identity, None, None, "newer format", None)
     if not listing.entries:

@@ -7,7 +7,7 @@ from foundry_emulator import ViewRequest
 
 from ..format.entries import Entry, Filter, Kind
 from ..threads.listing import Listing
-from .finding import StoredThread
+from .discovery import StoredThread
 
 Cause = Literal["tie", "late arrival", "backfill", "late arrival or backfill", "rewrite", "scrambled"]
 
@@ -18,6 +18,7 @@ class Order:
 
     latest: Entry
     first: Entry
+    behind: int  # how many checkpoints have greater IDs than the first
     cause: Cause | None  # None when the two are the same
     explanation: str
     requests: list[Any]  # the journal's entries that wrote the two, or overtook either
@@ -28,7 +29,7 @@ async def orders_of(request: ViewRequest, stored: StoredThread, listing: Listing
     root = listing.latest.get("")
     first_listed = {entry.ns: entry for entry in reversed(listing.checkpoints)}
     return [
-        await _order(request, stored, latest, first_listed[ns])
+        await _order(request, stored, listing.namespaces[ns], first_listed[ns])
         for ns, latest in sorted(listing.latest.items())
         if latest is root
         or (latest.ref != first_listed[ns].ref and (not root or latest.checkpoint_id > root.checkpoint_id))
@@ -41,13 +42,13 @@ async def unlisted_checkpoints(request: ViewRequest, stored: StoredThread) -> li
     return Filter(Kind.CHECKPOINT).select(Entry.of(vars(item)) for item in items)
 
 
-async def _order(request: ViewRequest, stored: StoredThread, latest: Entry, first: Entry) -> Order:
+async def _order(request: ViewRequest, stored: StoredThread, by_id: list[Entry], first: Entry) -> Order:
+    latest, behind = by_id[0], sum(each.checkpoint_id > first.checkpoint_id for each in by_id)
     items = await request.items(stored.name, stored.user, [latest.key, first.key])
     if latest.ref == first.ref or len(items) < 2:
-        return Order(latest, first, None, "", [])
+        return Order(latest, first, behind, None, "", [])
     newer, older = items[latest.key], items[first.key]
     of_newer, of_older = request.writes(stored.name, [newer, older])
-    gap = f"{abs(older.created_at - newer.created_at):,} s"
     stored_last = older.arrival > newer.arrival
 
     cause: Cause
@@ -63,14 +64,13 @@ async def _order(request: ViewRequest, stored: StoredThread, latest: Entry, firs
     elif older.version > 1 and request.profile.replace_moves:
         cause, why = "rewrite", "it was written again, which in this profile renews its creation time"
     elif not stored_last:
-        cause, why = "backfill", f"the latest was stored after it, but with a creation time {gap} earlier"
+        cause, why = "backfill", "the latest was stored after it, but with an earlier creation time"
     elif of_older.requests:
         cause = "backfill"
-        why = f"it was sent only after the latest had been stored, and so is dated {gap} later"
+        why = "it was sent only after the latest had been stored, and so is dated later"
     else:
         cause = "late arrival or backfill"
-        why = f"it was stored after the latest, and so is dated {gap} later"
+        why = "it was stored after the latest, and so is dated later"
     requests = [*of_older.requests, *of_newer.requests, *of_older.overtaken_by]
-    return Order(
-        latest, first, cause, f"The listing starts with an older checkpoint because {why}.", requests
-    )
+    explanation = f"The listing starts with an older checkpoint because {why}."
+    return Order(latest, first, behind, cause, explanation, requests)

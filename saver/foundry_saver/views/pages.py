@@ -11,23 +11,21 @@ from foundry_emulator import ViewRequest
 
 from ..errors import ConfigurationError, DamagedThreadError
 from ..format import names
-from ..format.entries import CheckpointRef, Entry, newest_first
+from ..format.entries import Kind, newest_first
 from ..format.names import DEFAULT_PREFIX
 from ..inspection.contents import cause
 from ..inspection.diff import Diff, diff_of
-from ..inspection.findings import findings_of
 from ..inspection.state import state_of
 from ..inspection.summaries import Summary, summary_of
-from ..inspection.tree import Node, lay_out, nodes_of
 from ..inspection.values import iso_time, jsonable
-from ..progress import UNWATCHED
-from ..threads.listing import Listing
-from .finding import StoredThread, opened, stored_threads, with_id_like
+from .damage import all_findings, findings_if_quick
+from .discovery import StoredThread, opened, stored_threads, with_id_like
 from .order import orders_of, unlisted_checkpoints
 from .sections import sections_of
+from .skimming import skimming
+from .tree import nodes_by_ref, rows_of
 
-SUMMARIZED_ITEMS = 20_000  # listed for one page of threads
-VERIFIED_ITEMS = 2000  # read without being asked to
+SUMMARIZED_ITEMS = 100_000  # in the threads of one page
 
 
 class ThreadsQuery(BaseModel):
@@ -54,9 +52,9 @@ class CheckpointQuery(_OfThread):
 
 async def threads_page(request: ViewRequest) -> web.Response:
     query, threads = request.query(ThreadsQuery), await stored_threads(request)
-    named = await with_id_like(request, threads, query.id_like)
-    user = query.user.strip().casefold()
-    page = request.page([each for each in named if user in ("", each.user.casefold())], query.page)
+    named, unsearched = await with_id_like(request, threads, query.id_like)
+    user = request.folded(query.user)
+    page = request.page([each for each in named if user in ("", request.folded(each.user))], query.page)
     return await _render(
         request,
         "threads.html",
@@ -64,6 +62,7 @@ async def threads_page(request: ViewRequest) -> web.Response:
         threads=page,
         summaries=await _summaries(request, page.rows),
         of_any_user=len(named),
+        unsearched=unsearched,
         users=sorted({each.user for each in threads} - {""}),
         default_prefix=DEFAULT_PREFIX,
     )
@@ -73,40 +72,38 @@ async def thread_page(request: ViewRequest) -> web.Response:
     query = request.query(ThreadQuery)
     if (stored := await _find(request, query)) is None:
         return await _render(request, "absent.html", status=404, query=query)
-    async with opened(request, stored) as thread:
-        listing = await Listing.of(thread)
-        verified = query.verify or stored.items <= VERIFIED_ITEMS or bool(listing.markers)
-        findings = await findings_of(listing, request.now, UNWATCHED) if verified else None
+    async with opened(request, stored) as listings:
+        listing = await listings.without_writes()
+        findings = await (
+            all_findings(listings, request.now)
+            if query.verify or listing.markers
+            else findings_if_quick(listings, stored.items, request.now)
+        )
         # Half a thread has no history: its findings say what to do.
         page = request.page([] if listing.markers else newest_first(listing.checkpoints), query.page)
         orders = [] if listing.markers else await orders_of(request, stored, listing)
-        compared = await _nodes(listing, [each for order in orders for each in (order.latest, order.first)])
-        nodes = await _nodes(listing, page.rows)
-    entries = {entry.ref: entry for entry in page.rows}
+        compared = await nodes_by_ref(listings, [*(o.latest for o in orders), *(o.first for o in orders)])
+        tree = await rows_of(listings, page.rows)
     items = await request.items(stored.name, stored.user, [entry.key for entry in page.rows])
-    tree = [
-        {"depth": len(rails) // 2, "heading": heading, "node": node, "entry": entries[_ref(node)]}
-        for rails, heading, node in lay_out(list(nodes.values()))
-    ]
     ttl = stored.store["item_ttl_seconds"]
+    expiring = [each for each in listing.entries if ttl > 0 and each.kind != Kind.CURSORS]
     return await _render(
         request,
         "thread.html",
         stored=stored,
-        thread_id=thread.address.thread_id,
+        thread_id=listings.thread.address.thread_id,
         listing=listing,
         findings=findings,
         orders=orders,
         compared=compared,
         checkpoints=page,
-        tree=tree[::-1],
+        tree=tree,
         stored_refs={entry.ref for entry in listing.checkpoints},
-        parents={(entry.ns, node.parent_id) for entry in page.rows for node in [nodes[entry.ref]]},
         items=items,
         writes=dict(zip(items, request.writes(stored.name, list(items.values())), strict=True)),
         unlisted=await unlisted_checkpoints(request, stored),
         waiting=request.waiting(stored.name, stored.user),
-        expires_at=min((each.updated_at + ttl for each in listing.entries if ttl > 0), default=None),
+        expires_at=min((each.updated_at + ttl for each in expiring), default=None),
     )
 
 
@@ -114,8 +111,8 @@ async def checkpoint_page(request: ViewRequest) -> web.Response:
     query = request.query(CheckpointQuery)
     if (stored := await _find(request, query)) is None:
         return await _render(request, "absent.html", status=404, query=query)
-    async with opened(request, stored) as thread:
-        listing = await Listing.of(thread)
+    async with opened(request, stored) as listings:
+        listing = await listings.without_writes()
         listing.require_finished()
         try:
             state = await state_of(listing, query.checkpoint, query.ns)
@@ -123,7 +120,7 @@ async def checkpoint_page(request: ViewRequest) -> web.Response:
             return request.error(404, f"{cause(error)} It may have been pruned, or have expired.")
         if query.download:  # as `show --json` gives it
             whole = {
-                "thread_id": thread.address.thread_id,
+                "thread_id": listings.thread.address.thread_id,
                 **vars(state),
                 "stored_at": iso_time(state.stored_at),
             }
@@ -141,7 +138,7 @@ async def checkpoint_page(request: ViewRequest) -> web.Response:
         request,
         "checkpoint.html",
         stored=stored,
-        thread_id=thread.address.thread_id,
+        thread_id=listings.thread.address.thread_id,
         state=state,
         entry=entry,
         is_latest=entry is listing.latest[ns],
@@ -164,20 +161,9 @@ async def _summaries(request: ViewRequest, threads: Sequence[StoredThread]) -> l
     listed = 0
     for number, stored in sorted(enumerate(threads), key=lambda pair: pair[1].items):
         if (listed := listed + stored.items) <= SUMMARIZED_ITEMS:
-            async with opened(request, stored) as thread:
-                summaries[number] = await summary_of(thread)
+            async with opened(request, stored) as listings:
+                summaries[number] = await summary_of(skimming(listings.thread), listings.for_summary())
     return summaries
-
-
-async def _nodes(listing: Listing, checkpoints: Sequence[Entry]) -> dict[CheckpointRef, Node]:
-    """Reads these checkpoints only, so a node's `latest` and positions hold only among them."""
-    refs = {entry.ref for entry in checkpoints}
-    part = Listing(listing.thread, [*checkpoints, *(each for each in listing.writes if each.ref in refs)])
-    return {_ref(node): node for node in await nodes_of(part, UNWATCHED)}
-
-
-def _ref(node: Node) -> CheckpointRef:
-    return names.fit(node.ns), node.checkpoint_id
 
 
 async def _render(request: ViewRequest, template: str, **context: Any) -> web.Response:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from langgraph.checkpoint.serde.types import INTERRUPT
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
 from ..format.channels import is_trigger
 from ..format.tasks import NULL_TASK_ID
@@ -33,12 +33,12 @@ class Section:
 
 def sections_of(state: State, diff: Diff) -> dict[str, Section]:
     metadata = {"metadata": state.metadata} if isinstance(state.metadata, Opaque) else state.metadata
+    writes = state.pending_writes
     fields = {
         "interrupts": _interrupts(state),
+        "errors": (Field(_task(write), [write.value]) for write in writes if write.channel == ERROR),
         "changes": _changes(diff),
-        "writes": (
-            Field(write.channel, [write.value], f"from {_task(write)}") for write in state.pending_writes
-        ),
+        "writes": (Field(write.channel, [write.value], f"from {_task(write)}") for write in writes),
         "state": _channels(state),
         "metadata": (Field(str(name), [value]) for name, value in metadata.items()),
     }

@@ -1,6 +1,6 @@
 """Decoded values as text for a page: messages as a conversation, and a bounded part of anything large."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..inspection.values import LONGEST_TEXT, lines_of
 WIDTH = 80
 PAGE_CHARACTERS = 1_500_000  # of each part of a page
 BLOCK_CHARACTERS = 100_000
+PREVIEW_CHARACTERS = 400
 
 # What a block and a member of a value cost a page, apart from their text.
 _BLOCK_COST = 200
@@ -42,6 +43,14 @@ def show_all(groups: Sequence[Sequence[Any]]) -> list[Shown]:
         shown.append(budget.last_of([each for value in values for each in _split(value)]))
         room -= share - budget.left
     return shown
+
+
+def last_message(values: Iterable[Any]) -> Block | None:
+    """The start of the last message, in the first of these values that is a conversation."""
+    for value in values:
+        if isinstance(value, list) and value and _message(value[-1]):
+            return _Budget(PREVIEW_CHARACTERS).last_of(value[-1:]).blocks[0]
+    return None
 
 
 def _split(value: Any) -> list[Any]:

@@ -70,6 +70,17 @@ addEventListener("click", async ({ target }) => {
   }
 });
 
+// Close leads to the row that a page was opened from, whichever list and filter that was in.
+const withoutPage = (address) => address.replace(/&page=\d+|#.*/g, "");
+addEventListener("click", ({ target }) => {
+  const [row, close] = [target.closest("[data-row]"), target.closest("[data-close]")];
+  const here = withoutPage(location.href);
+  if (row && withoutPage(row.href) !== here) {
+    sessionStorage.setItem(row.href, new URL(`#${encodeURIComponent(row.id)}`, location));
+  }
+  if (close) close.href = sessionStorage.getItem(here) ?? close.href;
+});
+
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
   const typing = event.target.matches("input, select, textarea");

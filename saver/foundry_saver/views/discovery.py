@@ -14,7 +14,7 @@ from ..client.endpoint import Endpoint
 from ..format import names, tags
 from ..format.names import DEFAULT_PREFIX
 from ..inspection.catalog import Catalog
-from ..threads.thread import Thread
+from .listings import Listings
 
 SEARCHED_HASHES = 200  # the id behind a hashed name takes a listing to learn
 
@@ -47,28 +47,31 @@ async def stored_threads(request: ViewRequest, store: str | None = None) -> list
     ]
 
 
-async def with_id_like(request: ViewRequest, threads: list[StoredThread], typed: str) -> list[StoredThread]:
-    search, found, hashes = typed.strip().casefold(), [], 0
+async def with_id_like(
+    request: ViewRequest, threads: list[StoredThread], typed: str
+) -> tuple[list[StoredThread], int]:
+    """Those that match, and how many others only their whole id would find."""
+    search, found, hashes = request.folded(typed), [], 0
     for each in threads:
         thread_id = each.short_name
         if search and _HASHED.fullmatch(each.name):
             if each.name == names.store_name(each.prefix, typed.strip()):
                 thread_id = search
             elif (hashes := hashes + 1) <= SEARCHED_HASHES:
-                async with opened(request, each) as thread:
-                    thread_id += f" {thread.address.thread_id}"
-        if search in thread_id.casefold():
+                async with opened(request, each) as listings:
+                    thread_id += f" {listings.thread.address.thread_id}"
+        if search in request.folded(thread_id):
             found.append(each)
-    return found
+    return found, max(0, hashes - SEARCHED_HASHES)
 
 
 @asynccontextmanager
-async def opened(request: ViewRequest, stored: StoredThread) -> AsyncIterator[Thread]:
+async def opened(request: ViewRequest, stored: StoredThread) -> AsyncIterator[Listings]:
     url = f"{Emulator.endpoint}/storage/state_stores"
     endpoint = Endpoint(url, "v1", EmulatorCredential(), request.transport())
     catalog = Catalog(endpoint, stored.prefix, Caller(user_id=stored.user or None))
     try:
-        yield await catalog.thread_in(stored.store)
+        yield Listings(request, await catalog.thread_in(stored.store), stored.user)
     finally:
         await catalog.close()
 
@@ -76,7 +79,7 @@ async def opened(request: ViewRequest, stored: StoredThread) -> AsyncIterator[Th
 def _prefix_of(store: Json) -> str | None:
     """None for a store that is not a thread's."""
     name: str = store["name"]
-    starts = [name[:end] for end, character in enumerate(name) if character == "/" and end]
+    starts = [name[: slash.start()] for slash in re.finditer("(?<=.)/", name, re.DOTALL)]
     for start in starts:
         if tags.store_has_prefix(store, start):
             return start

@@ -1,0 +1,43 @@
+"""Checking a thread as `foundry-saver verify` does. A large one is checked only when the user asks."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..errors import SaverError
+from ..format.serializer import Serializer
+from ..inspection.findings import Finding, findings_of
+from ..inspection.inert import InertSerializer
+from ..progress import UNWATCHED
+from ..threads.listing import Listing
+from .listings import Listings
+
+MOST_ITEMS = 1000
+MOST_BYTES = 5_000_000  # decoded, since stored values may be compressed
+
+
+async def all_findings(listings: Listings, now: int) -> list[Finding]:
+    return await findings_of(await listings.whole(), now, UNWATCHED)
+
+
+async def findings_if_quick(listings: Listings, items: int, now: int) -> list[Finding] | None:
+    if items > MOST_ITEMS:
+        return None
+    thread = replace(listings.thread, serializer=Serializer(_Metered()))
+    try:
+        return await findings_of(Listing(thread, (await listings.whole()).entries), now, UNWATCHED)
+    except _TooLargeError:
+        return None
+
+
+class _TooLargeError(SaverError):
+    pass
+
+
+class _Metered(InertSerializer):
+    _bytes = 0
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        self._bytes += len(data[1])
+        if self._bytes > MOST_BYTES:
+            raise _TooLargeError
+        return super().loads_typed(data)

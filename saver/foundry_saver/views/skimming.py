@@ -1,0 +1,35 @@
+"""Reading a checkpoint for one row of a list, where decoding a whole conversation would take too long."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import ormsgpack
+
+from ..format.channels import is_trigger
+from ..format.serializer import Serializer
+from ..inspection.inert import InertSerializer
+from ..threads.thread import Thread
+
+
+def skimming(thread: Thread) -> Thread:
+    """The same thread, where a channel that holds a list has only its last member."""
+    return replace(thread, serializer=Serializer(_Skimmer()))
+
+
+class _Skimmer(InertSerializer):
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        if data[0] == "msgpack":
+            with suppress(TypeError, ValueError):  # what is damaged is reported by reading it whole
+                data = ("msgpack", _shortened(data[1]))
+        return super().loads_typed(data)
+
+
+def _shortened(payload: bytes) -> bytes:
+    match checkpoint := ormsgpack.unpackb(payload, ext_hook=ormsgpack.Ext, option=ormsgpack.OPT_NON_STR_KEYS):
+        case {"channel_values": dict(values)}:
+            for name, value in values.items():
+                if isinstance(value, list) and not is_trigger(str(name)):
+                    del value[:-1]
+            return ormsgpack.packb(checkpoint, option=ormsgpack.OPT_NON_STR_KEYS)
+    return payload

@@ -1,0 +1,79 @@
+"""A page of checkpoints as rows of a drawn tree, newest first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..format import names
+from ..format.entries import CheckpointRef, Entry
+from ..format.records import CheckpointRecord
+from ..inspection.contents import Contents
+from ..inspection.inert import Opaque
+from ..inspection.tree import Node, lay_out, nodes_of
+from ..progress import UNWATCHED
+from ..threads.fetching import fetch_listed
+from ..threads.thread import Thread
+from .listings import Listings
+from .skimming import skimming
+from .values import Block, last_message
+
+DEEPEST_LEVEL = 8
+
+
+class Line(NamedTuple):
+    """Where one level's line goes from the middle of a row."""
+
+    up: bool
+    down: bool
+    right: bool
+
+
+@dataclass(frozen=True)
+class Row:
+    entry: Entry
+    node: Node
+    heading: str  # if it begins a fork or a subgraph
+    lines: list[Line]  # the last has the row's dot
+    has_child: bool  # on this page
+    message: Block | None  # the last in its state, unless its parent has the same
+
+
+async def nodes_by_ref(listings: Listings, checkpoints: Sequence[Entry]) -> dict[CheckpointRef, Node]:
+    """Reads these checkpoints only, so a node's `latest` and positions hold only among them."""
+    return {_ref(node): node for node in await nodes_of(await listings.for_rows(checkpoints), UNWATCHED)}
+
+
+async def rows_of(listings: Listings, checkpoints: Sequence[Entry]) -> list[Row]:
+    entries = {entry.ref: entry for entry in checkpoints}
+    nodes = await nodes_by_ref(listings, checkpoints)
+    messages = {
+        ref: await _last_message(listings.thread, entries[ref]) for ref in nodes if not nodes[ref].damage
+    }
+    parents = {ref: (ref[0], node.parent_id or "") for ref, node in nodes.items()}
+    shown = {node.ref for node in nodes.values()}
+    rows = []
+    below: set[int] = set()  # the levels whose lines go on downwards
+    for rails, heading, node in reversed(list(lay_out(list(nodes.values())))):
+        ref, level = _ref(node), min(len(rails) // 2, DEEPEST_LEVEL)
+        above, below = below, {each for each in below if each < level}
+        joins = bool(heading) and (parents[ref] in nodes or node.called_from in shown)
+        if joins:
+            below.add(level - 1)
+        elif parents[ref] in nodes:
+            below.add(level)
+        lines = [Line(each in above, each in below, joins and each == level - 1) for each in range(level + 1)]
+        message = messages.get(ref) if messages.get(ref) != messages.get(parents[ref]) else None
+        rows.append(Row(entries[ref], node, heading, lines, ref in parents.values(), message))
+    return rows
+
+
+async def _last_message(thread: Thread, entry: Entry) -> Block | None:
+    record = await fetch_listed(thread, entry, CheckpointRecord)
+    if record is None:
+        return None
+    checkpoint = Contents.of(skimming(thread), record).checkpoint
+    return None if isinstance(checkpoint, Opaque) else last_message(checkpoint["channel_values"].values())
+
+
+def _ref(node: Node) -> CheckpointRef:
+    return names.fit(node.ns), node.checkpoint_id
