@@ -13,7 +13,7 @@ HEAD = """\
 # Commands and flags
 
 This page is generated from `--help` by `scripts/flags.py`. [Thread commands](commands.md),
-[checks](checks.md), the [simulation](simulation.md) and the [emulator](emulator.md) say what the commands do."""
+[checks](checks.md), the [simulation](simulation.md) and the [emulator](emulator.md) say what they do."""
 
 
 def describe(parameter: Any) -> tuple[str, str]:

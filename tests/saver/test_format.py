@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.types import Command
@@ -25,6 +25,8 @@ texts = st.builds(
 
 
 @given(texts, texts, texts)
+@example("n" * 300 + "a", "n" * 300 + "b", "id")  # only a digest tells these apart
+@example("😀" * 100, "😀" * 200, "😀")  # these fit if each counts once
 def test_names_fit_and_differ(first, second, rest):
     for shorten, limit in [
         (names.fit, 256),
@@ -32,7 +34,7 @@ def test_names_fit_and_differ(first, second, rest):
         (lambda text: names.write_key(text, "id", rest, 0), 128),
         (lambda text: names.store_name(f"p{rest}", text), 128),
     ]:
-        assert names.length(shorten(first)) <= limit
+        assert max(len(shorten(text).encode("utf-16-le")) for text in (first, second)) <= 2 * limit
         assert (shorten(first) == shorten(second)) == (first == second)
 
 

@@ -58,14 +58,15 @@ async def test_what_the_head_does_not_need_still_expires(harness, emulator):
 
 
 async def test_a_fork_from_an_old_checkpoint_renews_its_own_ancestors(harness, emulator):
-    config, graph = harness.thread(), chat(harness.saver())
+    config, graph = harness.thread(), chat(harness.saver(), snapshot_frequency=4)
     await graph.ainvoke({"log": [0]}, config)
     early = (await graph.aget_state(config)).config
+    await graph.ainvoke({"log": [1]}, config)  # a snapshot, so the next turn renews nothing of the first
     emulator.clock.advance(0.5 * TTL)
-    await graph.ainvoke({"log": [1]}, config)
-    expected = (await chat(harness.saver()).ainvoke({"log": ["fork"]}, early))["log"]
+    await graph.ainvoke({"log": [2]}, config)
+    await chat(harness.saver()).ainvoke({"log": ["fork"]}, early)
     emulator.clock.advance(0.9 * TTL)
-    assert await log_of(chat(harness.saver()), config) == expected
+    assert await log_of(chat(harness.saver()), config) == [0, "ok", "fork", "ok"]
 
 
 async def test_renewal_brings_back_nothing_that_was_deleted_meanwhile(harness, series, emulator):

@@ -1,3 +1,4 @@
+import re
 from contextlib import nullcontext
 
 import pytest
@@ -48,4 +49,6 @@ async def test_a_saver_that_trusts_the_listing_fails(name, monkeypatch):
 )
 async def test_a_scenario_fails_without_the_mechanism_it_checks(name, target, broken, monkeypatch):
     monkeypatch.setattr(f"foundry_saver.{target}", broken)
-    assert (await on_emulator(name, "hosted")).status == "failed"
+    outcome = await on_emulator(name, "hosted")
+    assert outcome.status == "failed"
+    assert not re.search("TypeError|AttributeError|NameError", outcome.detail)  # the stub's own failure

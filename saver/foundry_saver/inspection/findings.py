@@ -13,7 +13,7 @@ from ..format.records import CheckpointRecord, RollupRecord, WriteRecord
 from ..format.rollups import Rollup
 from ..progress import Progress
 from ..threads.ancestry import Ancestry, Chain
-from ..threads.delta import lacks_tasks
+from ..threads.chains import lacks_tasks
 from ..threads.listing import Listing
 from ..threads.needs import Needs, ancestry_of, delta_chain
 from ..threads.renewal import live_heads

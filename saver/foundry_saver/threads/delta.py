@@ -4,23 +4,14 @@ A checkpoint names the ancestors that it is likely to need, so that their items 
 Parent links decide what is used; if they lead anywhere else, the whole namespace is listed.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import pairwise
-from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import DeltaChannelHistory
 
-from ..client.concurrency import gather
 from ..errors import DamagedThreadError
-from ..format import names, tasks
-from ..format.entries import Entry, Filter, Kind
-from ..format.records import Blob, WriteRecord
-from ..format.rollups import History, Segment
 from . import rollups
-from .ancestry import Ancestry, Chain
-from .fetching import fetch_listed
-from .listing import scan, snapshot
+from .ancestry import Chain
+from .chains import ChainReader, Found, lacks_tasks
 from .thread import Thread
 
 LAG_TRIES = 8  # some five seconds in all
@@ -31,11 +22,6 @@ ROLL_UP_AT_START, ROLL_UP_IN_RUN = 12, 24
 
 _VERIFY = "Try again; if it lasts, `foundry-saver verify` shows what is left of the thread."
 _NOT_LATEST = "This checkpoint is not the latest, which may well be whole. To read history, give a limit."
-
-
-class _Found(NamedTuple):
-    histories: dict[str, History]
-    seeds: dict[Blob, Mapping[str, Any]]  # those that had to be decoded already
 
 
 async def delta_history(
@@ -84,144 +70,47 @@ def roll_up_if_due(thread: Thread, ns: str, checkpoint_id: str, channels: Collec
         thread.in_background(rollups.JOB, ns, roll_up)
 
 
-async def _read(thread: Thread, ns: str, checkpoint_id: str | None, channels: Collection[str]) -> _Found:
+async def _read(thread: Thread, ns: str, checkpoint_id: str | None, channels: Collection[str]) -> Found:
     notes = thread.activity.on(ns, checkpoint_id or "")
-    likely = [checkpoint_id, *notes.ancestors[:MAX_LIKELY_ANCESTORS]] if checkpoint_id else []
-    within = likely if notes.ancestors and notes.step >= SHORT_THREAD_STEPS else None
-    failures, is_final = 0, False
+    likely = (
+        [checkpoint_id, *notes.ancestors[:MAX_LIKELY_ANCESTORS]] if checkpoint_id and notes.ancestors else []
+    )
+    within = likely if likely and notes.step >= SHORT_THREAD_STEPS else None
+    failures, listed_again = 0, False
     while True:
-        reading = await _Reading.of(thread, ns, within, channels)
-        await reading.prefetch(likely if notes.ancestors else [])
-        target_id = checkpoint_id or max(reading.ancestry.entries, default="")
-        chain = await reading.ancestry.chain(target_id, channels)
-        if chain is None and not notes.found and within is None:
-            return _Found({}, {})
+        reader = await ChainReader.of(thread, ns, within, channels)
+        await reader.prefetch(likely)
+        ancestry = reader.ancestry
+        target_id = checkpoint_id or max(ancestry.entries, default="")
+        chain = await ancestry.chain(target_id, channels)
         if within and (chain is None or chain.has_gap):
-            within = None
-        elif (
-            chain
-            and not chain.broken
-            and lacks_tasks(reading.ancestry, [target_id, *chain.links], reading.writes)
-        ):
+            within = None  # the guess fell short
+        elif chain is None and not notes.found:
+            return Found({}, {})
+        elif chain and not chain.broken and lacks_tasks(ancestry, [target_id, *chain.links], reader.writes):
             if (failures := failures + 1) == LAG_TRIES:
                 raise _broken(channels, "a write that it needs is gone, or is not listed yet")
             await thread.client.pause(failures - 1, target_id)  # the listing may only be behind
-        elif chain and (found := await reading.follow(chain)):
+        elif chain and (found := await reader.follow(chain)):
             notes.ancestors = tuple(chain.links)[:MAX_LIKELY_ANCESTORS]
-            if rollup := reading.ancestry.rollups.listed.get(chain.rolled_up_at or ""):
+            if rollup := ancestry.rollups.listed.get(chain.rolled_up_at or ""):
+                thread.activity.on(ns, rollup.checkpoint_id).rollup = "stored"
                 thread.activity.freshness.saw(rollup.updated_at)  # an older saver's renewal leaves it out
-            if chain.rolled_up_at == target_id:
-                notes.rollup = "stored"
             return found
-        elif is_final:
-            raise reading.loss(target_id, chain)
+        elif listed_again:
+            raise _loss(chain, channels, is_latest=target_id == max(ancestry.entries, default=""))
         else:
             # A prune may have stored a rollup, and deleted its ancestors, since they were listed.
-            within, is_final = None, True
+            within, listed_again = None, True
 
 
-class _Reading:
-    """One attempt, from one listing."""
-
-    def __init__(
-        self, thread: Thread, ancestry: Ancestry, writes: Iterable[Entry], channels: Collection[str]
-    ) -> None:
-        self.ancestry = ancestry
-        self.writes = visible_by_checkpoint(writes)
-        self._thread = thread
-        self._channels = channels
-        self._fetched: dict[str, WriteRecord | None] = {}
-
-    @classmethod
-    async def of(
-        cls, thread: Thread, ns: str, within: Sequence[str] | None, channels: Collection[str]
-    ) -> "_Reading":
-        async def listed(checkpoint_id: str | None) -> list[Entry]:
-            entries, is_one_moment = await snapshot(thread, Filter(None, names.fit(ns), checkpoint_id))
-            if is_one_moment:
-                return entries
-            # Checkpoints after their writes, for the reason given in reading.py. One alone is looked up.
-            checkpoints = [] if checkpoint_id else await scan(thread, Filter(Kind.CHECKPOINT, names.fit(ns)))
-            return [*(entry for entry in entries if entry.kind != Kind.CHECKPOINT), *checkpoints]
-
-        listings = await gather(map(listed, within)) if within else [await listed(None)]
-        entries = [entry for own in listings for entry in own]
-        writes = (entry for entry in entries if entry.kind == Kind.WRITE)
-        return cls(thread, Ancestry(thread, ns, entries, within=within), writes, channels)
-
-    async def prefetch(self, path: Sequence[str]) -> None:
-        """All the values at once, which following the chain would ask for one after another."""
-        links = self.ancestry.likely_links(path, self._channels)
-        ahead = (
-            self.ancestry.prefetch(own_id, read, read or self._channels) for own_id, read in links.items()
-        )
-        await gather([*ahead, self._fetch_writes(links)])
-
-    async def follow(self, chain: Chain) -> _Found | None:
-        """None when part of the chain is gone."""
-        if chain.broken or (writes := await self._fetch_writes(chain.links)) is None:
-            return None
-        found = _Found({}, {})
-        for channel in self._channels:
-            own = [(write.task_id, write.value) for write in writes if write.channel == channel]
-            seed = None
-            if seed_id := chain.seeds.get(channel):
-                record, checkpoint = (
-                    await self.ancestry.record(seed_id),
-                    await self.ancestry.checkpoint(seed_id),
-                )
-                assert record and checkpoint  # the chain has read both
-                seed = record.checkpoint
-                found.seeds[seed] = checkpoint["channel_values"]
-            found.histories[channel] = [Segment(own, seed), *chain.rolled_up.get(channel, ())]
-        return found
-
-    def loss(self, target_id: str, chain: Chain | None) -> DamagedThreadError:
-        if chain is None:
-            return _broken(self._channels, "the checkpoint that was just read has expired or been deleted")
-        if chain.broken:
-            advice = _VERIFY if target_id == max(self.ancestry.entries) else _NOT_LATEST
-            return _broken(chain.broken, "an earlier checkpoint has expired or been deleted", advice)
-        return _broken(self._channels, "a write that it needs has just expired or been deleted")
-
-    async def _fetch_writes(self, links: Mapping[str, Collection[str]]) -> list[WriteRecord] | None:
-        """Those to each link's channels, in the order in which they are replayed. None if one is gone."""
-
-        async def fetch(entry: Entry) -> WriteRecord | None:
-            if entry.key not in self._fetched:
-                self._fetched[entry.key] = await fetch_listed(self._thread, entry, WriteRecord)
-            return self._fetched[entry.key]
-
-        wanted = {
-            link: [entry for entry in self.writes[link] if entry.may_write_to(read)]
-            for link, read in reversed(list(links.items()))
-            if read
-        }
-        fetched = await gather(gather(map(fetch, entries)) for entries in wanted.values())
-        if not all(map(all, fetched)):
-            return None
-        return [
-            write
-            for link, own in zip(wanted, fetched, strict=True)
-            for write in sorted(filter(None, own), key=lambda write: write.order)
-            if write.channel in links[link]
-        ]
-
-
-def visible_by_checkpoint(writes: Iterable[Entry]) -> Mapping[str, list[Entry]]:
-    grouped = defaultdict(list)
-    for entry in writes:
-        grouped[entry.checkpoint_id].append(entry)
-    return defaultdict(list, {checkpoint_id: tasks.visible(own) for checkpoint_id, own in grouped.items()})
-
-
-def lacks_tasks(ancestry: Ancestry, path: Sequence[str], writes: Mapping[str, list[Entry]]) -> bool:
-    """Whether some parent on `path` shows fewer tasks than its child was built from."""
-    return any(
-        len({entry.slot[0] for entry in writes[parent_id] if entry.slot[1] >= 0})
-        < (ancestry.entries[child_id].tasks_needed or 0)
-        for child_id, parent_id in pairwise(path)
-    )
+def _loss(chain: Chain | None, channels: Iterable[str], *, is_latest: bool) -> DamagedThreadError:
+    if chain is None:
+        return _broken(channels, "the checkpoint that was just read has expired or been deleted")
+    if chain.broken:
+        advice = _VERIFY if is_latest else _NOT_LATEST
+        return _broken(chain.broken, "an earlier checkpoint has expired or been deleted", advice)
+    return _broken(channels, "a write that it needs has just expired or been deleted")
 
 
 def _broken(channels: Iterable[str], cause: str, advice: str = _VERIFY) -> DamagedThreadError:

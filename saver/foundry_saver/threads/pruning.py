@@ -1,6 +1,7 @@
 """Deleting a thread's history, and keeping what it needs to go on. It can be run again."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
 from ..client.api import PAGE_SIZE
@@ -23,32 +24,33 @@ class Plan(NamedTuple):
     unneeded: list[Entry]
     notices: Collection[Item]
 
-    async def carry_out(self, thread: Thread, progress: Progress = UNWATCHED) -> None:
-        await gather(map(thread.put, self.notices))
-        await remove(thread, self.unneeded, progress)
-
 
 async def prune(thread: Thread, progress: Progress = UNWATCHED, keep_last: int = 1) -> None:
     await thread.jobs.finished(thread.address)
-    await (await plan(await Listing.of(thread), keep_last)).carry_out(thread, progress)
+    await _carry_out(thread, await _plan(await Listing.of(thread), keep_last), progress)
 
 
 async def prunable(listing: Listing, keep_last: int = 1) -> list[Entry]:
-    return (await plan(listing, keep_last)).unneeded
+    return (await _plan(listing, keep_last)).unneeded
 
 
 def prune_later(thread: Thread) -> None:
     """Prune in the background, if the saver is set to."""
 
-    async def job(thread: Thread) -> None:
+    async def job(thread: Thread, keep_last: int) -> None:
         await thread.jobs.finished(thread.address, rollups.JOB)  # which lets more go
-        await (await plan(await Listing.of(thread), count or 1, old_calls=True)).carry_out(thread)
+        await _carry_out(thread, await _plan(await Listing.of(thread), keep_last, old_calls=True))
 
-    if count := thread.stores.settings.keep_last:
-        thread.in_background("prune", None, job)
+    if keep_last := thread.stores.settings.keep_last:
+        thread.in_background("prune", None, partial(job, keep_last=keep_last))
 
 
-async def plan(listing: Listing, keep_last: int = 1, *, old_calls: bool = False) -> Plan:
+async def _carry_out(thread: Thread, plan: Plan, progress: Progress = UNWATCHED) -> None:
+    await gather(map(thread.put, plan.notices))
+    await remove(thread, plan.unneeded, progress)
+
+
+async def _plan(listing: Listing, keep_last: int, *, old_calls: bool = False) -> Plan:
     """Keep each namespace's newest checkpoints, a host's pin, what these need, and a step in progress.
 
     With `old_calls`, keep nothing of subgraph calls that returned before all of the root's kept checkpoints.
@@ -72,9 +74,8 @@ async def plan(listing: Listing, keep_last: int = 1, *, old_calls: bool = False)
     if keep_last < PAGE_SIZE // 2:  # what is left fits on a page
         past += [entry for entry in listing.of_kind(Kind.CURSORS) if entry.ns in shortened]
     noticed = {write.ref for write in listing.writes if write.is_rollup_notice}
-    return Plan(
-        past, [item for ref, item in needs.notices.items() if ref[0] in shortened and ref not in noticed]
-    )
+    notices = [item for ref, item in needs.notices.items() if ref[0] in shortened and ref not in noticed]
+    return Plan(past, notices)
 
 
 async def _superseded(listing: Listing, parts: list[Entry]) -> list[Entry]:

@@ -68,10 +68,8 @@ def put(
     notes.run_began_at = parent.run_began_at
     with ExitStack() as tracking:
         tracking.enter_context(gaps.storing(notes, run))
-        is_final, delta_channels = (
-            channels.is_final(checkpoint),
-            channels.delta_channels(checkpoint, metadata),
-        )
+        is_final = channels.is_final(checkpoint)
+        delta_channels = channels.delta_channels(checkpoint, metadata)
         unstored = delta_channels.difference(checkpoint["channel_values"])
         # With no delta channel in sight it may still have one: LangGraph 1.2.11 hides them on some updates.
         needs_ancestors = unstored or (parent.ancestors and not delta_channels)
