@@ -22,7 +22,7 @@ Json = dict[str, Any]
 
 logger = logging.getLogger("foundry_saver")
 
-LARGE_BODY_BYTES = 256 << 10  # takes about a millisecond to encode or decode
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
 HEADERS = {
     "Accept": "application/json",
     "Accept-Encoding": "gzip",  # aiohttp would offer more than azure-core can decode
@@ -69,9 +69,9 @@ class Connection:
         url = f"{self.endpoint.url}{request.path}?api-version={self.endpoint.api_version}{request.query}"
         headers = {**self._headers, **request.headers, "x-ms-client-request-id": request_id}
         content = None
-        if (body := request.body) is not None:
+        if request.body is not None:
             headers["Content-Type"] = "application/json"
-            content = await off_loop(_encode, body) if _size(body) > LARGE_BODY_BYTES else _encode(body)
+            content = _ENCODER.encode(request.body).encode()
         prepare = partial(HttpRequest, request.method, url, headers=headers, content=content)
         try:
             status, answer = await self._retries.run(
@@ -142,23 +142,12 @@ async def _attempt(
         status, content = response.http_response.status_code, response.http_response.content
     except failures.NETWORK_ERRORS as error:
         raise failures.from_exception(error) from None
-    body = await off_loop(_decode, content) if len(content) > LARGE_BODY_BYTES else _decode(content)
+    body = _decode(content)
     if failure := failures.from_status(response, body or {}):
         raise failure
     if body is None and status < 300:
         raise failures.Transient("a reply that is not a JSON object")
     return status, body or {}
-
-
-def _size(value: object) -> int:
-    """Roughly, going by the text in it."""
-    if isinstance(value, dict | list):
-        return sum(map(_size, value.values() if isinstance(value, dict) else value))
-    return len(value) if isinstance(value, str) else 0
-
-
-def _encode(body: Json) -> bytes:
-    return json.dumps(body, separators=(",", ":")).encode()
 
 
 def _decode(content: bytes) -> Json | None:

@@ -7,6 +7,7 @@ from urllib.request import getproxies
 from azure.core.pipeline import AsyncPipeline, PipelineResponse
 from azure.core.pipeline.policies import AsyncBearerTokenCredentialPolicy, DistributedTracingPolicy
 from azure.core.rest import HttpRequest
+from azure.core.settings import settings
 
 from ..errors import ConfigurationError
 from .concurrency import CALLER_LOOP
@@ -36,10 +37,9 @@ class Pipeline:
         await self._resources.aclose()
 
     def _authorized(self, credential: Any) -> AsyncPipeline[Any, Any]:
-        policies: list[Any] = [
-            AsyncBearerTokenCredentialPolicy(credential, SCOPE),
-            DistributedTracingPolicy(),
-        ]
+        policies: list[Any] = [AsyncBearerTokenCredentialPolicy(credential, SCOPE)]
+        if settings.tracing_enabled():
+            policies.append(DistributedTracingPolicy())
         return AsyncPipeline(self.transport, policies)
 
     def _own_transport(self, endpoint: Endpoint) -> Transport:
