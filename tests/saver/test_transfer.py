@@ -164,6 +164,8 @@ def test_a_thread_goes_there_and_back_as_it_is_answered(opened, ends):
         assert "diverged" in refusal(here, there)["t"]
         here, there = there, here
     assert result["log"] == list("ABCD")
+    transfer(here, there)
+    assert everything(there) == everything(here)
 
 
 def by_nodes(saver):
@@ -191,6 +193,17 @@ def test_parallel_writes_keep_their_order_around_paused_tasks(opened, build):
     transfer(source, target)
     build(target).invoke(Command(resume={each.id: "!" for each in questions}), config())
     assert build(target).get_state(config()).values["log"] == list("a!c!e")
+
+
+def test_tasks_of_unknown_paths_keep_their_places_around_a_paused_one(opened):
+    source, target = opened("foundry"), opened("foundry", store_name_prefix="other")
+    at = source.put(config(), base.empty_checkpoint(), {}, {})
+    for task_id, channel in {"3": "log", "2": "__interrupt__", "1": "log"}.items():
+        source.put_writes(at, [(channel, task_id)], task_id, f"~__pregel_pull, node {4 - int(task_id)}")
+    transfer(source, target)
+    target.put_writes(at, [("log", "2")], "2", "~__pregel_pull, node 2")
+    writes = target.get_tuple(at).pending_writes
+    assert [value for _, channel, value in writes if channel == "log"] == ["3", "2", "1"]
 
 
 @pytest.mark.parametrize("other", OTHERS)
@@ -237,6 +250,16 @@ async def test_a_target_that_prunes_as_it_goes_keeps_the_whole_state(opened):
         "found",
         "yes",
     ]
+
+
+def test_pruned_history_is_asked_for_where_no_checkpoint_names_its_delta_channel(opened, monkeypatch):
+    source, target = opened("sqlite"), opened("foundry")
+    gone = {"configurable": {"thread_id": "t", "checkpoint_ns": "", "checkpoint_id": "0"}}
+    source.put(gone, base.empty_checkpoint() | {"channel_versions": {"log": 1}}, {"step": 9}, {})
+    kept = {"log": {"seed": ["first"], "writes": [("task", "log", ["second"])]}}
+    monkeypatch.setattr(source, "get_delta_channel_history", lambda **_: kept)
+    transfer(source, target)
+    assert chat(target).get_state(config()).values["log"] == ["first", "second"]
 
 
 class Two(TypedDict):
