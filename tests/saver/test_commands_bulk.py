@@ -1,5 +1,6 @@
 """`prune --all` and `delete --all`."""
 
+import asyncio
 import time
 
 import pytest
@@ -12,6 +13,7 @@ from foundry_saver.cli import bulk
 from foundry_saver.client import retries
 from foundry_saver.format import markers
 from foundry_saver.format.items import Item
+from foundry_saver.threads import deleting
 from tests.saver.stored_threads import (
     chat_log,
     command,
@@ -148,6 +150,20 @@ def test_keep_last(which):
     assert report("prune", which, "--keep-last", "4", "--yes")["deleted"] == planned
     assert (planned["checkpoints"], entries(kind="checkpoint")) == (5, newest)
     command("prune", which, "--keep-last", "0", "--yes", status=2)
+
+
+def test_threads_are_worked_on_side_by_side(monkeypatch):
+    for thread_id in "abc":
+        keep("something", thread_id)
+    all_begun, delete_thread = asyncio.Barrier(3), deleting.delete_thread
+
+    async def delete_together(*arguments):
+        await asyncio.wait_for(all_begun.wait(), 60)
+        await delete_thread(*arguments)
+
+    monkeypatch.setattr(deleting, "delete_thread", delete_together)
+    command("delete", "--all", "--yes")
+    assert listed() == {}
 
 
 def test_throttling_is_waited_out(foundry_emulator, served):
