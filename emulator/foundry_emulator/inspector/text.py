@@ -15,11 +15,11 @@ def moment(unix_seconds: float) -> str:
     return f"{datetime.fromtimestamp(min(unix_seconds, LATEST), UTC):%Y-%m-%d %H:%M:%S}"
 
 
-def duration(seconds: float) -> str:
+def duration(seconds: float, *, round_down: bool = False) -> str:
     """In its largest unit of which there are two."""
     for unit, length in (("d", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
-            return f"{round(seconds / length):,} {unit}"
+            return f"{(int if round_down else round)(seconds / length):,} {unit}"
     return f"{seconds:.0f} s"
 
 
