@@ -207,3 +207,25 @@ def test_the_fixture_uses_no_real_credential_in_a_hosted_shell(monkeypatch, requ
     monkeypatch.setenv("FOUNDRY_PROJECT_ENDPOINT", PROJECT)
     assert request.getfixturevalue("foundry_saver").get_tuple(THREAD) is None
     assert len(emulator.journal) > 0
+
+
+def test_a_project_may_be_named_storage(emulator):
+    project = "https://example.invalid/api/projects/storage"
+    with FoundryCheckpointSaver(emulator.credential, project, transport=(spy := Spy(emulator))) as saver:
+        saver.get_tuple(THREAD)
+    assert spy.requests[0].url.startswith(f"{project}/storage/state_stores/")
+
+
+async def test_a_proxy_in_the_environment_is_used(empty_store, monkeypatch):
+    async def refuse(reader, writer):
+        asked.append(await reader.readline())
+        writer.close()
+
+    asked = []
+    monkeypatch.setattr("foundry_saver.client.retries.MAX_FAILURES", 1)
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        async with FoundryCheckpointSaver(Emulator.credential, empty_store.endpoint) as saver:
+            with pytest.raises(errors.StoreUnavailableError):
+                await everything(saver)
+    assert asked[0].startswith(b"CONNECT 127.0.0.1:")

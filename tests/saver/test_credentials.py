@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import uuid
+from typing import ClassVar
 
 import pytest
 from azure.core.credentials import AccessToken
@@ -145,3 +146,18 @@ def test_a_misspelt_credential_setting_is_named(monkeypatch, foundry_server):
     monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "Nonsense")
     with pytest.raises(ConfigurationError, match="AZURE_TOKEN_CREDENTIALS"):
         FoundryCheckpointSaver(endpoint=foundry_server.endpoint).get_tuple(THREAD)
+
+
+class Closable(LoopBound):
+    closed: ClassVar = []
+
+    async def close(self):
+        self.closed.append(self)
+
+
+def test_a_copy_that_stands_in_for_a_credential_is_closed_and_the_original_is_not(emulator):
+    with FoundryCheckpointSaver(credential := Closable(), transport=emulator.transport()) as saver:
+        asyncio.run(saver.aget_tuple(THREAD))
+        saver.get_tuple(THREAD)
+    assert Closable.closed
+    assert credential not in Closable.closed

@@ -18,9 +18,11 @@ from azure.ai.agentserver.core import FoundryAgentRequestContext, reset_request_
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
 
-from foundry_saver import ConfigurationError, FoundryCheckpointSaver, SaverError
+from foundry_saver import ConfigurationError, FoundryCheckpointSaver, SaverError, acting_as
 from foundry_saver.checks.graphs import Plain, asks, chat, line, log_of, transcript
 from foundry_saver.checks.series import Series
+from foundry_saver.client.api import MAX_CONCURRENT_REQUESTS
+from foundry_saver.client.concurrency import gather
 from tests.commands import run
 
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -146,17 +148,17 @@ async def test_a_deep_copy_of_a_graph_has_a_saver_on_the_same_threads(foundry_sa
     assert await log_of(graph, THREAD) == transcript(2)
 
 
-@pytest.mark.parametrize(("slow", "call"), [("compress", "put"), ("decompressobj", "get")])
+@pytest.mark.parametrize(("slow", "call"), [("compressobj", "put"), ("decompressobj", "get")])
 async def test_packing_one_threads_state_does_not_stall_another(harness, series, monkeypatch, slow, call):
     large, values = Series(series.saver, harness.thread()), {"noise": random.Random(0).randbytes(2_000_000)}
     await series.put(0)
     await large.through(harness.saver()).put(0, values)
     began, other_has_read, original = threading.Event(), threading.Event(), getattr(zlib, slow)
 
-    def after_the_other_has_read(*arguments):
+    def after_the_other_has_read(*arguments, **options):
         began.set()
         assert other_has_read.wait(10)
-        return original(*arguments)
+        return original(*arguments, **options)
 
     monkeypatch.setattr(zlib, slow, after_the_other_has_read)
     packing = asyncio.create_task(large.put(1, values) if call == "put" else large.get())
@@ -245,3 +247,44 @@ def test_the_hosted_variables_are_followed_also_in_a_forked_worker(foundry_serve
     done = run(sys.executable, "-W", "ignore::DeprecationWarning", "-c", SCRIPT, "fork", env=environment)
     assert (done.returncode, done.stdout, done.stderr) == (0, "2\n4\n", "")
     assert not state_root.exists()
+
+
+def test_acting_as_replaces_the_request_being_served_until_its_block_ends(foundry_saver, emulator):
+    def user():
+        foundry_saver.get_tuple(THREAD)
+        return list(emulator.journal)[-1].user
+
+    emulator.map_user("ada", "call")
+    with serving_request("call"):
+        with acting_as(user_id="bob"):
+            with acting_as(user_id="eve"):
+                assert user() == "eve"
+            assert user() == "bob"
+        assert user() == "ada"
+
+
+@pytest.mark.parametrize("user_id", [None, "", " ada", "ada\r\nx: y", 7])
+def test_acting_as_refuses_what_would_name_nobody_or_somebody_else(user_id):
+    with pytest.raises(ConfigurationError, match="user_id"):
+        acting_as(user_id=user_id)
+
+
+async def test_a_calls_requests_are_bounded(series, emulator):
+    await series.put(0)
+    with emulator.fault("hold") as hold:
+        writing = asyncio.create_task(series.write(0, "task", [("log", index) for index in range(40)]))
+        await asyncio.to_thread(hold.wait)
+        await series.saver.aget_tuple(THREAD)  # by its end, the writes have had their turn to start
+        assert len(emulator.journal.waiting) <= MAX_CONCURRENT_REQUESTS
+    await writing
+
+
+async def test_a_failure_cancels_its_siblings_and_waits_for_them():
+    async def fail():
+        raise SaverError
+
+    sibling = asyncio.create_task(asyncio.Event().wait())
+    failing = asyncio.create_task(gather([sibling, fail()]))
+    await asyncio.wait([failing], timeout=5)
+    assert sibling.cancelled()
+    assert isinstance(failing.exception(), SaverError)

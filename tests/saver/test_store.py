@@ -345,3 +345,13 @@ def test_a_failure_is_retried_and_logged_as_the_savers_are(store, emulator, capl
     with emulator.fault("status", status=503), pytest.raises(StoreUnavailableError) as raised:
         store.delete(NOTES, "k")
     assert caplog.messages == [f"store.delete failed: {raised.value}"]
+
+
+def test_a_renewal_that_fails_is_only_logged(new_store, emulator, caplog):
+    (store := new_store(ttl={"default_ttl": 10})).put(NOTES, "k", {"n": 1})
+    emulator.fault("status", status=503, operation="put_item")
+    assert store.get(NOTES, "k").value == {"n": 1}
+    store.close()
+    assert [(record.levelname, "HTTP 503" in record.message) for record in caplog.records] == [
+        ("WARNING", True)
+    ]
