@@ -14,7 +14,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("examples/*/README.md")]
 # The tutorial and the other guides have tests of their own.
 RUN_HERE = [page for page in PAGES if page.parent.name != "guides" and page.name != "tutorial.md"]
-RUN_HERE.append(ROOT / "docs/guides/long-threads.md")
+RUN_HERE += [ROOT / "docs/guides/long-threads.md", ROOT / "docs/guides/deploy.md"]
 
 
 def examples(page):

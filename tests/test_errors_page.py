@@ -13,7 +13,9 @@ def test_every_quoted_message_is_in_the_source():
     trees = (ast.parse(path.read_bytes()) for path in Path(foundry_saver.__file__).parent.rglob("*.py"))
     nodes = [node for tree in trees for node in ast.walk(tree)]
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
-    texts = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant) and node not in docstrings)
+    texts = "\n".join(
+        str(node.value) for node in nodes if isinstance(node, ast.Constant) and node not in docstrings
+    )
     quotes = re.findall(r'"([^"]+)"', PAGE)
     assert quotes
     assert [quote for quote in quotes if quote not in texts] == []

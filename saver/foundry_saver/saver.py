@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -19,7 +19,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from . import operations
 from .client.concurrency import Work
 from .client.endpoint import Credential, Endpoint, StorageEndpoint, Transport
-from .client.session import Session
+from .client.session import Session, SessionOwner
 from .client.tracing import traced
 from .format.names import DEFAULT_PREFIX
 from .threads.registry import Registry, Threads
@@ -29,7 +29,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
+class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
     """Keeps LangGraph checkpoints in Foundry State Store, one store for each thread.
 
     A read gives the complete state or raises a `SaverError`. One saver serves sync and async graphs,
@@ -70,7 +70,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
             store_name_prefix.rstrip("/"), user_isolation, item_ttl_seconds, keep_last, compress
         )
         # LangGraph makes shallow copies of a saver, so all that they share is in this one object.
-        self._session = Session(
+        self._session: Session[Registry] = Session(
             Endpoint.choose(credential, endpoint, api_version, transport),
             partial(Registry, settings=settings),
         )
@@ -206,28 +206,6 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any]):
         # A thread brought from another saver, whose versions are padded numbers with a suffix.
         number, dot, suffix = current.partition(".")
         return f"{int(number) + 1:0{len(number)}}{dot}{suffix}"
-
-    def close(self) -> None:
-        """Wait for calls and background work, and release connections. A later call opens new ones.
-
-        A `transport` is closed too, and azure-core's aiohttp transport cannot be used after that.
-        """
-        self._session.close()
-
-    async def aclose(self) -> None:
-        await self._session.aclose()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
 
     def _threads(self) -> Threads:
         return Threads(self._session.state(), self.serde)

@@ -109,11 +109,17 @@ async def test_a_sync_call_does_not_wait_for_a_token_that_its_own_blocked_loop_m
 ):
     monkeypatch.setattr(retries, "ATTEMPT_TIMEOUT_SECONDS", 5)
     monkeypatch.setattr(retries, "MAX_FAILURES", 1)
-    async with FoundryCheckpointSaver(emulator.credential, transport=emulator.transport()) as saver:
-        waiting = asyncio.create_task(saver.aget_tuple(THREAD))
-        await asyncio.sleep(0)
-        assert saver.get_tuple(THREAD) is None
-        assert await waiting is None
+    loop, found = asyncio.get_running_loop(), []
+
+    class Credential:
+        async def get_token(self, *scopes, **options):
+            if asyncio.get_running_loop() is loop and not found:  # just as the async call awaits its token
+                found.append(saver.get_tuple(THREAD))
+            return AccessToken("token", 2**40)
+
+    async with FoundryCheckpointSaver(Credential(), transport=emulator.transport()) as saver:
+        assert await saver.aget_tuple(THREAD) is None
+    assert found == [None]
 
 
 async def test_a_sync_credential_blocks_no_event_loop(emulator):

@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from .concurrency import SINGLE_THREADED, Work
 from .connection import Connection
@@ -72,6 +72,34 @@ class Session(Generic[S]):
         pid = os.getpid()
         with self._locks.setdefault(pid, threading.Lock()):
             return self._opened.pop(pid, None)
+
+
+class SessionOwner:
+    """How a saver or a store is closed."""
+
+    _session: Session[Any]
+
+    def close(self) -> None:
+        """Wait for calls and background work, and release connections. A later call opens new ones.
+
+        A `transport` is closed too, and azure-core's aiohttp transport cannot be used after that.
+        """
+        self._session.close()
+
+    async def aclose(self) -> None:
+        await self._session.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
 
 
 class _Opened(Generic[S]):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from functools import partial
-from typing import Self
 
 from langgraph.store.base import BaseStore, IndexConfig, Op, PutOp, Result, TTLConfig
 
@@ -11,7 +10,7 @@ from ..client.api import Client
 from ..client.caller import current_caller
 from ..client.concurrency import Work
 from ..client.endpoint import Credential, Endpoint, StorageEndpoint, Transport
-from ..client.session import Session
+from ..client.session import Session, SessionOwner
 from ..client.tracing import traced
 from ..errors import ConfigurationError
 from ..format import memories as layout
@@ -25,7 +24,7 @@ _METHODS = {"GetOp": "get", "PutOp": "put", "SearchOp": "search", "ListNamespace
 _TTL_SETTINGS = ("default_ttl", "refresh_on_read", "omit_expired", "sweep_interval_minutes")
 
 
-class FoundryStore(BaseStore):
+class FoundryStore(BaseStore, SessionOwner):
     """Keeps LangGraph's long-term memories in Foundry State Store.
 
     Results come in order of namespace, then key. One store serves sync and async graphs, on any thread or
@@ -67,7 +66,9 @@ class FoundryStore(BaseStore):
         )
         self.ttl_config = ttl and ttl.copy()
         self._ttl_minutes = (ttl or {}).get("default_ttl")
-        self._session = Session(Endpoint.choose(credential, endpoint, api_version, transport), collection)
+        self._session: Session[Collection] = Session(
+            Endpoint.choose(credential, endpoint, api_version, transport), collection
+        )
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         with traced(_span_name(ops := list(ops))):
@@ -76,25 +77,6 @@ class FoundryStore(BaseStore):
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         with traced(_span_name(ops := list(ops))):
             return await self._session.arun(self._work(ops))
-
-    def close(self) -> None:
-        """Wait for calls in progress, and release connections. A later call opens new ones."""
-        self._session.close()
-
-    async def aclose(self) -> None:
-        await self._session.aclose()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
 
     def _work(self, ops: list[Op]) -> Work[list[Result]]:
         collection = self._session.state()
