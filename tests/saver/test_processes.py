@@ -107,6 +107,7 @@ def test_no_call_blocks_an_event_loop_as_langgraph_dev_judges_it(environment):
     script = """
         import asyncio, time
         from blockbuster import BlockBuster, BlockingError
+        from foundry_saver import FoundryStore
         from foundry_saver.checks.graphs import chat
 
         # What langgraph-runtime-inmem 0.36 lets through.
@@ -117,7 +118,9 @@ def test_no_call_blocks_an_event_loop_as_langgraph_dev_judges_it(environment):
                 function.activate()
 
         async def main():
-            async with FoundryCheckpointSaver() as saver:
+            async with FoundryCheckpointSaver() as saver, FoundryStore() as store:
+                await store.aput(("notes",), "k", {})
+                assert await store.asearch(())
                 for turn in range(2):
                     result = await chat(saver).ainvoke({"log": [turn]}, THREAD)
                 await saver.aprune(["t"])

@@ -92,6 +92,13 @@ async def test_two_writes_that_overlap_at_any_request_leave_one_of_their_values(
             assert (await store.aget(NOTES, "other")).value == other
 
 
+@pytest.mark.foundry(profile=Profile(tag_filter="loose"))
+async def test_a_write_spares_the_parts_of_other_memories_that_a_listing_shows(store):
+    for key in "abcdefgh":
+        await store.aput(NOTES, key, OLD["large"])
+    assert [item.value for item in await store.asearch(NOTES)] == [OLD["large"]] * 8
+
+
 async def test_a_write_that_tidies_up_late_spares_the_parts_of_the_next(store, emulator):
     await store.aput(NOTES, "k", OLD["large"])
     with emulator.fault("hold", operation="list_keys", first=1) as listing:

@@ -92,3 +92,15 @@ async def test_no_span_is_made_in_a_program_that_does_not_trace(series, monkeypa
         monkeypatch.delitem(sys.modules, "opentelemetry.trace")
     await series.put(0)
     assert await series.latest() == 0
+
+
+def test_each_operation_of_the_store_is_a_span_with_nothing_of_its_memories(store, spans):
+    store.put(("classified",), "classified", {"text": "classified"})
+    store.get(("classified",), "classified")
+    store.search(("classified",))
+    store.list_namespaces()
+    store.delete(("classified",), "classified")
+    store.batch([])
+    names = ["put", "get", "search", "list_namespaces", "delete", "batch"]
+    assert [span.name for span in spans()] == [f"foundry_saver.store.{name}" for name in names]
+    assert "classified" not in "".join(span.to_json() for span in spans())
