@@ -1,6 +1,6 @@
 """How long the inspector's pages take with 1,000 items, and with 100,000.
 
-Each size is stored twice: as one long thread, and as threads of ten items. The journal is full.
+Each size is stored twice: as one long thread, and as threads of ten items. Filling them takes minutes.
 """
 
 import argparse
@@ -30,6 +30,7 @@ PAGES = {
         "its items, last page": ("", THREAD | {"items_page": 10**6}),
         "its items, searched": ("", THREAD | {"keys_like": "step=1"}),
         "one item": ("", THREAD | {"key": f"/{CHECKPOINT}"}),
+        "threads": ("threads", {}),
         "the thread": ("threads/thread", THREAD),
         "one checkpoint": ("threads/checkpoint", THREAD | {"checkpoint": CHECKPOINT}),
     },
