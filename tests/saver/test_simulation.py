@@ -1,94 +1,79 @@
 import os
+from collections import Counter
+from functools import cache
 
 import pytest
 from typer.testing import CliRunner
 
-from foundry_saver import FoundryCheckpointSaver, StoreUnavailableError
 from foundry_saver.cli import app
-from foundry_saver.client.caller import Caller, calling_as
-from foundry_saver.simulation import driver
+from foundry_saver.simulation import coverage
 from foundry_saver.simulation.driver import simulate
-from foundry_saver.threads import renewal
 from tests.commands import SAVER, run
+from tests.saver import broken_savers as broken
+
+SEEDS = range(25)
+sound_result = cache(simulate)
+
+# With a seed that is known to find each.
+BREAKAGES = [
+    (broken.runs_from_a_missing_pin, "no empty start", 0),
+    (broken.prunes_the_pin, "no false alarm", 0),
+    (broken.takes_half_a_copy_for_a_new_thread, "no empty start", 0),
+    (broken.hides_a_failed_put, "nothing lost", 0),
+    (broken.lists_as_another_user, "users apart", 0),
+    (broken.never_deletes, "nothing invented", 0),
+    (broken.never_renews, "nothing lost", 0),
+    (broken.raises_in_the_background, "recovery", 0),
+    (broken.keeps_the_first_special_write, "newest special write", 0),
+    (broken.shows_half_a_task, "whole tasks", 0),
+    (broken.takes_a_conflict_for_its_own_write, "nothing lost", 0),
+    (broken.looks_for_the_latest_on_one_page, "ID order", 0),
+    (broken.trusts_a_guessed_cursor, "ID order", 0),
+    (broken.ends_a_listing_at_a_vanished_cursor, "nothing lost", 0),
+    (broken.reads_a_rollup_without_the_earlier_ones, "whole deltas", 0),
+    (broken.prunes_behind_a_lost_rollup, "no false alarm", 0),
+    (broken.lets_earlier_rollups_go, "no false alarm", 0),
+    (broken.keeps_too_few, "nothing lost", 0),
+]
 
 
-@pytest.mark.parametrize("seed", range(20))
+def first_to_break(invariant, known):
+    """A change to the saver's requests gives every seed another course, so others are tried too."""
+    for seed in [known, *range(2000)]:
+        if (violation := simulate(seed).violation) and violation.invariant == invariant:
+            return seed
+    return None
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_the_saver_keeps_every_invariant(seed):
-    result = simulate(seed)
+    result = sound_result(seed)
     assert result.violation is None
-    assert result.counts["done"] > 10
+    assert result.counts["done"] > 1
 
 
-class HidesFailures(FoundryCheckpointSaver):
-    async def aput(self, config, *arguments):
-        try:
-            return await super().aput(config, *arguments)
-        except StoreUnavailableError:
-            return config
+def test_seeds_reach_every_mechanism():
+    counts = Counter()
+    for seed in range(500):
+        counts += sound_result(seed).counts
+        if counts.keys() >= set(coverage.COUNTED):
+            break
+    assert set(coverage.COUNTED) - counts.keys() == set()
 
 
-class ShowsPartOfATask(FoundryCheckpointSaver):
-    async def aput_writes(self, config, writes, task_id, task_path=""):
-        await super().aput_writes(config, writes[:2], task_id, task_path)
-
-
-class TakesTheOldestForLatest(FoundryCheckpointSaver):
-    async def aget_tuple(self, config):
-        return ([None] + [each async for each in self.alist(config)])[-1]
-
-
-class ListsAsAnotherUser(FoundryCheckpointSaver):
-    def alist(self, config):
-        with calling_as(Caller("ada-0")):
-            return super().alist(config)
-
-
-class NeverDeletes(FoundryCheckpointSaver):
-    async def adelete_thread(self, thread_id):
-        pass
-
-
-class NeverRecovers(FoundryCheckpointSaver):
-    failed = False
-
-    async def aput(self, *arguments):
-        if self.failed:
-            raise StoreUnavailableError
-        try:
-            return await super().aput(*arguments)
-        except StoreUnavailableError:
-            self.failed = True
-            raise
-
-
-def broken_invariants(saver_type=FoundryCheckpointSaver, seeds=range(60)):
-    return (found.invariant for seed in seeds if (found := simulate(seed, saver_type).violation))
-
-
-@pytest.mark.parametrize(
-    ("saver_type", "invariant"),
-    [
-        (HidesFailures, "nothing lost"),
-        (ShowsPartOfATask, "whole tasks"),
-        (TakesTheOldestForLatest, "ID order"),
-        (ListsAsAnotherUser, "users apart"),
-        (NeverDeletes, "nothing invented"),
-        (NeverRecovers, "recovery"),
-    ],
-)
-def test_a_broken_saver_is_caught(saver_type, invariant):
-    assert invariant in broken_invariants(saver_type)
-
-
-def test_a_saver_that_never_renews_is_caught(monkeypatch):
-    monkeypatch.setattr(renewal, "DUE_AT", 1000)
-    assert "nothing lost" in broken_invariants()
+@pytest.mark.parametrize(("breakage", "invariant", "known"), BREAKAGES)
+def test_a_broken_saver_is_caught(monkeypatch, breakage, invariant, known):
+    breakage(monkeypatch)
+    seed = first_to_break(invariant, known)
+    assert seed is not None
+    monkeypatch.undo()
+    assert sound_result(seed).violation is None
 
 
 def test_the_digest_follows_from_the_seed_alone():
     def last_line(seed, hash_seed):
         done = run(
-            *SAVER, "simulate", "--seed", seed, "--runs", 3, env={**os.environ, "PYTHONHASHSEED": hash_seed}
+            *SAVER, "simulate", "--seed", seed, "--runs", 5, env={**os.environ, "PYTHONHASHSEED": hash_seed}
         )
         assert done.returncode == 0
         return done.stdout.splitlines()[-1]
@@ -97,8 +82,8 @@ def test_the_digest_follows_from_the_seed_alone():
 
 
 def test_a_failure_prints_the_command_that_replays_it(monkeypatch):
-    monkeypatch.setattr(driver, "simulate", lambda seed: simulate(seed, ShowsPartOfATask))
-    first = CliRunner().invoke(app, ["simulate", "--seed", "7", "--runs", "2"])
+    broken.raises_in_the_background(monkeypatch)
+    first = CliRunner().invoke(app, ["simulate", "--runs", "6"])
     failure, replay = first.stdout.splitlines()[:2]
     again = CliRunner().invoke(app, replay.partition("foundry-saver ")[2])
     assert (first.exit_code, again.exit_code) == (1, 1)

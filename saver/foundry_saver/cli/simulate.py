@@ -8,7 +8,7 @@ import typer
 from rich.console import Console
 from rich.progress import track
 
-from ..simulation import driver
+from ..simulation import coverage, driver
 from .terminal import explaining_mistakes
 
 
@@ -38,5 +38,6 @@ def simulate(
         f"{counts['crashed']} crashed; {counts['requests']} requests, {counts['faults']} faults; "
         f"{counts['violations']} violations"
     )
+    print("Reached:", ", ".join(f"{counts[name]} {name}" for name in coverage.COUNTED))
     print(f"digest {digest.hexdigest()[:32]}")
     raise typer.Exit(bool(counts["violations"]))

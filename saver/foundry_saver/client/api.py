@@ -86,15 +86,18 @@ class Client:
         filters = {f"tags.{name}": value for name, value in tags.items()}
         # Descending, so that a cursor key which was deleted and made again repeats entries and skips none.
         query = {**filters, "limit": size, "order": "desc", **({"after": cursor} if cursor else {})}
-        reply = await self._send("GET", path, query="&" + urlencode(query, quote_via=quote))
-        if path and not cursor and await self._is_absent(path, reply):
-            return {"data": [], "has_more": False}
+        for _ in range(3):  # the store may have been created between its listing and the look at it
+            reply = await self._send("GET", path, query="&" + urlencode(query, quote_via=quote))
+            if not path or cursor or reply.status not in (400, 404):
+                break
+            if await self._is_absent(path, reply):
+                return {"data": [], "has_more": False}
         return _body(reply, unless=[400, 404] if cursor else [])
 
     async def _is_absent(self, keys_path: str, listing: Reply) -> bool:
         """Whether a listing failed for want of its store. The contract leaves open which status says so."""
-        if listing.status != 400:
-            return listing.status == 404
+        if listing.status == 404:
+            return True
         return (await self._send("GET", keys_path.removesuffix("/items:keys"))).status == 404
 
     async def _send(

@@ -63,11 +63,16 @@ def _came_first(ours: list[Entry], published: list[Entry]) -> bool:
 
 
 def _grown(writes: list[Entry]) -> list[Entry]:
-    """The null task's list is sent again as it grows. Each addition shows once its last write is there."""
+    """The null task's list is sent again as it grows. Each addition shows once the list is whole up to it."""
     indexes = {entry.slot[1] for entry in writes}
+
+    def is_complete(named: WriteSet) -> bool:
+        present = sum(index <= named.last_index for index in indexes)
+        return named.last_index in indexes and present >= named.size
+
     first: dict[int, Entry] = {}
     for entry in writes:
         named = entry.write_set
-        if named is None or named.last_index in indexes:
+        if named is None or is_complete(named):
             first.setdefault(entry.slot[1], entry)
     return list(first.values())

@@ -1,27 +1,29 @@
 """One run: rounds of concurrent actions under faults, then calm, in which everything must read whole."""
 
 import asyncio
+import itertools
+import logging
 import random
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
 
 from foundry_emulator import Clock, Emulator
 
 from ..client.caller import Caller, calling_as
-from ..errors import DamagedThreadError, SaverError
+from ..errors import DamagedThreadError, StoreUnavailableError
 from ..format.names import digest
 from ..saver import FoundryCheckpointSaver
-from . import actions
-from .actions import Action
+from . import coverage, invariants, removals
 from .invariants import Violation
-from .model import Model
-from .network import Network
-from .workload import LAG_SECONDS, NAMESPACES, Workload
+from .model import Model, Seen
+from .network import LATENCY_SECONDS, Link, Network
+from .recorder import Recorder
+from .workload import Action, Workload, delete
 
-ROUNDS = 10
-SAVERS = 3
+MAX_ROUNDS = 12
+REPLICAS = 2
 TTL_SECONDS = 30 * 86_400
 
 
@@ -32,137 +34,174 @@ class Result(NamedTuple):
     digest: str  # of every request and outcome
 
 
-def simulate(seed: int, saver_type: type[FoundryCheckpointSaver] = FoundryCheckpointSaver) -> Result:
+class _Replica(NamedTuple):
+    saver: FoundryCheckpointSaver
+    link: Link
+
+
+def simulate(seed: int) -> Result:
     rng = random.Random(seed)
     workload = Workload(rng)
-    with Emulator(profile=workload.profile, seed=seed, clock=Clock.manual()) as emulator:
-        run = _Run(rng, workload, emulator, saver_type)
-        violation = None
+    emulator = Emulator(profile=workload.profile, seed=seed, clock=Clock.manual(), own_thread=False)
+    run, violation = _Run(rng, workload, emulator), None
+    runner = asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(run.network))
+    with _unlogged(), coverage.low_thresholds(), runner:
         try:
-            asyncio.run(run.play())
+            runner.run(run.play())
         except Violation as found:
             violation = found
         finally:
-            run.network.shut_down()
-        run.counts.update(requests=len(emulator.journal), faults=sum(rule.fired for rule in emulator.rules))
-    return Result(violation, run.events, run.counts, digest("\n".join([*run.events, *run.network.trace])))
+            runner.run(emulator.aclose())
+    counts = run.counts + run.network.counts + coverage.in_journal(emulator)
+    return Result(violation, run.events, counts, digest("\n".join([*run.events, *run.network.trace])))
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """The saver logs each failure, and these are made on purpose."""
+    logger = logging.getLogger("foundry_saver")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
 
 
 class _Run:
-    def __init__(
-        self,
-        rng: random.Random,
-        workload: Workload,
-        emulator: Emulator,
-        saver_type: type[FoundryCheckpointSaver],
-    ) -> None:
+    def __init__(self, rng: random.Random, workload: Workload, emulator: Emulator) -> None:
         self.events: list[str] = []
         self.counts: Counter[str] = Counter()
         self.network = Network(emulator, rng)
         self._rng = rng
         self._workload = workload
         self._emulator = emulator
-        self._saver_type = saver_type
-        self._savers = [self._new_saver() for _ in range(SAVERS)]
-        for model in workload.models:
-            emulator.map_user(model.user, f"{model.user}-0", f"{model.user}-1")
+        self._now = itertools.count(1).__next__
+        self._replicas = [self._new_replica() for _ in range(REPLICAS)]
+        self._unhandled: list[dict[str, Any]] = []
 
     async def play(self) -> None:
-        for _ in range(ROUNDS):
-            self._emulator.clock.advance(
-                self._rng.choice([0, 0, 1, 600, -600]) if not self._workload.stale else LAG_SECONDS
-            )
-            if self._rng.random() < 0.12:
+        asyncio.get_running_loop().set_exception_handler(lambda _, context: self._unhandled.append(context))
+        clock, models = self._emulator.clock, self._workload.models
+        for _ in range(MAX_ROUNDS):
+            if len(self._emulator.journal) > self._workload.enough_requests:
+                break
+            if not self._workload.profile.listing_lag_seconds:
+                clock.advance(self._rng.choice([0, 0, 1, 600, -600]))
+            if self._rng.random() < self._workload.sleep_share:
                 await self._long_sleep()
             with ExitStack() as armed:
-                for rule in self._workload.faults():
+                for rule in self._workload.faults(clock.now()):
                     armed.enter_context(self._emulator.fault(**rule))
-                crash_at = self._rng.randrange(40) if self._rng.random() < 0.3 else None
+                crash_at = self._rng.randrange(40) if self._rng.random() < 0.25 else None
                 failed = await self._together(self._workload.round(), crash_at)
-            await self._audit(
-                [model for model in self._workload.models if model in failed and not model.deleting]
-            )
-        await self._finish_deletes()
-        await self._audit(self._workload.models)
-        spaces = [(model, ns) for model in self._workload.models for ns in sorted(set(NAMESPACES))]
-        await self._calmly(
-            [actions.read_latest(model, ns, stale=False) for model, ns in spaces if model.head(ns)]
-        )
+            await self._audit([each for each in failed if each.unfinished or self._rng.random() < 0.3])
+        await self._together([delete(model) for model in models if model.unfinished], calm=True)
+        await self._audit(models)
+        await self._load(models)
 
     async def _long_sleep(self) -> None:
-        """Every thread is run, and then left for most of its TTL. Only what it needs is sure to last."""
-        await self._finish_deletes()
-        await self._calmly(
-            [action for model in self._workload.models for action in self._workload.step(model)]
-        )
+        """Most threads are run, and then all are left for most of their TTL."""
+        models = self._workload.models
+        await self._together([delete(model) for model in models if model.unfinished], calm=True)
+        await self._audit([model for model in models if model.has_a_doubtful_head()])
+        running = [model for model in models if model.possible and self._rng.random() < 0.8]
+        failed = await self._together(list(map(self._workload.turn, running)), calm=True)
         self.events.append("most of the TTL passes")
         self._emulator.clock.advance(0.85 * TTL_SECONDS)
-        for model in self._workload.models:
-            model.certain &= model.live()
-        await self._audit(self._workload.models)
-
-    async def _finish_deletes(self) -> None:
-        await self._calmly([actions.delete(model) for model in self._workload.models if model.deleting])
+        for model in models:
+            removals.expire(model, renewed=model in running and model not in failed)
 
     async def _audit(self, models: Sequence[Model]) -> None:
-        await self._calmly([actions.read_history(model, stale=False, learn=True) for model in models])
+        """Read whole threads, to settle what is in doubt."""
+        histories: dict[Model, list[Seen]] = {}
 
-    async def _calmly(self, planned: Sequence[Action]) -> None:
-        """With no fault, crash or lag, an action has no excuse, short of a chain that was rightly cut."""
-        self._emulator.clock.advance(self._workload.profile.listing_lag_seconds)
-        await self._together(planned, None, calm=True)
+        async def read(recorder: Recorder) -> None:
+            histories[recorder.model] = await recorder.history()
+
+        damaged = await self._together([Action("audit", m, [read]) for m in models if m.stored], calm=True)
+        for model, history in histories.items():
+            if model.unfinished:
+                model.marked = any(not seen.place.ns for seen in history)
+            else:
+                self.counts += coverage.in_audit(model, history)
+                model.learn(history)
+        for model in damaged:
+            model.marked = bool(model.unfinished)
+        await self._together([delete(model) for model in damaged if not model.unfinished], calm=True)
+        await self._load([model for model in models if model.unfinished])
+
+    async def _load(self, models: Sequence[Model]) -> None:
+        await self._together([load for model in models for load in self._workload.loads(model)], calm=True)
 
     async def _together(
-        self, planned: Sequence[Action], crash_at: int | None, *, calm: bool = False
+        self, planned: Sequence[Action], crash_at: int | None = None, *, calm: bool = False
     ) -> list[Model]:
-        """Gives the models in which some action failed, and so left a doubt."""
-        hosts = [self._rng.randrange(SAVERS) for _ in planned]
-        tasks = [self._start(action, self._savers[host]) for action, host in zip(planned, hosts, strict=True)]
+        """Run a round and check it. Gives the models in which some action failed."""
+        if not planned:
+            return []
+        self._emulator.clock.advance(self._workload.profile.listing_lag_seconds)
+        hosts, began = [self._rng.randrange(REPLICAS) for _ in planned], self._now()
+        tasks = [
+            asyncio.create_task(self._act(action, self._replicas[host].saver, began))
+            for action, host in zip(planned, hosts, strict=True)
+        ]
 
         def crash(step: int) -> None:
-            if step == crash_at and hosts:
-                self._savers[hosts[0]] = self._new_saver()
-                for task, host in zip(tasks, hosts, strict=True):
-                    if host == hosts[0]:
-                        task.cancel()
+            if step == crash_at:
+                self._replicas[hosts[0]].link.crashed = True
+                self._replicas[hosts[0]] = self._new_replica()
 
-        if not await self.network.run(tasks, crash):
+        if not await self.network.run(crash) or not all(task.done() for task in tasks):
             raise Violation("recovery", "an action never finished")
         errors = [asyncio.CancelledError() if task.cancelled() else task.exception() for task in tasks]
+        self._report(planned, errors)
+        for model in self._workload.models:
+            removals.cast_doubt(model, self._workload.keep_last)
+        for model in self._workload.models:
+            for read in model.round.reads:
+                invariants.check(model, read)
+            self.counts += coverage.in_round(model)
+            removals.conclude(model)
+        excused = (DamagedThreadError, *(() if calm else (StoreUnavailableError, asyncio.CancelledError)))
+        for action, error in zip(planned, errors, strict=True):
+            if error and not isinstance(error, excused):
+                raise Violation("recovery", f"{action.name} raised {error!r}") from error
+        for context in self._unhandled:
+            raise Violation("recovery", f"background work raised {context.get('exception')!r}")
+        return list(
+            dict.fromkeys(action.model for action, error in zip(planned, errors, strict=True) if error)
+        )
+
+    def _report(self, planned: Sequence[Action], errors: Sequence[BaseException | None]) -> None:
+        self.events.append("at once:")
         for action, error in zip(planned, errors, strict=True):
             outcome = (
-                "done"
-                if error is None
-                else "crashed"
-                if isinstance(error, asyncio.CancelledError)
-                else "failed"
+                "crashed" if isinstance(error, asyncio.CancelledError) else "failed" if error else "done"
             )
             self.counts[outcome] += 1
-            self.events.append(f"{action.model.user}/{action.model.thread_id}: {action.name}: {outcome}")
-        for action, error in zip(planned, errors, strict=True):
-            if error is None:
-                action.acknowledge()
-            elif isinstance(error, Violation):
-                raise error
-            elif not isinstance(error, DamagedThreadError if calm else (SaverError, asyncio.CancelledError)):
-                raise Violation("recovery", f"{action.name} raised {error!r}") from error
-        return [action.model for action, error in zip(planned, errors, strict=True) if error]
+            self.events.append(f"  {action.model.user}/{action.model.thread_id}: {action.name}: {outcome}")
 
-    def _start(self, action: Action, saver: FoundryCheckpointSaver) -> asyncio.Task[object]:
-        async def act() -> object:
-            return await action.run(saver)
+    async def _act(self, action: Action, saver: FoundryCheckpointSaver, round_began: int) -> None:
+        LATENCY_SECONDS.set(self._rng.choice([0.01, 0.01, 0.03, 0.1]))
+        lags = self._workload.profile.listing_lag_seconds
+        for call in action.calls:
+            call_id = f"{action.model.user}-{self._now() if self._workload.is_hosted else 0}"
+            self._emulator.map_user(action.model.user, call_id)
+            with calling_as(Caller(call_id)):
+                await call(
+                    Recorder(saver, action.model, self._now, lambda: round_began if lags else self._now())
+                )
 
-        with calling_as(Caller(f"{action.model.user}-{self._rng.randrange(2)}")):
-            return asyncio.create_task(act())
-
-    def _new_saver(self) -> FoundryCheckpointSaver:
-        saver = self._saver_type(
+    def _new_replica(self) -> _Replica:
+        saver = FoundryCheckpointSaver(
             self._emulator.credential,
             self._emulator.endpoint,
             store_name_prefix="sim",
             user_isolation=self._workload.user_isolation,
             item_ttl_seconds=TTL_SECONDS,
-            transport=self.network,
+            keep_last=self._workload.keep_last,
+            compress=self._rng.random() < self._workload.compress_share,
+            transport=(link := Link(self.network)),
         )
         saver._session.uses_callers_loop = True
-        return saver
+        return _Replica(saver, link)

@@ -1,67 +1,168 @@
-"""What a read may give. With `stale`, as when listings lag, it may lack recent changes but nothing else."""
+"""What a read may give. Each invariant has one checker, which yields what is wrong."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
-from typing import Literal
 
-from .model import Model, Place, Results, Seen
+from ..format.tasks import NULL_TASK_ID
+from .model import NEVER, Attempt, Model, Place, Read, Slot, Writes
 
-Invariant = Literal["nothing lost", "whole tasks", "ID order", "users apart", "nothing invented", "recovery"]
+Checker = Callable[[Model, Read], Iterator[str]]
 
 
 class Violation(Exception):
-    def __init__(self, invariant: Invariant, detail: str) -> None:
+    def __init__(self, invariant: str, detail: str) -> None:
         super().__init__(f"{invariant}: {detail}")
         self.invariant = invariant
 
 
-def check_history(model: Model, history: list[Seen], *, stale: bool) -> None:
-    for seen in history:
-        _check_checkpoint(model, seen, stale)
-    for newer, older in pairwise(history):
+def users_apart(model: Model, read: Read) -> Iterator[str]:
+    for seen in read.seen:
+        if seen.owner != model.user:
+            yield f"{model.user} saw {seen.owner}'s {seen.place}"
+
+
+def nothing_invented(model: Model, read: Read) -> Iterator[str]:
+    for seen in read.seen:
+        if seen.place not in model.possible or model.stored[seen.place].values != seen.values:
+            yield f"{seen.place} was removed, or never stored like this"
+
+
+def id_order(model: Model, read: Read) -> Iterator[str]:
+    for newer, older in pairwise(read.seen):
         if newer.place <= older.place:
-            raise Violation("ID order", f"history gave {newer.place} before {older.place}")
-    if not stale and (missing := model.certain.difference(seen.place for seen in history)):
-        raise Violation("nothing lost", f"history lacks {min(missing)}")
+            yield f"history gave {newer.place} before {older.place}"
+    head = model.head(read.ns, read.began)
+    if read.kind == "latest" and read.seen and head and read.seen[0].place < head:
+        yield f"latest was {read.seen[0].place}, but there is {head}"
 
 
-def check_latest(model: Model, ns: str, latest: Seen | None, *, stale: bool) -> None:
-    if latest:
-        _check_checkpoint(model, latest, stale)
-    if stale or (head := model.head(ns)) is None:
+def nothing_lost(model: Model, read: Read) -> Iterator[str]:
+    if read.damage:
         return
-    if latest is None:
-        raise Violation("nothing lost", f"the thread looked new, but has {head}")
-    if latest.place < head:
-        raise Violation("ID order", f"latest was {latest.place}, but there is {head}")
+    shown = {seen.place for seen in read.seen}
+    if read.kind == "latest" and not shown and (head := model.head(read.ns, read.began)):
+        yield f"the thread looked new, but has {head}"
+    for place in model.certain:
+        asked = read.kind == "history" or (read.kind == "run" and place == read.place)
+        if asked and place not in shown and model.is_certain(place, read.began):
+            yield f"{place} is missing"
+    for seen in read.seen:
+        for slot in () if seen.place in model.torn else model.tasks[seen.place]:
+            if _falls_short(seen.tasks, slot, model.size(seen.place, slot, read.began)):
+                yield f"{seen.place} lacks writes of {slot}"
 
 
-def check_delta(
-    model: Model, place: Place, tasks: Mapping[Place, Mapping[str, Results]], *, stale: bool
-) -> None:
-    """`tasks` are the writes that the checkpoint's channel was rebuilt from."""
-    chain = model.chain(place)
-    if gone := [ancestor for ancestor in chain if ancestor not in model.possible]:
-        raise Violation("nothing lost", f"{place} was rebuilt without its ancestor {gone[0]}")
-    if strangers := tasks.keys() - set(chain):
-        raise Violation("nothing invented", f"{place} was rebuilt from {min(strangers)}, no ancestor of it")
-    for ancestor in chain:
-        _check_tasks(model, ancestor, tasks.get(ancestor, {}), stale)
+def whole_tasks(model: Model, read: Read) -> Iterator[str]:
+    for seen in read.seen:
+        for slot, writes in seen.tasks.items():
+            if not slot.special and not _is_an_attempt(model, seen.place, slot, writes):
+                yield f"{slot} on {seen.place} is not its first complete attempt"
 
 
-def _check_checkpoint(model: Model, seen: Seen, stale: bool) -> None:
-    if seen.owner != model.user:
-        raise Violation("users apart", f"{model.user} saw {seen.owner}'s {seen.place}")
-    if seen.place not in model.possible or model.possible[seen.place].payload != seen.payload:
-        raise Violation("nothing invented", f"{seen.place} was deleted, or never stored like this")
-    _check_tasks(model, seen.place, seen.tasks, stale)
+def newest_special_write(model: Model, read: Read) -> Iterator[str]:
+    for seen in read.seen:
+        for slot, writes in seen.tasks.items():
+            attempts = _attempts(model, seen.place, slot)
+            replaced_at = max((each.began for each in attempts if each.acknowledged < read.began), default=0)
+            if slot.special and writes not in (
+                each.writes
+                for each in attempts
+                if each.acknowledged >= replaced_at or seen.place in model.torn
+            ):
+                yield f"{slot} on {seen.place} has been replaced, or was never written"
 
 
-def _check_tasks(model: Model, place: Place, shown: Mapping[str, Results], stale: bool) -> None:
-    known = model.tasks.get(place, {})
-    for task_id, results in shown.items():
-        if task_id not in known or results not in known[task_id].attempts:
-            raise Violation("whole tasks", f"{task_id} on {place} is not its first complete attempt")
-    for task_id, task in known.items():
-        if task.settled and task_id not in shown and not stale:
-            raise Violation("nothing lost", f"{place} lacks {task_id}")
+def no_empty_start(model: Model, read: Read) -> Iterator[str]:
+    """LangGraph takes `None` for a new thread, which is right only when no turn of it is left."""
+    if read.kind != "run" or read.seen or read.damage:
+        return
+    left = [place for place, at in model.reached.items() if not place.ns and at < read.began]
+    began_anew = any(model.stored[place].anew_from == read.place for place in model.possible)
+    finished = any(model.stored[place].is_final and place in model.certain for place in left)
+    if model.marked or finished or (left and not began_anew):
+        yield f"a run pinned to {read.place} began with no state, in a thread that has some"
+
+
+def whole_deltas(model: Model, read: Read) -> Iterator[str]:
+    for channel, (seed, steps) in read.rebuilt.items():
+        assert read.place
+        subject = f"{channel!r} of {read.place}"
+        links = list(model.links(read.place, [channel]))[::-1]
+        if seed != (model.stored[links[0][1]].values.get(channel) if links else None):
+            yield f"{subject} began from the wrong value"
+        shown = dict(steps)
+        if [place for place, _ in steps] != [parent for _, parent in links if parent in shown]:
+            yield f"{subject} has writes out of order, or from no ancestor"
+        for child, parent in links:
+            # A task that came after the child was stored may show or not.
+            built_from = {Slot(task): size for task, size in model.stored[child].built_from.items()}
+            tasks = shown.get(parent, {})
+            for slot in sorted({*built_from, *tasks}):
+                writes = tasks.get(slot, ())
+                grows = slot.task_id == NULL_TASK_ID and _writes_to(model, parent, slot, channel)
+                if grows and len(writes) < built_from.get(slot, 0):
+                    yield f"{subject} lacks the null task's writes on {parent}"
+                if not _is_an_attempt(model, parent, slot, writes, channel):
+                    yield f"{subject} lacks {slot} on {parent}, or has the wrong attempt"
+
+
+def no_false_alarm(model: Model, read: Read) -> Iterator[str]:
+    if not read.damage or model.unfinished or model.may_lack_parts:
+        return
+    if read.kind == "delta":
+        is_sound = read.place in model.whole and model.is_certain(read.place, read.began)
+    else:
+        is_sound = read.place is None or model.is_certain(read.place, read.began)
+    if is_sound:
+        yield f"nothing that {read.place or 'the thread'} needs was lost, yet: {read.damage}"
+
+
+CHECKERS: dict[str, Checker] = {
+    "users apart": users_apart,
+    "nothing invented": nothing_invented,
+    "ID order": id_order,
+    "nothing lost": nothing_lost,
+    "whole tasks": whole_tasks,
+    "newest special write": newest_special_write,
+    "no empty start": no_empty_start,
+    "whole deltas": whole_deltas,
+    "no false alarm": no_false_alarm,
+}
+
+
+def check(model: Model, read: Read) -> None:
+    for invariant, checker in CHECKERS.items():
+        for problem in checker(model, read):
+            raise Violation(invariant, f"{model.user}/{model.thread_id}: {problem}")
+
+
+def _falls_short(shown: Mapping[Slot, Writes], slot: Slot, size: int) -> bool:
+    """Only the null task grows. Another shows its first attempt, which may be smaller."""
+    return len(shown.get(slot, ())) < (size if slot.task_id == NULL_TASK_ID else min(size, 1))
+
+
+def _writes_to(model: Model, place: Place, slot: Slot, channel: str) -> bool:
+    return any(name == channel for each in model.tasks[place].get(slot, []) for name, _ in each.writes)
+
+
+def _attempts(model: Model, place: Place, slot: Slot) -> list[Attempt]:
+    return [each for each in model.tasks[place].get(slot, []) if not each.ruled_out]
+
+
+def _is_an_attempt(model: Model, place: Place, slot: Slot, writes: Writes, channel: str = "") -> bool:
+    """With a channel, `writes` are only those to that channel."""
+
+    def first(attempts: list[Attempt]) -> list[Attempt]:
+        if place not in model.certain or place in model.torn:  # an earlier one may have been removed
+            return attempts
+        settled = min((each.acknowledged for each in attempts), default=NEVER)
+        return [each for each in attempts if each.began < settled]
+
+    attempts = model.tasks[place].get(slot, []) if channel else _attempts(model, place, slot)
+    if slot.task_id != NULL_TASK_ID:
+        own = (tuple(write for write in each.writes if channel in ("", write[0])) for each in first(attempts))
+        return writes in own
+    return len(writes) in [0, *(len(each.writes) for each in attempts)] and all(
+        any(each.writes[index] == write for each in first([a for a in attempts if index < len(a.writes)]))
+        for index, write in enumerate(writes)
+    )

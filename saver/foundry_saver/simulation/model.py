@@ -1,13 +1,20 @@
 """What one user's thread may hold, and what it must. Pure: it knows of no saver and no store.
 
-A change widens the model when it begins, and narrows it when it is acknowledged. So a read that
-overlaps a change, or follows one that failed, may see either side of it.
+A write is possible from when it begins, and certain from when it is acknowledged. removals.py says
+what takes that certainty away. Times count events, so they tell only which came first.
 """
 
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-Results = tuple[Any, ...]  # the values that one attempt of a task wrote
+from langgraph.checkpoint.serde.types import INTERRUPT
+
+NEVER = math.inf
+
+Writes = tuple[tuple[str, Any], ...]  # channels and values
 
 
 class Place(NamedTuple):
@@ -18,10 +25,21 @@ class Place(NamedTuple):
         return f"{self.ns[:5]}/{self.id}"
 
 
+class Slot(NamedTuple):
+    """A task's ordinary writes, or one of its special writes."""
+
+    task_id: str
+    special: str = ""
+
+
 class Stored(NamedTuple):
     parent: Place | None
-    payload: Any
-    is_delta: bool  # whether its channel is rebuilt from its ancestors
+    values: Mapping[str, Any]
+    deltas: frozenset[str] = frozenset()  # the channels that are rebuilt from its ancestors
+    built_from: Mapping[str, int] = {}  # the tasks that its run had on the parent, and their sizes
+    is_final: bool = False
+    run_began_at: Place | None = None
+    anew_from: Place | None = None  # the pin of a thread that was found to be gone
 
 
 class Seen(NamedTuple):
@@ -29,52 +47,131 @@ class Seen(NamedTuple):
 
     place: Place
     owner: str
-    payload: Any
-    tasks: dict[str, Results]
+    values: Mapping[str, Any]
+    tasks: Mapping[Slot, Writes]
+
+
+class Rebuilt(NamedTuple):
+    """A delta channel's history as a read gave it."""
+
+    seed: Any
+    steps: list[tuple[Place, Mapping[Slot, Writes]]]  # oldest first
 
 
 @dataclass
-class Task:
-    attempts: list[Results] = field(default_factory=list)  # one of these may show
-    settled: bool = False  # and one must
+class Read:
+    """A question and its answer. "run" is a pinned run's read, and "write" a write that was refused."""
+
+    kind: Literal["latest", "run", "history", "delta", "write"]
+    began: float
+    ns: str = ""
+    place: Place | None = None
+    seen: list[Seen] = field(default_factory=list)
+    rebuilt: dict[str, Rebuilt] = field(default_factory=dict)
+    damage: str = ""  # what a `DamagedThreadError` said
+
+
+@dataclass
+class Attempt:
+    writes: Writes
+    began: float
+    acknowledged: float = NEVER
+    ruled_out: bool = False  # by a read of the whole thread
+
+
+@dataclass
+class Round:
+    """What has happened to a thread since everything was last at rest."""
+
+    reads: list[Read] = field(default_factory=list)
+    new: list[Place] = field(default_factory=list)
+    written: set[Place] = field(default_factory=set)  # a checkpoint, or a task on it
+    large: set[Place] = field(default_factory=set)  # those of them that were given parts
+    pruned: bool = False
+    deleted: bool = False
+    lost: list[str] = field(default_factory=list)  # kinds of item that the saver adds for speed
+    copied: "tuple[Model, float] | None" = None  # from where, and when the copy began
+    finished: float = NEVER  # when the prune, delete or copy was acknowledged
 
 
 @dataclass(eq=False)
 class Model:
     user: str
     thread_id: str
-    possible: dict[Place, Stored] = field(default_factory=dict)
-    certain: set[Place] = field(default_factory=set)
-    tasks: dict[Place, dict[str, Task]] = field(default_factory=dict)
-    deleting: bool = False
+    stored: dict[Place, Stored] = field(default_factory=dict)  # all that were ever begun
+    tasks: defaultdict[Place, dict[Slot, list[Attempt]]] = field(default_factory=lambda: defaultdict(dict))
+    possible: set[Place] = field(default_factory=set)
+    certain: dict[Place, float] = field(default_factory=dict)
+    reached: dict[Place, float] = field(default_factory=dict)  # pruned or not, latest is none below these
+    whole: set[Place] = field(default_factory=set)  # whose delta channels can be rebuilt
+    torn: set[Place] = field(default_factory=set)  # may be there without their tasks
+    turn_ends: set[Place] = field(default_factory=set)  # where a host has been given a pin
+    pin: Place | None = None
+    unfinished: Literal["copy", "delete", None] = None
+    marked: bool = False  # it is known that the unfinished operation has stored something
+    may_lack_parts: bool = False
+    was_pruned: bool = False  # by a call, and not only by `keep_last`
+    lost_a_rollup: bool = False  # the ancestors behind it were not being renewed
+    round: Round = field(default_factory=Round)
 
-    def task(self, place: Place, task_id: str) -> Task:
-        return self.tasks.setdefault(place, {}).setdefault(task_id, Task())
+    def begin_put(self, place: Place, stored: Stored) -> None:
+        self.stored[place] = stored
+        self.possible.add(place)
+        self.round.new.append(place)
 
-    def head(self, ns: str) -> Place | None:
-        return max((place for place in self.certain if place.ns == ns), default=None)
+    def acknowledge_put(self, place: Place, now: float) -> None:
+        self.certain[place] = self.reached[place] = now
 
-    def chain(self, place: Place) -> list[Place]:
-        """The ancestors that a checkpoint is rebuilt from, nearest first. The last may be gone."""
-        ancestors = []
-        while (stored := self.possible.get(place)) and stored.is_delta and stored.parent:
-            ancestors.append(place := stored.parent)
-        return ancestors
+    def begin_write(self, place: Place, slot: Slot, writes: Writes, now: float) -> Attempt:
+        self.tasks[place].setdefault(slot, []).append(attempt := Attempt(writes, now))
+        return attempt
 
-    def live(self) -> set[Place]:
-        """What must outlast a prune, and the passing of time."""
-        heads = {head for place in self.certain if (head := self.head(place.ns))}
-        return heads.union(*map(self.chain, heads))
+    def is_certain(self, place: Place | None, before: float = NEVER) -> bool:
+        return place is not None and self.certain.get(place, NEVER) < before
 
-    def keep_only(self, places: set[Place]) -> None:
-        self.possible = {place: stored for place, stored in self.possible.items() if place in places}
-        self.certain &= places
+    def head(self, ns: str, before: float = NEVER) -> Place | None:
+        return max((each for each, at in self.reached.items() if each.ns == ns and at < before), default=None)
+
+    def has_a_doubtful_head(self) -> bool:
+        return any(not self.newer(place) for place in self.possible - self.certain.keys())
+
+    def newer(self, place: Place) -> list[Place]:
+        return [each for each in self.possible if each.ns == place.ns and each > place]
+
+    def may_end_a_turn(self, place: Place) -> bool:
+        return self.stored[place].is_final or any(slot.special == INTERRUPT for slot in self.tasks[place])
+
+    def links(self, place: Place, channels: Iterable[str] | None = None) -> Iterator[tuple[Place, Place]]:
+        """Each child and its parent, back to where every one of the channels has a value."""
+        unseeded = self.stored[place].deltas if channels is None else frozenset(channels)
+        while unseeded and (parent := self.stored[place].parent):
+            yield place, parent
+            place, unseeded = parent, unseeded.difference(self.stored[parent].values)
+
+    def has_its_ancestors(self, place: Place) -> bool:
+        """Whether it can be rebuilt from checkpoints and writes alone."""
+        return all(
+            parent in self.certain
+            and all(self.size(parent, Slot(task)) >= n for task, n in self.stored[child].built_from.items())
+            for child, parent in self.links(place)
+        )
+
+    def size(self, place: Place, slot: Slot, before: float = NEVER) -> int:
+        """How many writes were acknowledged, in the largest attempt."""
+        attempts = (each for each in self.tasks[place].get(slot, []) if not each.ruled_out)
+        return max((len(each.writes) for each in attempts if each.acknowledged < before), default=0)
 
     def learn(self, history: list[Seen]) -> None:
         """Settle every doubt from a full read, made while nothing else was going on."""
-        self.keep_only({seen.place for seen in history})
-        self.certain = set(self.possible)
-        self.tasks = {
-            seen.place: {task_id: Task([results], settled=True) for task_id, results in seen.tasks.items()}
-            for seen in history
-        }
+        self.possible = {seen.place for seen in history}
+        self.certain = dict.fromkeys(sorted(self.possible), 0)
+        self.reached = dict(self.certain)
+        for seen in history:
+            for attempts in self.tasks[seen.place].values():
+                for attempt in attempts:
+                    attempt.ruled_out = True
+            for slot, writes in seen.tasks.items():
+                self.begin_write(seen.place, slot, writes, -1).acknowledged = 0
+        self.whole = {each for each in self.possible if each in self.whole or self.has_its_ancestors(each)}
+        self.torn -= self.possible
+        self.may_lack_parts = False

@@ -1,11 +1,18 @@
-"""The only source of concurrency. Requests wait here, and the seed says which goes next."""
+"""The only source of concurrency. Requests wait here, and the seed says how long.
+
+Time passes only when every task is waiting, so real timing decides nothing.
+"""
 
 import asyncio
+import heapq
+import itertools
 import random
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import Any
+import selectors
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 from azure.core.exceptions import AzureError
 from azure.core.pipeline.transport import AsyncHttpTransport
@@ -13,54 +20,112 @@ from azure.core.rest import HttpRequest
 
 from foundry_emulator import Emulator
 
-REQUEST_SECONDS = 0.01
-TURNS_TO_SETTLE = 6
-MAX_STEPS = 200_000
+from .coverage import pages_ahead
+
+# The mean wait of an action's requests. It differs, so that one action can overtake another.
+LATENCY_SECONDS = ContextVar("latency_seconds", default=0.01)
+STALL_SHARE, STALL_FACTOR = 0.03, 30
+MAX_STEPS = 50_000
 
 
-@dataclass(order=True)
-class _Waiting:
-    due: float
-    label: str
-    request: HttpRequest | None = field(compare=False)  # None for a sleep
-    reply: asyncio.Future[Any] = field(compare=False)
+class _Waiting(NamedTuple):
+    link: "Link"
+    request: HttpRequest | None  # None for a sleep
+    seconds: float
+    turn: asyncio.Future[None]
+
+    @property
+    def label(self) -> str:
+        return f"{self.request.method} {self.request.url}" if self.request else ""
 
 
-class Network(AsyncHttpTransport[Any, Any]):
+class Network(selectors.SelectSelector):
+    """An event loop's selector, which the loop asks to wait when it has nothing else to do."""
+
     def __init__(self, emulator: Emulator, rng: random.Random) -> None:
+        super().__init__()
         self.trace: list[str] = []
-        self._emulator = emulator
+        self.counts: Counter[str] = Counter()
+        self._transport = emulator.transport()
+        self._clock = emulator.clock
         self._rng = rng
         self._elapsed_seconds = 0.0
-        self._waiting: list[_Waiting] = []
-        # The emulator answers on another thread while this loop stands still, so timing decides nothing.
-        self._transport = emulator.transport()
-        self._thread, self._runner = ThreadPoolExecutor(1), asyncio.Runner()
+        self._arrived: list[_Waiting] = []
+        self._queue: list[tuple[float, int, _Waiting]] = []
+        self._numbers = itertools.count()
+        self._idle: asyncio.Future[None] | None = None
+        self._late: set[asyncio.Task[None]] = set()
 
-    async def send(self, request: HttpRequest, **options: Any) -> Any:
-        return await self._wait(0, f"{request.method} {request.url}", request)
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        if timeout != 0:
+            if self._idle is None or self._idle.done():
+                raise RuntimeError("The simulation waits for something other than its network.")
+            self._idle.set_result(None)
+        return []
 
-    async def sleep(self, duration: float) -> None:
-        await self._wait(self._elapsed_seconds + duration, "", None)
-
-    async def run(self, tasks: Sequence[asyncio.Task[Any]], on_step: Callable[[int], None]) -> bool:
-        """Deliver requests until the tasks are done. False if they never are."""
+    async def run(self, on_step: Callable[[int], None]) -> bool:
+        """Deliver requests until none is left, background work's included. False if they never end."""
         for step in range(MAX_STEPS):
-            on_step(step)
-            for _ in range(TURNS_TO_SETTLE):
-                await asyncio.sleep(0)
-            if all(task.done() for task in tasks):
+            self._idle = asyncio.get_running_loop().create_future()
+            await self._idle
+            self._schedule()
+            if not self._queue:
                 return True
-            self._waiting = sorted(each for each in self._waiting if not each.reply.done())
-            if self._waiting:
-                self._pass_time(max(REQUEST_SECONDS, self._waiting[0].due - self._elapsed_seconds))
-                ready = [each for each in self._waiting[1:] if each.due <= self._elapsed_seconds]
-                self._deliver(self._rng.choice([self._waiting[0], *ready]))
+            on_step(step)
+            due, _, waiting = heapq.heappop(self._queue)
+            self._clock.advance(due - self._elapsed_seconds)
+            self._elapsed_seconds = due
+            self._deliver(waiting)
         return False
 
-    def shut_down(self) -> None:
-        self._thread.submit(self._runner.close).result()
-        self._thread.shutdown()
+    def wait(self, link: "Link", request: HttpRequest | None, seconds: float) -> asyncio.Future[None]:
+        self._arrived.append(_Waiting(link, request, seconds, asyncio.get_running_loop().create_future()))
+        return self._arrived[-1].turn
+
+    async def send(self, request: HttpRequest) -> Any:
+        response = await self._transport.send(request)
+        if "&after=" in request.url:
+            self.counts["refused cursors"] += response.status_code == 400
+        return response
+
+    def _schedule(self) -> None:
+        # Sorted, since the order in which they arrived may be that of a set.
+        for waiting in sorted(self._arrived, key=lambda waiting: waiting.label):
+            seconds = waiting.seconds
+            if waiting.request:
+                seconds *= self._rng.expovariate(1 / STALL_FACTOR if self._rng.random() < STALL_SHARE else 1)
+            heapq.heappush(self._queue, (self._elapsed_seconds + seconds, next(self._numbers), waiting))
+        self.counts["pages ahead"] += pages_ahead(each.label for each in self._arrived)
+        self._arrived.clear()
+
+    def _deliver(self, waiting: _Waiting) -> None:
+        self.trace.append(waiting.label)
+        if waiting.link.crashed:
+            waiting.turn.cancel()
+        if not waiting.turn.cancelled():
+            waiting.turn.set_result(None)
+        elif waiting.request and self._rng.random() < 0.5:  # it was already on its way
+            self._late.add(task := asyncio.create_task(self._land(waiting.request)))
+            task.add_done_callback(self._late.discard)
+
+    async def _land(self, request: HttpRequest) -> None:
+        with suppress(AzureError):
+            await self.send(request)
+
+
+class Link(AsyncHttpTransport[Any, Any]):
+    """One replica's transport. Once it has crashed, whatever uses it is cancelled."""
+
+    def __init__(self, network: Network) -> None:
+        self.crashed = False
+        self._network = network
+
+    async def send(self, request: HttpRequest, **options: Any) -> Any:
+        await self._wait(request, LATENCY_SECONDS.get())
+        return await self._network.send(request)
+
+    async def sleep(self, duration: float) -> None:
+        await self._wait(None, duration)
 
     async def open(self) -> None:
         pass
@@ -71,18 +136,7 @@ class Network(AsyncHttpTransport[Any, Any]):
     async def __aexit__(self, *_: object) -> None:
         pass
 
-    def _wait(self, due: float, label: str, request: HttpRequest | None) -> asyncio.Future[Any]:
-        self._waiting.append(_Waiting(due, label, request, asyncio.get_running_loop().create_future()))
-        return self._waiting[-1].reply
-
-    def _pass_time(self, seconds: float) -> None:
-        self._elapsed_seconds += seconds
-        self._emulator.clock.advance(seconds)
-
-    def _deliver(self, waiting: _Waiting) -> None:
-        self.trace.append(waiting.label)
-        try:
-            sending = waiting.request and self._transport.send(waiting.request)
-            waiting.reply.set_result(sending and self._thread.submit(self._runner.run, sending).result())
-        except AzureError as error:
-            waiting.reply.set_exception(error)
+    async def _wait(self, request: HttpRequest | None, seconds: float) -> None:
+        if self.crashed:
+            raise asyncio.CancelledError
+        await self._network.wait(self, request, seconds)

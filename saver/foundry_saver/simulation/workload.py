@@ -1,18 +1,20 @@
-"""Everything that the seed chooses: the store's behaviour, the faults, and what happens in each round."""
+"""What the seed chooses: the store's behaviour, the savers' settings, the faults, and each round's work."""
 
-import itertools
 import random
-from typing import Any
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 from foundry_emulator import PROFILES
 
-from . import actions
-from .actions import Action
-from .model import Model, Place, Results, Stored
+from ..format.entries import Kind
+from ..format.tasks import NULL_TASK_ID
+from .model import Model, Place
+from .recorder import Recorder
+from .runs import Graph
 
 LAG_SECONDS = 5
-LARGE_BYTES = 900_000
-NAMESPACES = ("", "", "", "child", "é" * 300)
+SUBGRAPHS = ("child", "é" * 300)
 FAULTS: list[dict[str, Any]] = [
     {"effect": "status", "status": 408},
     {"effect": "status", "status": 429},
@@ -24,90 +26,140 @@ FAULTS: list[dict[str, Any]] = [
     {"effect": "latency", "seconds": 0.7},
 ]
 
+Call = Callable[[Recorder], Awaitable[object]]
+
+
+class Action(NamedTuple):
+    name: str
+    model: Model
+    calls: list[Call]  # one after another, each as a request of its own to a host
+
 
 class Workload:
     def __init__(self, rng: random.Random) -> None:
         self._rng = rng
-        self._serials = itertools.count(1)
         self.profile = PROFILES[rng.choice(list(PROFILES))].but(
-            max_page_size=rng.choice([2, 5, 100]),
+            max_page_size=rng.choice([2, 3, 4, 6, 100, 100]),
+            cursor=rng.choice(["key", "id"]),
             vanished_cursor=rng.choice(["error", "empty"]),
             empty_tag_filter=rng.choice(["exact", "ignored"]),
-            listing_lag_seconds=LAG_SECONDS if rng.random() < 0.15 else 0,
+            listing_lag_seconds=LAG_SECONDS if rng.random() < 0.1 else 0,
+            listed_tags=rng.choices(["all", "null", "partial"], [30, 1, 1])[0],
+            absent_store_listing=rng.choice([404, 400]),
         )
-        self.stale = bool(self.profile.listing_lag_seconds)
+        self.enough_requests = 500 if rng.random() < 0.1 else 130  # after which no round begins
         self.user_isolation = rng.random() < 0.85
-        users = ["ada", "bob"] if self.user_isolation else ["ada"]
-        self.models = [Model(user, thread_id) for thread_id in "xy"[: rng.randint(1, 2)] for user in users]
-        self._faults = rng.sample(FAULTS, rng.randint(0, 3))
-        self._delta_share = rng.choice([0, 0.8])
-        self._large_share = 0.1 if rng.random() < 0.1 else 0
+        self.keep_last = rng.choice([None, None, None, 1, 2, 4])
+        self.compress_share = rng.choice([0, 0, 0.5, 1])  # of replicas
+        self.is_hosted = rng.random() < 0.7  # then every turn has a new call id
+        users = ["ada", "bob"] if self.user_isolation and rng.random() < 0.3 else ["ada"]
+        self._sources = {Model(user, "y"): Model(user, "x") for user in users}  # by the target of copies
+        self.models = [*self._sources.values(), *self._sources]
+        self._graph = Graph(rng)
+        self._faults = rng.sample(FAULTS, rng.choice([0, 0, 1, 2]))
+        self._backdates = rng.random() < 0.3
+        # A seed does much of a few things, which finds more than doing a little of everything.
+        self.sleep_share = rng.choice([0, 0, 0, 0.5])
+        self._copy_share = rng.choice([0, 0, 0, 0.7])
+        self._prune_share = rng.choice([0, 0.2, 0.6])
+        self._delete_share = rng.choice([0, 0, 0.15])
+        self._loss_share = rng.choice([0, 0.6])
+        self._weights = [12, *(rng.choice([0, 0, weight]) for weight in (4, 4, 16, 3))]
 
-    def faults(self) -> list[dict[str, Any]]:
-        rules = [fault | {"probability": self._rng.uniform(0.02, 0.2)} for fault in self._faults]
-        if self._rng.random() < 0.15:
-            outage = {"nth": self._rng.randint(1, 8), "after_commit": self._rng.random() < 0.5}
-            rules.append({"effect": "outage", **outage})
+    def faults(self, now: float) -> list[dict[str, Any]]:
+        rules = [fault | {"probability": self._rng.uniform(0.02, 0.15)} for fault in self._faults]
+        if self._backdates:
+            created_at = int(now) - self._rng.choice([1, 30, 10**7])
+            rules.append({"effect": "backfill", "created_at": created_at, "probability": 0.3})
+        for store, share in (("*", 0.1), ("*/y", self._copy_share / 2)):
+            if self._rng.random() < share:
+                outage = {"nth": self._rng.randint(1, 10), "after_commit": self._rng.random() < 0.5}
+                rules.append({"effect": "outage", "store": store, **outage})
         return rules
 
     def round(self) -> list[Action]:
-        """Actions that run at once. A prune or delete overlaps reads of its thread, but not writes."""
+        """Actions that run at once."""
         planned = []
-        for model in self._rng.sample(self.models, min(2, len(self.models))):
-            choice = self._rng.random()
-            if model.deleting or choice < 0.07:
-                planned.append(actions.delete(model))
-            elif choice < 0.2:
-                planned.append(actions.prune(model))
-            else:
-                moves = [self.step, self._fork, self._backfill, self._rerun]
-                for move in self._rng.choices(moves, [6, 1, 1, 4], k=self._rng.randint(1, 2)):
-                    planned += move(model)
-            if self._rng.random() < 0.5:
-                planned.append(actions.read_latest(model, self._rng.choice(NAMESPACES), stale=self.stale))
-            if self._rng.random() < 0.15:
-                planned.append(actions.read_history(model, stale=self.stale))
+        for target, source in self._sources.items():
+            planned += self._work(source)
+            can_copy = source.certain and not source.unfinished
+            is_due = target.unfinished == "copy" or (
+                not target.stored and self._rng.random() < self._copy_share
+            )
+            if can_copy and is_due:
+                copy = Action("copy", target, [partial(Recorder.copy_from, source=source)])
+                planned += [copy, *self._reads(target)]
+            elif target.unfinished or (target.possible and self._rng.random() < 0.4):
+                planned += self._work(target)
         return planned
 
-    def step(self, model: Model) -> list[Action]:
-        ns = self._rng.choice(NAMESPACES)
-        return self._put(model, Place(self._new_id("b"), ns), model.head(ns))
+    def turn(self, model: Model) -> Action:
+        return Action("turn", model, [partial(self._graph.run, ns="", pin=None, steps=1)])
+
+    def loads(self, model: Model) -> list[Action]:
+        """The start of a run from each head, and from the pin."""
+        starts: list[tuple[str, Place | None]] = [
+            (ns, None) for ns in sorted({place.ns for place in model.possible})
+        ]
+        if model.pin and (model.unfinished or model.pin != model.head("")):
+            starts.append(("", model.pin))
+        return [
+            Action(f"load {pin or ns[:5]!s}", model, [partial(self._graph.load, ns=ns, pin=pin)])
+            for ns, pin in starts
+        ]
+
+    def _work(self, model: Model) -> list[Action]:
+        if model.unfinished:
+            return [delete(model), *self._reads(model)]
+        moves = [self._conversation, self._subgraph, self._fork, self._reruns, self._backfill]
+        chosen = self._rng.choices(moves, self._weights, k=self._rng.choice([0, 1, 1, 1, 1, 1, 2]))
+        planned = [action for move in chosen for action in move(model)]
+        if model.possible and self._rng.random() < self._delete_share:
+            planned.append(delete(model))
+        elif model.possible and self._rng.random() < self._prune_share:
+            planned.append(Action("prune", model, [Recorder.prune]))
+        if model.possible and self._rng.random() < self._loss_share:
+            kind = self._rng.choice([Kind.CURSORS, Kind.ROLLUP, Kind.ROLLUP, Kind.ROLLUP, Kind.ROLLUP_PART])
+            planned.append(Action(f"lose {kind}", model, [partial(Recorder.lose, kind=kind, rng=self._rng)]))
+        return [*planned, *self._reads(model)]
+
+    def _conversation(self, model: Model) -> list[Action]:
+        pinned = self._rng.random() < 0.6
+
+        async def turn(recorder: Recorder) -> None:
+            await self._graph.run(recorder, "", model.pin if pinned else None, self._rng.randint(1, 3))
+
+        return [Action("pinned turns" if pinned else "turns", model, [turn] * self._rng.choice([1, 1, 2]))]
+
+    def _subgraph(self, model: Model) -> list[Action]:
+        ns = self._rng.choice(SUBGRAPHS)
+        return [Action(f"run {ns[:5]}", model, [partial(self._graph.run, ns=ns, pin=None, steps=2)])]
 
     def _fork(self, model: Model) -> list[Action]:
         return [
-            action
-            for base in self._pick(model)
-            for action in self._put(model, Place(self._new_id("b"), base.ns), base)
+            Action(f"fork {base}", model, [partial(self._graph.run, ns=base.ns, pin=base, steps=2)])
+            for base in self._rng.sample(sorted(model.possible), min(1, len(model.possible)))
+        ]
+
+    def _reruns(self, model: Model) -> list[Action]:
+        task_id = self._rng.choice(["task-0", "task-1", "task-1", NULL_TASK_ID])
+        return [
+            Action(
+                f"rerun {task_id[:6]} on {place}",
+                model,
+                [partial(self._graph.rerun, place=place, task_id=task_id)],
+            )
+            for place in self._rng.sample(sorted(model.certain), min(1, len(model.certain)))
+            for _ in range(self._rng.choice([1, 2, 2, 3]))
         ]
 
     def _backfill(self, model: Model) -> list[Action]:
-        return self._put(model, Place(self._new_id("a"), ""), None)
+        return [Action("backfill", model, [self._graph.backfill])]
 
-    def _rerun(self, model: Model) -> list[Action]:
-        """One task, perhaps tried before, by one process or by rivals."""
-        task_id, attempts = f"task-{self._rng.randrange(2)}", self._rng.choice([1, 1, 2, 3])
-        return [
-            actions.write(model, place, task_id, self._results(place))
-            for place in self._pick(model)
-            for _ in range(attempts)
-        ]
+    def _reads(self, model: Model) -> list[Action]:
+        planned = [each for each in self.loads(model) if self._rng.random() < 0.2]
+        return [*planned, *([Action("history", model, [Recorder.history])] * (self._rng.random() < 0.05))]
 
-    def _put(self, model: Model, place: Place, parent: Place | None) -> list[Action]:
-        is_delta = parent is not None and self._rng.random() < self._delta_share
-        stored = Stored(parent, [next(self._serials), self._ballast()], is_delta)
-        tasks = {f"task-{number}": self._results(place) for number in range(self._rng.randint(0, 2))}
-        return [actions.put(model, place, stored, tasks)]
 
-    def _pick(self, model: Model) -> list[Place]:
-        return self._rng.sample(sorted(model.certain), min(1, len(model.certain)))
-
-    def _new_id(self, era: str) -> str:
-        """Mostly rising, as from replicas whose clocks differ a little."""
-        serial = next(self._serials)
-        return f"{era}{serial + self._rng.randrange(4):04}-{serial}"
-
-    def _results(self, place: Place) -> Results:
-        return actions.results(place, next(self._serials), self._rng.randint(1, 3), self._ballast())
-
-    def _ballast(self) -> bytes:
-        return self._rng.randbytes(LARGE_BYTES) if self._rng.random() < self._large_share else b""
+def delete(model: Model) -> Action:
+    return Action("delete", model, [Recorder.delete])

@@ -16,6 +16,7 @@ class Notes:
     """On one checkpoint."""
 
     found: bool | None = None  # by the last lookup, if there was one
+    was_read: bool = False  # at any time, so its history is never taken for empty
     run_began_at: str | None = None  # itself if it was read, and else as its parent
     stored_tasks: set[str] = field(default_factory=set)
     starts_run: bool = False
@@ -37,4 +38,6 @@ class Activity:
 
     def clear(self) -> None:
         with self._lock:
+            read = [checkpoint for checkpoint, notes in self._notes.items() if notes.was_read]
             self._notes.clear()
+            self._notes.update((checkpoint, Notes(was_read=True)) for checkpoint in read)

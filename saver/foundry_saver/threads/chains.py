@@ -28,7 +28,7 @@ class ChainReader:
         self, thread: Thread, ancestry: Ancestry, writes: Iterable[Entry], channels: Collection[str]
     ) -> None:
         self.ancestry = ancestry
-        self.writes = _visible_by_checkpoint(writes)
+        self.writes = visible_by_checkpoint(writes)
         self._thread = thread
         self._channels = channels
         self._fetched: dict[str, WriteRecord | None] = {}
@@ -101,7 +101,7 @@ class ChainReader:
         ]
 
 
-def _visible_by_checkpoint(writes: Iterable[Entry]) -> Mapping[str, list[Entry]]:
+def visible_by_checkpoint(writes: Iterable[Entry]) -> Mapping[str, list[Entry]]:
     grouped = defaultdict(list)
     for entry in writes:
         grouped[entry.checkpoint_id].append(entry)

@@ -85,7 +85,7 @@ async def _read(thread: Thread, ns: str, checkpoint_id: str | None, channels: Co
         chain = await ancestry.chain(target_id, channels)
         if within and (chain is None or chain.has_gap):
             within = None  # the guess fell short
-        elif chain is None and not notes.found:
+        elif chain is None and not notes.was_read:
             return Found({}, {})
         elif chain and not chain.broken and lacks_tasks(ancestry, [target_id, *chain.links], reader.writes):
             if (failures := failures + 1) == LAG_TRIES:

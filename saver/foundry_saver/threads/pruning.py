@@ -10,6 +10,7 @@ from ..format.entries import Entry, Kind
 from ..format.items import Item
 from ..progress import UNWATCHED, Progress
 from . import rollups
+from .chains import visible_by_checkpoint
 from .deleting import remove
 from .listing import Listing
 from .needs import needs_of
@@ -66,6 +67,11 @@ async def _plan(listing: Listing, keep_last: int, *, old_calls: bool = False) ->
         if (latest := listing.latest.get(entry.ns)) is None:
             # Left by an interrupted prune, or by a subgraph whose first checkpoint is on its way.
             return old_calls and not may_be_running(entry, roots)
+        if entry.ns in staying:
+            # A checkpoint that was stored during the listing may be missing from it, and its writes not.
+            kept = listing.namespaces[entry.ns][:keep_last]
+            is_older = len(kept) == keep_last and entry.checkpoint_id < kept[-1].checkpoint_id
+            return is_older and not needs.includes(entry)
         return entry.checkpoint_id <= latest.checkpoint_id and not needs.includes(entry)
 
     past = [entry for entry in listing.of_kind(*_HISTORY) if is_past(entry)]
@@ -80,10 +86,17 @@ async def _plan(listing: Listing, keep_last: int, *, old_calls: bool = False) ->
 
 async def _superseded(listing: Listing, parts: list[Entry]) -> list[Entry]:
     """The parts whose item has since been replaced."""
-    by_key = {entry.key: entry for entry in listing.entries}
+    writes = visible_by_checkpoint(listing.writes).values()
+    # A write that does not count yet can still give way to one that began before it.
+    settled = [*listing.checkpoints, *listing.rollups, *(write for own in writes for write in own)]
+    by_key = {entry.key: entry for entry in settled}
 
     def outdates(owner: Entry | None, part: Entry) -> bool:
-        return bool(owner and owner.parts_digest != part.parts_digest and part.updated_at <= owner.updated_at)
+        if owner is None or owner.parts_digest == part.parts_digest:
+            return False
+        if owner.kind == Kind.WRITE and owner.slot[1] < 0:  # its successor may follow within the second
+            return part.updated_at < owner.updated_at
+        return part.updated_at <= owner.updated_at
 
     async def confirmed(part: Entry) -> bool:
         owner = await listing.thread.get(part.owner_key)  # its listed tags may be incomplete

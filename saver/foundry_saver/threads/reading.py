@@ -158,7 +158,8 @@ def as_tuple(thread: Thread, loaded: Loaded) -> CheckpointTuple:
     record = loaded.record
     thread_id, ns = record.thread_id or thread.address.thread_id, record.checkpoint_ns
     notes = thread.activity.on(ns, record.checkpoint_id)
-    notes.found, notes.step, notes.ancestors = True, loaded.entry.step or 0, record.likely_ancestors
+    notes.found = notes.was_read = True
+    notes.step, notes.ancestors = loaded.entry.step or 0, record.likely_ancestors
     writes = sorted(loaded.writes, key=lambda write: write.order)
     return CheckpointTuple(
         config_of(thread_id, ns, record.checkpoint_id),

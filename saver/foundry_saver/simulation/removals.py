@@ -1,0 +1,134 @@
+"""What a prune, a delete, a copy or time may have done to a model. Pure, like it.
+
+A listing is no snapshot. So a removal may have seen any part of what was written in its round, and what
+it may have taken is in doubt for every read of that round.
+"""
+
+from dataclasses import replace
+
+from ..format.entries import Kind
+from .model import NEVER, Model, Place, Round
+
+
+def cast_doubt(model: Model, keep_last: int | None) -> None:
+    """At the end of a round, before its reads are checked. A copy's source comes before its target."""
+    events = model.round
+    if events.copied:
+        _copy(model, *events.copied)
+    keep = 1 if events.pruned else keep_last if events.written else None
+    for place in events.new:
+        stored = model.stored[place]
+        if (
+            not stored.deltas
+            or not stored.parent
+            or (
+                stored.parent in model.whole
+                and stored.parent not in model.torn
+                and not (keep and _may_prune_parent(model, place, stored.parent, keep))
+            )
+        ):
+            model.whole.add(place)
+    if events.deleted:
+        _doubt(model, set(model.possible))
+        model.reached.clear()
+    elif keep:
+        _doubt(model, {each for each in model.possible if _may_prune(model, each, keep)})
+    if {Kind.ROLLUP, Kind.ROLLUP_PART}.intersection(events.lost):
+        model.lost_a_rollup = True
+        model.whole = set(filter(model.has_its_ancestors, model.whole))
+
+
+def conclude(model: Model) -> None:
+    """After the round's reads are checked: what an acknowledged removal took must stay away."""
+    events, model.round = model.round, Round()
+    if events.finished == NEVER:
+        return
+    if events.deleted:
+        model.possible &= set(events.new)
+    if events.deleted or events.copied:
+        model.unfinished = None
+    elif not events.written:
+        model.possible -= _surely_pruned(model)
+
+
+def expire(model: Model, *, renewed: bool) -> None:
+    """Most of the TTL passes. Only the heads of a thread that has just run are sure to last."""
+    heads = {model.head(place.ns) for place in model.reached} if renewed else set()
+    model.torn |= model.possible - heads
+    _doubt(model, model.possible - heads)
+    model.reached = {place: at for place, at in model.reached.items() if place in heads}
+    if model.lost_a_rollup:
+        model.whole, model.lost_a_rollup = set(filter(model.has_its_ancestors, model.whole)), False
+
+
+def _doubt(model: Model, places: set[Place]) -> None:
+    model.certain = {place: at for place, at in model.certain.items() if place not in places}
+    model.whole -= places
+    # Checkpoints are removed before their writes and parts, but only those that had been listed.
+    model.torn |= places.intersection(model.round.new)
+    model.may_lack_parts |= bool(places & model.round.large)
+
+
+def _may_prune(model: Model, place: Place, keep: int) -> bool:
+    newer = model.newer(place)
+    return len(newer) >= keep and not _is_kept_as_pin(model, place, newer)
+
+
+def _may_prune_parent(model: Model, child: Place, parent: Place, keep: int) -> bool:
+    """A prune that has not seen the child goes by the other checkpoints."""
+    newer = model.newer(parent)
+    rivals = [each for each in newer if each < child or not _descends(model, each, child)]
+    return bool(rivals) and len(set(newer) - {child}) >= keep and not _is_kept_as_pin(model, parent, rivals)
+
+
+def _descends(model: Model, place: Place | None, ancestor: Place) -> bool:
+    while place and place != ancestor:
+        place = model.stored[place].parent
+    return place is not None
+
+
+def _is_kept_as_pin(model: Model, place: Place, newer: list[Place]) -> bool:
+    return (
+        place in model.turn_ends
+        and not any(map(model.may_end_a_turn, newer))
+        and (model.stored[place].is_final or all(model.stored[each].run_began_at == place for each in newer))
+    )
+
+
+def _surely_pruned(model: Model) -> set[Place]:
+    """Of the root namespace: what neither a head nor a pin can need."""
+    if (head := model.head("")) is None:
+        return set()
+    roots = {place for place in model.possible if not place.ns}
+    finals = [place for place in roots if place in model.certain and model.stored[place].is_final]
+    last_final = max(finals, default=min(roots))
+    kept = {
+        place for place in roots if place >= head or (place >= last_final and model.may_end_a_turn(place))
+    }
+    kept |= {model.stored[place].run_began_at or place for place in kept}
+    return roots - kept - {parent for place in kept for _, parent in model.links(place)}
+
+
+def _copy(target: Model, source: Model, began: float) -> None:
+    """What the source had throughout is certain once the copy is acknowledged."""
+    finished = target.round.finished
+    target.stored |= source.stored
+    target.possible |= source.possible
+    throughout = {place for place in source.certain if source.is_certain(place, began)}
+    for place, slots in source.tasks.items():
+        for slot, attempts in slots.items():
+            target.tasks[place].setdefault(slot, []).extend(
+                replace(
+                    each,
+                    acknowledged=finished if place in throughout and each.acknowledged < began else NEVER,
+                )
+                for each in attempts
+            )
+    target.torn |= source.torn | set(source.round.new)
+    target.may_lack_parts |= source.may_lack_parts
+    target.turn_ends |= source.turn_ends
+    target.pin = source.pin
+    if finished != NEVER:
+        target.certain = dict.fromkeys(sorted(throughout), finished)
+        target.reached = {place: finished for place, at in source.reached.items() if at < began}
+        target.whole = source.whole & throughout

@@ -1,0 +1,133 @@
+"""Ways to break the saver on purpose. Each takes pytest's `monkeypatch`."""
+
+from functools import partial
+
+from foundry_saver import FoundryCheckpointSaver as Saver
+from foundry_saver import StoreUnavailableError
+from foundry_saver.client import api
+from foundry_saver.client.caller import Caller, calling_as
+from foundry_saver.client.prefetch import Prefetch
+from foundry_saver.format import rollups as rollup_format
+from foundry_saver.format import tasks
+from foundry_saver.threads import gaps, needs, pruning, reading, renewal, rollups, task_writes
+
+
+def wrap(patch, owner, name, wrapper):
+    original = getattr(owner, name)
+    patch.setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+
+
+async def nothing(*_):
+    return []
+
+
+def runs_from_a_missing_pin(patch):
+    patch.setattr(gaps, "require_found", nothing)
+
+
+def prunes_the_pin(patch):
+    patch.setattr(pruning, "possible_pins", nothing)
+
+
+def takes_half_a_copy_for_a_new_thread(patch):
+    async def scan(original, *args):
+        entries = await original(*args)
+        return [] if any(entry.unfinished == "copy" for entry in entries) else entries
+
+    wrap(patch, gaps, "scan", scan)
+
+
+def hides_a_failed_put(patch):
+    async def aput(original, saver, config, *args):
+        try:
+            return await original(saver, config, *args)
+        except StoreUnavailableError:
+            return config
+
+    wrap(patch, Saver, "aput", aput)
+
+
+def lists_as_another_user(patch):
+    def alist(original, *args):
+        with calling_as(Caller(user_id="ada")):
+            return original(*args)
+
+    wrap(patch, Saver, "alist", alist)
+
+
+def never_deletes(patch):
+    patch.setattr(Saver, "adelete_thread", nothing)
+
+
+def never_renews(patch):
+    patch.setattr(renewal, "DUE_AT", 1000)
+
+
+def raises_in_the_background(patch):
+    patch.setattr(rollup_format, "roll_up", lambda *_: 1 / 0)
+
+
+def keeps_the_first_special_write(patch):
+    def store(original, thread, write, tags, condition=task_writes.CREATE, **options):
+        return original(thread, write, tags, condition, **options)
+
+    wrap(patch, task_writes, "store", store)
+
+
+def shows_half_a_task(patch):
+    patch.setattr(tasks, "_first_complete", list)
+
+
+def takes_a_conflict_for_its_own_write(patch):
+    async def take_slot(original, *args):
+        await original(*args)
+        return True
+
+    wrap(patch, task_writes._Attempt, "_take_slot", take_slot)
+
+
+def looks_for_the_latest_on_one_page(patch):
+    async def pages(original, *args):
+        yield await anext(original(*args), [])
+
+    wrap(patch, reading, "pages", pages)
+
+
+def trusts_a_guessed_cursor(patch):
+    def reached(original, self, page):
+        untried = [guess for guess in self._guesses or () if self._pages.get(guess)]
+        return original(self, page) or list(enumerate(untried[:1], 1))
+
+    wrap(patch, Prefetch, "_reached", reached)
+
+
+def ends_a_listing_at_a_vanished_cursor(patch):
+    async def or_the_end(fetch, cursor):
+        page = await fetch(cursor)
+        return page if page and (page["data"] or page["has_more"]) else {"data": Empty(), "has_more": False}
+
+    class Empty(list):
+        def __bool__(self):
+            return True
+
+    wrap(patch, api, "pages", lambda original, fetch, *args: original(partial(or_the_end, fetch), *args))
+
+
+def reads_a_rollup_without_the_earlier_ones(patch):
+    async def histories(original, self, rollup, channels):
+        own = {channel: [rollup.segments[channel]] for channel in channels if channel in rollup.segments}
+        return await original(self, rollup, channels) or own
+
+    wrap(patch, rollups.Rollups, "histories", histories)
+
+
+def prunes_behind_a_lost_rollup(patch):
+    patch.setattr(rollups.Rollups, "is_listed_whole", lambda *_: True)
+
+
+def lets_earlier_rollups_go(patch):
+    patch.setattr(needs.Needs, "includes", lambda self, entry: entry.ref in self.checkpoints)
+
+
+def keeps_too_few(patch):
+    wrap(patch, pruning, "plan", lambda original, listing, count, **options: original(listing, 1, **options))
