@@ -1,18 +1,15 @@
 """What to ask before a control does something that cannot be undone. None when there is nothing to ask."""
 
-from typing import TYPE_CHECKING
 
+from ..base import BaseEmulator
 from ..faults.rule import Rule
 from ..faults.spec import Fault
 from .contents import Contents
 from .text import count, moment
 from .view import read
 
-if TYPE_CHECKING:
-    from ..emulator import Emulator
 
-
-async def before_setting_clock(emulator: "Emulator", new_time: float) -> str | None:
+async def before_setting_clock(emulator: BaseEmulator, new_time: float) -> str | None:
     def question(contents: Contents) -> str | None:
         expired = contents.expired(new_time)
         if sum(expired) <= sum(contents.expired(emulator.clock.now())):
@@ -25,7 +22,7 @@ async def before_setting_clock(emulator: "Emulator", new_time: float) -> str | N
     return await read(emulator, question)
 
 
-async def before_arming(emulator: "Emulator", fault: Fault, replaced: Rule | None) -> str | None:
+async def before_arming(emulator: BaseEmulator, fault: Fault, replaced: Rule | None) -> str | None:
     for rule in emulator.rules:
         if rule.armed and rule is not replaced and rule.fault.as_written() == fault.as_written():
             return f"Rule {rule.number} is the same, and is armed. Arm a second one?"
@@ -34,7 +31,7 @@ async def before_arming(emulator: "Emulator", fault: Fault, replaced: Rule | Non
     return None
 
 
-async def before_reset(emulator: "Emulator") -> str:
+async def before_reset(emulator: BaseEmulator) -> str:
     def question(contents: Contents) -> str:
         held = f"{count(contents.store_count(), 'store')}, {contents.size()}"
         return f"Delete everything in {_place(contents)} ({held}), and all fault rules and requests?"

@@ -3,11 +3,12 @@
 import asyncio
 import json
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 from aiohttp import web
 from pydantic import BaseModel, PositiveInt
 
+from ..base import BaseEmulator
 from ..faults.spec import Effect
 from ..service.wire import Json, Refusal
 from ..storage.database import Row
@@ -15,9 +16,6 @@ from .contents import Contents, Item, Page
 from .requests import STATUS_WORDS, RequestFilter, requests_to
 from .text import folded, indented
 from .view import ViewRequest, read
-
-if TYPE_CHECKING:
-    from ..emulator import Emulator
 
 TIMELINE_REQUESTS = 200
 RECENT_REQUESTS = 10
@@ -61,7 +59,7 @@ class RulesQuery(BaseModel):
 
 
 class Pages:
-    def __init__(self, emulator: "Emulator") -> None:
+    def __init__(self, emulator: BaseEmulator) -> None:
         self._emulator = emulator
 
     async def data(self, request: ViewRequest) -> web.Response:

@@ -2,22 +2,18 @@
 
 import asyncio
 import logging
-import shlex
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
-from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from ..base import BaseEmulator
 from ..errors import EmulatorError
 from ..service.wire import Refusal
 from .pages import Pages
 from .responses import responses_page
-from .view import ViewRequest, template_environment
-
-if TYPE_CHECKING:
-    from ..emulator import Emulator
+from .view import Site, ViewRequest
 
 ENTRY_POINTS = "foundry_emulator.views"
 
@@ -28,12 +24,8 @@ logger = logging.getLogger("foundry_emulator")
 
 class Inspector:
     def __init__(
-        self, emulator: "Emulator", prefix: str, environment: Callable[[], Mapping[str, str]]
+        self, emulator: BaseEmulator, prefix: str, environment: Callable[[], Mapping[str, str]]
     ) -> None:
-        self.emulator = emulator
-        self.prefix = prefix
-        self.templates = template_environment()
-        self._environment = environment
         pages = Pages(emulator)
         added = {each.name: each for each in entry_points(group=ENTRY_POINTS)}
         self._added = {name: partial(_run_added, each) for name, each in sorted(added.items())}
@@ -44,8 +36,9 @@ class Inspector:
             "requests": ("Requests", pages.requests),
             "rules": ("Fault rules", pages.rules),
         }
-        self.sections = {name: name.capitalize() for name in self._added}
-        self.sections |= {path: label for path, (label, _) in self._own.items()}
+        sections = {name: name.capitalize() for name in self._added}
+        sections |= {path: label for path, (label, _) in self._own.items()}
+        self._site = Site(emulator, prefix, sections, environment)
 
     def routes(self) -> list[web.RouteDef]:
         views: dict[str, View] = {f"/{path}": view for path, (_, view) in self._own.items()}
@@ -54,15 +47,12 @@ class Inspector:
             views[f"/{name}"] = views[f"/{name}/{{page}}"] = view
         return [web.get(path, partial(self._answer, view)) for path, view in views.items()]
 
-    def exports(self) -> str:
-        return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in self._environment().items())
-
     def error(self, request: web.Request, status: int, message: str) -> web.Response:
-        return ViewRequest(self, request).error(status, message)
+        return ViewRequest(self._site, request).error(status, message)
 
     async def _answer(self, view: View, request: web.Request) -> web.Response:
         try:
-            return await view(ViewRequest(self, request))
+            return await view(ViewRequest(self._site, request))
         except web.HTTPException:
             raise
         except Refusal as refusal:

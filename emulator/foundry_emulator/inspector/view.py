@@ -1,18 +1,21 @@
 """What a view is given: the address that was asked for, the stored data, and the means to answer."""
 
 import secrets
+import shlex
 import sqlite3
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 from aiohttp import web
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from pydantic import BaseModel
 
+from ..base import BaseEmulator
 from ..clock import LATEST
 from ..journal import Entry
 from ..paths import embedded_database
@@ -27,10 +30,6 @@ from ..transport import InProcessTransport
 from . import text
 from .contents import PAGE_ROWS, Contents, Item, Page, Partition
 from .requests import STORING, Writes, requests_to, writes_of
-
-if TYPE_CHECKING:
-    from ..emulator import Emulator
-    from .routes import Inspector
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
@@ -61,7 +60,7 @@ def template_environment() -> Environment:
     return environment
 
 
-async def read(emulator: "Emulator", work: Callable[[Contents], T]) -> T:
+async def read(emulator: BaseEmulator, work: Callable[[Contents], T]) -> T:
     def in_transaction(connection: sqlite3.Connection) -> T:
         with connection:
             connection.execute("BEGIN")  # one state of the file, whatever other processes write
@@ -73,14 +72,28 @@ async def read(emulator: "Emulator", work: Callable[[Contents], T]) -> T:
         raise Refusal(500, f"The emulator's database failed: {error}.") from None
 
 
+@dataclass(frozen=True)
+class Site:
+    """What all pages share."""
+
+    emulator: BaseEmulator
+    prefix: str
+    sections: Mapping[str, str]  # the menu's labels, by path
+    variables: Callable[[], Mapping[str, str]]  # that point a client at this server
+    templates: Environment = field(default_factory=template_environment)
+
+    def exports(self) -> str:
+        return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in self.variables().items())
+
+
 class ViewRequest:
     """A request for a page of the inspector. docs/inspector.md tells how a package adds a view."""
 
     folded = staticmethod(text.folded)
 
-    def __init__(self, inspector: "Inspector", request: web.Request) -> None:
-        self._inspector, self._emulator, self._query = inspector, inspector.emulator, request.query
-        self.path = request.path.removeprefix(inspector.prefix).strip("/")
+    def __init__(self, site: Site, request: web.Request) -> None:
+        self._site, self._emulator, self._query = site, site.emulator, request.query
+        self.path = request.path.removeprefix(site.prefix).strip("/")
         self.now = int(self._emulator.clock.now())
         self.profile: Profile = self._emulator.profile
 
@@ -101,7 +114,7 @@ class ViewRequest:
         kept = dict(self._query) if path is None else {}
         query = {**kept, **query, "token": self._query.get("token")}
         encoded = urlencode({name: value for name, value in query.items() if value not in (None, "")})
-        return f"{self._inspector.prefix}/{self.path if path is None else path}{'?' * bool(encoded)}{encoded}"
+        return f"{self._site.prefix}/{self.path if path is None else path}{'?' * bool(encoded)}{encoded}"
 
     def page(self, rows: Sequence[Any], number: int) -> Page:
         return Page.of(rows, number)
@@ -151,7 +164,7 @@ class ViewRequest:
             "expired": expired,
             "real_time": time.time(),
             "profile": next((name for name, each in PROFILES.items() if each == emulator.profile), "custom"),
-            "exports": self._inspector.exports(),
+            "exports": self._site.exports(),
         }
         return self._html(template, status, {**context, "server": server})
 
@@ -175,8 +188,8 @@ class ViewRequest:
 
     def _html(self, template: str, status: int, context: Mapping[str, object]) -> web.Response:
         nonce = secrets.token_urlsafe()
-        html = self._inspector.templates.get_template(template).render(
-            **context, request=self, asked=self._query, sections=self._inspector.sections, nonce=nonce
+        html = self._site.templates.get_template(template).render(
+            **context, request=self, asked=self._query, sections=self._site.sections, nonce=nonce
         )
         policy = (
             f"default-src 'none'; style-src 'nonce-{nonce}'; script-src 'nonce-{nonce}';"

@@ -14,20 +14,18 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from aiohttp import web
 from azure.core.pipeline.transport import AioHttpTransport
 
+from ..base import BaseEmulator
 from ..service.routing import largest_body_bytes
 from ..service.wire import Request, bad_request, with_request_id
 from .certificates import Certificates
 from .control import PREFIX, Controls, control_app
 from .guard import Guard, same_secret
 from .listening import ServingThread, listen
-
-if TYPE_CHECKING:
-    from ..emulator import Emulator
 
 LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
 TOKEN_LIFETIME_SECONDS = 86_400
@@ -48,7 +46,7 @@ class Server:
 
     def __init__(
         self,
-        emulator: "Emulator",
+        emulator: BaseEmulator,
         *,
         host: str = "127.0.0.1",
         port: int = 0,

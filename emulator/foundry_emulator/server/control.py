@@ -4,13 +4,14 @@ import asyncio
 import itertools
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from cachetools import LRUCache
 from pydantic import BaseModel, ConfigDict, Field
 
+from ..base import BaseEmulator, Snapshot
 from ..clock import Clock
 from ..errors import EmulatorError
 from ..faults.rule import Rule
@@ -21,9 +22,6 @@ from ..journal import CAPACITY
 from ..service.calls import DEFAULT_USER, json_object, validated
 from ..service.wire import Json, Refusal
 from .guard import Guard
-
-if TYPE_CHECKING:
-    from ..emulator import Emulator, Snapshot
 
 PREFIX = "/_emulator"
 KEPT_SNAPSHOTS = 16
@@ -92,7 +90,7 @@ def control_app(controls: "Controls", guard: Guard) -> web.Application:
 
 
 class Controls:
-    def __init__(self, emulator: "Emulator", environment: Callable[[], dict[str, str]]) -> None:
+    def __init__(self, emulator: BaseEmulator, environment: Callable[[], dict[str, str]]) -> None:
         self._emulator = emulator
         self.inspector = Inspector(emulator, PREFIX, environment)
         self._snapshots: LRUCache[str, Snapshot] = LRUCache(KEPT_SNAPSHOTS)
