@@ -63,6 +63,7 @@ class LoopThread:
     def _main(self) -> None:
         try:
             self.loop.run_forever()
+            self.loop.run_until_complete(self.loop.shutdown_asyncgens())  # listings left half-read
         finally:
             self.loop.close()
             self._on_stop()
