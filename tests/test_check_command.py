@@ -371,7 +371,7 @@ def test_an_endpoint_that_is_unreachable(signed_in):
         not_listening.bind(("127.0.0.1", 0))
         endpoint = f"https://127.0.0.1:{not_listening.getsockname()[1]}/api/projects/local"
         result = check("--endpoint", endpoint, env=signed_in)
-    assert_could_not_run(result, endpoint, "no reply")
+    assert_could_not_run(result, endpoint, "the connection was refused")
     assert "clean up" not in result.stderr
 
 

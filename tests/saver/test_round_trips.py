@@ -83,7 +83,8 @@ async def test_compress_bounds_what_turn_110_sends(emulator):
 async def test_checkpoints_that_all_tie_and_so_land_in_any_page_cost_no_more(emulator):
     conversation = Conversation(emulator, "delta")
     conversation.seconds_between_turns = 0
-    assert max(await conversation.round_trips(70)) <= 11
+    counts = await conversation.round_trips(70)
+    assert max(counts) <= max(counts[1:5]) + 1  # those fit one page
     await conversation.restart()
     assert await conversation.round_trips() <= [LIMITS["delta"][1]]
 

@@ -76,7 +76,7 @@ async def _read(thread: Thread, ns: str, checkpoint_id: str | None, channels: Co
         [checkpoint_id, *notes.ancestors[:MAX_LIKELY_ANCESTORS]] if checkpoint_id and notes.ancestors else []
     )
     within = likely if likely and notes.step >= SHORT_THREAD_STEPS else None
-    failures, listed_again = 0, False
+    was_read, failures, listed_again = notes.was_read, 0, False
     while True:
         reader = await ChainReader.of(thread, ns, within, channels)
         await reader.prefetch(likely)
@@ -85,7 +85,7 @@ async def _read(thread: Thread, ns: str, checkpoint_id: str | None, channels: Co
         chain = await ancestry.chain(target_id, channels)
         if within and (chain is None or chain.has_gap):
             within = None  # the guess fell short
-        elif chain is None and not notes.was_read:
+        elif chain is None and not was_read:
             return Found({}, {})
         elif chain and not chain.broken and lacks_tasks(ancestry, [target_id, *chain.links], reader.writes):
             if (failures := failures + 1) == LAG_TRIES:

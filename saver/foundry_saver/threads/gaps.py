@@ -35,7 +35,7 @@ async def require_found(thread: Thread, ns: str, checkpoint_id: str) -> None:
             "or choose one from `foundry-saver history`."
         )
     logger.warning("Checkpoint %r is gone with its whole thread, which starts anew.", checkpoint_id)
-    notes.found = None
+    notes.found, notes.was_read = None, False  # LangGraph 1.2.11 goes on to ask for its delta history
 
 
 @contextmanager
