@@ -130,4 +130,4 @@ def lets_earlier_rollups_go(patch):
 
 
 def keeps_too_few(patch):
-    wrap(patch, pruning, "plan", lambda original, listing, count, **options: original(listing, 1, **options))
+    wrap(patch, pruning, "_plan", lambda original, listing, count, **options: original(listing, 1, **options))

@@ -1,6 +1,5 @@
 """What to ask before a control does something that cannot be undone. None when there is nothing to ask."""
 
-
 from ..base import BaseEmulator
 from ..faults.rule import Rule
 from ..faults.spec import Fault

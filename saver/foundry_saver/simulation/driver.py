@@ -140,6 +140,7 @@ class _Run:
         if not planned:
             return []
         self._emulator.clock.advance(self._workload.profile.listing_lag_seconds)
+        self.network.lost_cursor_share = 0 if calm else self._workload.lost_cursor_share
         hosts, began = [self._rng.randrange(REPLICAS) for _ in planned], self._now()
         tasks = [
             asyncio.create_task(self._act(action, self._replicas[host].saver, began))

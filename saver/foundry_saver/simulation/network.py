@@ -46,7 +46,9 @@ class Network(selectors.SelectSelector):
         super().__init__()
         self.trace: list[str] = []
         self.counts: Counter[str] = Counter()
+        self.lost_cursor_share = 0.0  # of pages, which are answered as if their cursor had vanished
         self._transport = emulator.transport()
+        self._lost_cursors: set[str] = set()
         self._clock = emulator.clock
         self._rng = rng
         self._elapsed_seconds = 0.0
@@ -83,9 +85,14 @@ class Network(selectors.SelectSelector):
         return self._arrived[-1].turn
 
     async def send(self, request: HttpRequest) -> Any:
+        if "&after=" not in request.url:
+            return await self._transport.send(request)
+        # Only once, since an item that has really vanished is not listed again.
+        if request.url not in self._lost_cursors and self._rng.random() < self.lost_cursor_share:
+            self._lost_cursors.add(request.url)
+            request.url = request.url.replace("&after=", "&after=gone")
         response = await self._transport.send(request)
-        if "&after=" in request.url:
-            self.counts["refused cursors"] += response.status_code == 400
+        self.counts["refused cursors"] += response.status_code == 400
         return response
 
     def _schedule(self) -> None:

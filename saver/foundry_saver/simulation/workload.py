@@ -60,6 +60,7 @@ class Workload:
         self._backdates = rng.random() < 0.3
         # A seed does much of a few things, which finds more than doing a little of everything.
         self.sleep_share = rng.choice([0, 0, 0, 0.5])
+        self.lost_cursor_share = rng.choice([0, 0, 0.15])
         self._copy_share = rng.choice([0, 0, 0, 0.7])
         self._prune_share = rng.choice([0, 0.2, 0.6])
         self._delete_share = rng.choice([0, 0, 0.15])
