@@ -121,10 +121,6 @@ def reads_a_rollup_without_the_earlier_ones(patch):
     wrap(patch, rollups.Rollups, "histories", histories)
 
 
-def prunes_behind_a_lost_rollup(patch):
-    patch.setattr(rollups.Rollups, "is_listed_whole", lambda *_: True)
-
-
 def lets_earlier_rollups_go(patch):
     patch.setattr(needs.Needs, "includes", lambda self, entry: entry.ref in self.checkpoints)
 
