@@ -33,8 +33,8 @@ async def test_a_run_of_ten_nodes(harness, requests):
 
 async def test_history_of_50_checkpoints_is_lazy(harness, requests):
     await steps(harness.saver(), 48).ainvoke({"log": []}, config := harness.thread())
-    assert await requests(drain(harness.saver().alist(config))) == 3 + (4 + 1) + 50 + 97
-    assert await requests(anext(harness.saver().alist(config))) == 3 + 4 * 2 + 5
+    assert await requests(drain(harness.saver().alist(config))) == 3 + (4 + 1) + 50 + 49
+    assert await requests(anext(harness.saver().alist(config))) == 3 + 4 * 2 + 3
 
 
 async def test_reopening_a_delta_channel_50_steps_deep(harness, requests):
@@ -48,6 +48,16 @@ async def test_a_checkpoint_with_30_writes(harness, series, requests):
     await series.put(0)
     await series.write(0, "task", [("log", index) for index in range(30)])
     assert await requests(series.through(harness.saver()).get()) == 5 + 30
+
+
+@pytest.mark.parametrize(("value", "fetched"), [(None, 1), ("not None", 3)])
+async def test_a_branch_is_fetched_only_if_it_differs_from_the_guess(harness, series, requests, value, fetched):
+    writes = [("branch:to:a", value), ("log", 1), ("branch:to:b", value)]
+    await series.put(0)
+    await series.write(0, "task", writes, "path")
+    assert await requests(series.through(harness.saver()).get()) == 5 + fetched
+    found = await series.through(harness.saver()).get()
+    assert found.pending_writes == [("task", *write) for write in writes]
 
 
 async def test_latest_costs_a_request_for_each_hundred_checkpoints(harness, series, requests):

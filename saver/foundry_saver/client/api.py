@@ -14,7 +14,7 @@ from .failures import with_request_id
 from .paging import pages
 from .prefetch import PAGES_AT_ONCE, Cursor, Prefetch
 
-MAX_CONCURRENT_REQUESTS = 24  # for items; more would cost a new saver more in TLS handshakes than it gains
+MAX_CONCURRENT_REQUESTS = 16  # for items; more would cost a new saver more in TLS handshakes than it gains
 PAGE_SIZE = 100
 
 

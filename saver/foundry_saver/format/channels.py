@@ -31,7 +31,12 @@ def outline_of(parent_id: str, checkpoint: Checkpoint, metadata: Mapping[str, An
 
 def is_trigger(channel: str) -> bool:
     """Whether LangGraph keeps this channel to schedule nodes, rather than to hold state."""
-    return channel.startswith(_BRANCH) or channel == TASKS or bool(_JOIN.fullmatch(channel))
+    return is_branch(channel) or channel == TASKS or bool(_JOIN.fullmatch(channel))
+
+
+def is_branch(channel: str) -> bool:
+    """Whether a write to this channel only says that a node is next, so that its value is `None`."""
+    return channel.startswith(_BRANCH)
 
 
 def next_nodes(checkpoint: Checkpoint) -> list[str]:
@@ -49,7 +54,7 @@ def _triggered(channel: str, value: Any) -> list[str]:
     match value:
         case [inner, bool(released)] if channel != START and is_trigger(channel):  # for a deferred node
             return _triggered(channel, inner) if released else []
-    if channel == START or channel.startswith(_BRANCH):
+    if channel == START or is_branch(channel):
         return [channel.removeprefix(_BRANCH)]
     nodes = []
     if channel == TASKS and isinstance(value, list):

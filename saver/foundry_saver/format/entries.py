@@ -242,8 +242,13 @@ class Entry:
         """Whether this is `markers.rollup_notice`, and no task's write."""
         return self.tags.get("task") == names.ROLLUP
 
+    @property
+    def channel(self) -> str | None:
+        """As `names.fit` gives it."""
+        return self.tags.get("channel")
+
     def may_write_to(self, channels: Iterable[str]) -> bool:
-        return "channel" not in self.tags or self.tags["channel"] in map(names.fit, channels)
+        return self.channel is None or self.channel in map(names.fit, channels)
 
     def _integer(self, name: str) -> int | None:
         try:

@@ -21,6 +21,9 @@ class Blob(NamedTuple):
     data: bytes
 
 
+NONE = Blob("null", b"")  # as LangGraph's own serde gives it
+
+
 @dataclass(frozen=True, kw_only=True)
 class Record:
     kind: ClassVar[str]

@@ -1,13 +1,15 @@
 """Fetching whole records: an item with its parts, or the cached record that a listing vouches for."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from ..client.concurrency import gather, off_loop
 from ..errors import StoreRefusedError
-from ..format import items, names
+from ..format import channels, items, names
 from ..format.entries import Entry
 from ..format.errors import MissingPartError, unreadable
-from ..format.records import CheckpointRecord, Record
+from ..format.records import NONE, CheckpointRecord, Record, WriteRecord
 from .thread import Thread
 
 R = TypeVar("R", bound=Record)
@@ -41,6 +43,25 @@ async def fetch_listed(thread: Thread, entry: Entry, kind: type[R]) -> R | None:
         return None
     thread.caches.keep(found[0].digest, found[1])
     return found[1]
+
+
+async def fetch_writes(thread: Thread, entries: Sequence[Entry]) -> list[WriteRecord | None]:
+    """Of one checkpoint. A branch is guessed from its task's other writes, and its digest confirms that."""
+
+    async def write(entry: Entry) -> WriteRecord | None:
+        if entry.key in fetched:
+            return fetched[entry.key]
+        if entry.channel and (sibling := by_task.get(entry.slot[0])):
+            guess = replace(sibling, index=entry.slot[1], channel=entry.channel, value=NONE)
+            if guess.digest == entry.digest:
+                return guess
+        return await fetch_listed(thread, entry, WriteRecord)
+
+    others = [entry for entry in entries if not channels.is_branch(entry.channel or "")]
+    records = await gather(fetch_listed(thread, entry, WriteRecord) for entry in others)
+    fetched = {entry.key: record for entry, record in zip(others, records, strict=True)}
+    by_task = {entry.slot[0]: fetched[entry.key] for entry in others}
+    return await gather(map(write, entries))
 
 
 async def fetch_checkpoint(

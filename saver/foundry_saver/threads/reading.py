@@ -18,7 +18,7 @@ from ..format import names, tasks
 from ..format.entries import Entry, Filter, Kind, newest_first
 from ..format.records import CheckpointRecord, WriteRecord
 from . import gaps
-from .fetching import fetch, fetch_checkpoint, fetch_listed
+from .fetching import fetch, fetch_checkpoint, fetch_writes
 from .listing import pages, snapshot
 from .thread import Thread
 
@@ -129,7 +129,7 @@ async def _load(
     for _ in range(MAX_VANISHED):
         items = items or await _items(thread, ns, checkpoint_id)
         entries = tasks.visible(entry for entry in items.writes if entry not in vanished)
-        found, writes = await both(checkpoint(items.checkpoint), read_writes(thread, entries))
+        found, writes = await both(checkpoint(items.checkpoint), fetch_writes(thread, entries))
         if found is None:
             return None
         if all(writes):
@@ -144,10 +144,6 @@ async def _items(thread: Thread, ns: str, checkpoint_id: str) -> Items:
     own = (entry for entry in entries if entry.kind == Kind.CHECKPOINT and not entry.unfinished)
     writes = [entry for entry in entries if entry.kind == Kind.WRITE]
     return Items(writes, next(own, None) if is_one_moment else None)
-
-
-async def read_writes(thread: Thread, entries: Iterable[Entry]) -> list[WriteRecord | None]:
-    return await gather(fetch_listed(thread, entry, WriteRecord) for entry in entries)
 
 
 def config_of(thread_id: str, ns: str, checkpoint_id: str) -> RunnableConfig:
