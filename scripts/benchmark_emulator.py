@@ -1,6 +1,6 @@
 """Does the emulator's cost stay flat as a store grows? Exits 1 if a limit is missed.
 
-Requests go through the in-process door, so that no HTTP overhead hides the database's share. Both
+Requests go through the in-process transport, so that no HTTP overhead hides the database's share. Both
 stores are files, written under a frozen clock so that every item ties, and are timed in turns.
 """
 

@@ -19,6 +19,7 @@ from foundry_saver.checks.graphs import chat, transcript
 from foundry_saver.client import retries
 from foundry_saver.format import export
 from foundry_saver.format.records import Blob, CheckpointRecord
+from foundry_saver.threads.exporting import ExportFile
 from tests.saver.stored import export_1
 from tests.saver.stored_threads import (
     ENCRYPTED,
@@ -206,6 +207,21 @@ def test_right_checksums_do_not_excuse_a_record_that_cannot_be_stored(file, stat
     file.write_text("".join(lines))
     assert "does not hold a checkpoint that can be stored" in command("import", str(file), status=2)
     assert not state_root.exists()
+
+
+def test_a_file_that_changes_after_its_check_is_refused(file, monkeypatch):
+    talk(1)
+    command("export", "t", str(file))
+    store_in = ExportFile.store_in
+
+    def edit_first(*arguments):
+        file.write_text(file.read_text().replace('"kind": "write"', '"kind": "wrote"', 1))
+        return store_in(*arguments)
+
+    monkeypatch.setattr(ExportFile, "store_in", edit_first)
+    assert "changed while it was imported" in command("import", str(file), "new", status=2)
+    with pytest.raises(DamagedThreadError):
+        saved("new")
 
 
 def test_neither_replaces_anything_without_asking(file):

@@ -7,15 +7,17 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
 
 from foundry_emulator import Clock, Emulator
 from foundry_saver import ConfigurationError, DamagedThreadError, FoundryCheckpointSaver, StateTooLargeError
 from foundry_saver.checks.graphs import line
-from foundry_saver.format import names
+from foundry_saver.format import names, packing
 from foundry_saver.format.entries import Filter
 from foundry_saver.format.items import Item
 from foundry_saver.format.records import MAX_RECORD_BYTES
+from foundry_saver.format.serializer import Serializer
 from foundry_saver.threads.listing import scan
 from tests.saver.stored import format_1
 
@@ -89,6 +91,26 @@ async def test_a_damaged_item_raises(harness, series, kind, value):
     await rewrite(harness, series, kind, value)
     with pytest.raises(DamagedThreadError):
         await series.through(harness.saver()).latest()
+
+
+@pytest.mark.parametrize("stored", [7, {}, {"channel_values": {}, "channel_versions": None}])
+def test_a_value_that_is_no_checkpoint_is_damage(stored):
+    serializer = Serializer(JsonPlusSerializer())
+    with pytest.raises(DamagedThreadError, match="does not hold a LangGraph checkpoint"):
+        serializer.load_checkpoint(serializer.dump(stored))
+
+
+def test_a_packed_value_is_checked_against_its_digest():
+    header = packing.pack(b"right").header | {"data": packing.pack(b"wrong").header["data"]}
+    with pytest.raises(DamagedThreadError, match="does not match its checksum"):
+        packing.unpack("write", header, [])
+
+
+def test_unpacking_stops_at_its_limit(monkeypatch):
+    monkeypatch.setattr(packing, "MAX_UNPACKED_BYTES", 1 << 20)
+    assert packing.unpack("write", packing.pack(bytes(1_000_000)).header, []) == bytes(1_000_000)
+    with pytest.raises(DamagedThreadError, match="more than 1 MiB"):
+        packing.unpack("write", packing.pack(bytes(1_100_000)).header, [])
 
 
 async def test_a_newer_format_is_refused(harness, series):

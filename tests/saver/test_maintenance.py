@@ -237,3 +237,17 @@ async def test_a_renewal_that_misses_one_head_is_done_again(harness, series, emu
     await series.put(3)
     emulator.clock.advance(0.85 * TTL)
     assert await child.latest() == 0
+
+
+async def test_a_damaged_head_does_not_stop_the_renewal_of_the_others(harness, emulator, caplog):
+    config = harness.thread()
+    await chat(harness.saver()).ainvoke({"log": [0]}, config)
+    await (memory := Series(harness.saver(), config, "memory")).put(0)
+    await memory.put(1, {"noise": NOISE})
+    await harness.delete_item(config, (await harness.listed(config, "part"))[0].key)
+    emulator.clock.advance(0.5 * TTL)
+    await chat(harness.saver()).ainvoke({"log": [1]}, config)
+    emulator.clock.advance(0.9 * TTL)
+    assert await log_of(chat(harness.saver()), config) == transcript(2)
+    assert "were not renewed" in caplog.text
+    assert [entry.ns for entry in await harness.listed(config, "checkpoint")].count("memory") == 1

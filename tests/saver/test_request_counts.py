@@ -51,7 +51,9 @@ async def test_a_checkpoint_with_30_writes(harness, series, requests):
 
 
 @pytest.mark.parametrize(("value", "fetched"), [(None, 1), ("not None", 3)])
-async def test_a_branch_is_fetched_only_if_it_differs_from_the_guess(harness, series, requests, value, fetched):
+async def test_a_branch_is_fetched_only_if_it_differs_from_the_guess(
+    harness, series, requests, value, fetched
+):
     writes = [("branch:to:a", value), ("log", 1), ("branch:to:b", value)]
     await series.put(0)
     await series.write(0, "task", writes, "path")

@@ -5,14 +5,14 @@ so if the checkpoint is still there, no deletion had touched the writes that wer
 A single page that shows both says the same, so a run may begin from a cached checkpoint.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
-from ..client.concurrency import both, gather
+from ..client.concurrency import both
 from ..errors import StoreUnavailableError
 from ..format import names, tasks
 from ..format.entries import Entry, Filter, Kind, newest_first
