@@ -57,14 +57,15 @@ async def test_what_the_head_does_not_need_still_expires(harness, emulator):
     assert len({entry.ns for entry in await harness.listed(config)}) == 2
 
 
-async def test_a_fork_from_an_old_checkpoint_renews_its_own_ancestors(harness, emulator):
+@pytest.mark.parametrize("warm", [True, False])
+async def test_a_fork_from_an_old_checkpoint_renews_its_own_ancestors(harness, emulator, warm):
     config, graph = harness.thread(), chat(harness.saver(), snapshot_frequency=4)
     await graph.ainvoke({"log": [0]}, config)
     early = (await graph.aget_state(config)).config
     await graph.ainvoke({"log": [1]}, config)  # a snapshot, so the next turn renews nothing of the first
     emulator.clock.advance(0.5 * TTL)
     await graph.ainvoke({"log": [2]}, config)
-    await chat(harness.saver()).ainvoke({"log": ["fork"]}, early)
+    await chat(graph.checkpointer if warm else harness.saver()).ainvoke({"log": ["fork"]}, early)
     emulator.clock.advance(0.9 * TTL)
     assert await log_of(chat(harness.saver()), config) == [0, "ok", "fork", "ok"]
 
