@@ -192,6 +192,8 @@ def test_a_line_past_the_limit_is_refused(monkeypatch):
         ({"checkpoint_id": "~unfinished"}, {}),
         ({"checkpoint_id": "1" * 300}, {}),
         ({"checkpoint_ns": "\ud800"}, {}),
+        ({"parent_checkpoint_id": "\ud800"}, {}),
+        ({"thread_id": "\ud800"}, {}),
         ({}, {"step": 1}),
         ({}, {"set": "malformed"}),
     ],

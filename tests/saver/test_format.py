@@ -12,7 +12,7 @@ from langgraph.types import Command
 
 from foundry_emulator import Clock, Emulator
 from foundry_saver import ConfigurationError, DamagedThreadError, FoundryCheckpointSaver, StateTooLargeError
-from foundry_saver.checks.graphs import line
+from foundry_saver.checks.graphs import chat, line, log_of
 from foundry_saver.format import names, packing
 from foundry_saver.format.entries import Filter
 from foundry_saver.format.items import Item
@@ -111,6 +111,15 @@ def test_unpacking_stops_at_its_limit(monkeypatch):
     assert packing.unpack("write", packing.pack(bytes(1_000_000)).header, []) == bytes(1_000_000)
     with pytest.raises(DamagedThreadError, match="more than 1 MiB"):
         packing.unpack("write", packing.pack(bytes(1_100_000)).header, [])
+
+
+async def test_parents_that_form_a_loop_are_damage(harness):
+    config, saver = harness.thread(), harness.saver()
+    await chat(saver).ainvoke({"log": [0]}, config)
+    latest, middle, _ = [each async for each in saver.alist(config)]
+    await saver.aput(latest.config, middle.checkpoint, middle.metadata, {})
+    with pytest.raises(DamagedThreadError, match="cannot be rebuilt"):
+        await log_of(chat(harness.saver()), config)
 
 
 async def test_a_newer_format_is_refused(harness, series):

@@ -68,6 +68,15 @@ async def test_the_descendants_of_a_refused_checkpoint_are_refused(series):
     assert await series.history() == [6, 5, 4, 0]
 
 
+async def test_a_lost_pin_is_refused_although_no_turn_that_is_left_has_finished(harness):
+    config, saver = harness.thread(), harness.saver()
+    pin = await turn(agent(saver, Plain), {"log": [0]}, config)
+    await failed_turn(agent(saver, Plain, fails), {"log": [1]}, pin)
+    await harness.delete_item(config, f"/{pin['configurable']['checkpoint_id']}")
+    with pytest.raises(DamagedThreadError, match="is not in this thread"):
+        await agent(harness.saver(), Plain).ainvoke({"log": [2]}, pin)
+
+
 @STATES
 async def test_a_thread_that_has_expired_starts_anew_from_its_pin_even_after_a_failure(
     harness, emulator, state
