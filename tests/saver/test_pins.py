@@ -9,6 +9,7 @@ from foundry_saver.checks.graphs import Plain, asks, delta_state, line, log_of, 
 from foundry_saver.checks.harness import SHORT_TTL_SECONDS as TTL
 from foundry_saver.checks.harness import thread_id
 from foundry_saver.format import channels, tags
+from foundry_saver.format.tasks import NULL_TASK_ID
 from foundry_saver.inspection.inert import InertSerializer
 
 STATES = pytest.mark.parametrize("state", [Plain, delta_state(3)], ids=["plain", "delta"])
@@ -66,6 +67,15 @@ async def test_the_descendants_of_a_refused_checkpoint_are_refused(series):
             await series.put(step)
     await series.put_each([4, 5, 6])
     assert await series.history() == [6, 5, 4, 0]
+
+
+async def test_a_runs_input_is_not_stored_on_a_checkpoint_that_was_not_found(series):
+    await series.put(0)
+    assert await series.saver.aget_tuple(series.config(4)) is None
+    with pytest.raises(DamagedThreadError, match="Nothing was stored"):
+        await series.write(4, NULL_TASK_ID, [("log", "input")])
+    await series.put(4)
+    assert await series.written(4) == []
 
 
 async def test_a_lost_pin_is_refused_although_no_turn_that_is_left_has_finished(harness):

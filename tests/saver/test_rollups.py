@@ -17,7 +17,7 @@ from foundry_saver.checks.harness import SHORT_TTL_SECONDS as TTL
 from foundry_saver.format import packing, rollups
 from foundry_saver.format.entries import Kind
 from foundry_saver.format.items import lay_out
-from foundry_saver.format.records import Blob, CheckpointRecord, RollupRecord
+from foundry_saver.format.records import NONE, Blob, CheckpointRecord, RollupRecord
 from foundry_saver.format.rollups import Rollup, RollupRef, Segment
 from foundry_saver.inspection.findings import findings_of
 from foundry_saver.inspection.inert import InertSerializer
@@ -118,6 +118,24 @@ async def test_an_unreadable_rollup_is_passed_over_and_reported(deep, emulator, 
     assert await deep.state() == deep.expected
     assert "was passed over" in caplog.text
     assert await findings(deep, emulator) == {("damage", "unreadable_item")}
+
+
+async def test_an_earlier_rollup_that_was_stored_again_with_other_content_is_not_built_on(deep):
+    listing = await deep.listing()
+    parents = {each.ref: each.parent_id for each in listing.checkpoints}
+    for entry in oldest_first(listing.rollups)[:-1]:
+        record = CheckpointRecord(
+            checkpoint_ns="",
+            checkpoint_id=entry.checkpoint_id,
+            parent_checkpoint_id=parents[entry.ref],
+            checkpoint=NONE,
+            metadata=NONE,
+        )
+        (item,) = lay_out(rollups.roll_up(record, {"log": [], "files": []}, ["log", "files"], ()), {})
+        await deep.directly(lambda thread, item=item: thread.put(item))
+    await deep.delete(*oldest_first(listing.checkpoints)[:-16])
+    with pytest.raises(DamagedThreadError):
+        await deep.state()
 
 
 async def test_a_rollup_in_parts_is_renewed_copied_and_trusted_only_when_whole(emulator, monkeypatch):
