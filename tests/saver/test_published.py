@@ -12,7 +12,7 @@ from langchain_azure_ai.agents.hosting import FoundryCheckpointSaver as Publishe
 from langgraph.types import Command
 
 from foundry_emulator import Clock, Profile
-from foundry_saver import FoundryCheckpointSaver
+from foundry_saver import FoundryCheckpointSaver, StoreUnavailableError
 from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, line, log_of, says, transcript
 from foundry_saver.checks.harness import SHORT_TTL_SECONDS, thread_id
 from foundry_saver.checks.series import Series
@@ -98,6 +98,16 @@ async def test_the_published_saver_fails_loudly_on_a_half_deleted_thread(series,
         await series.through(published).latest()
 
 
+@pytest.mark.parametrize(("lost", "left"), [("1", []), ("0", ["first", "first"])])
+async def test_a_shorter_rerun_removes_the_first_try_if_it_meets_it(series, published, emulator, lost, left):
+    await series.put(0)
+    with emulator.fault("status", status=503, tags={"index": lost}), pytest.raises(StoreUnavailableError):
+        await series.write(0, "task", [("a", "first"), ("b", "first"), ("c", "first")])
+    await series.write(0, "task", [("a", "second")])
+    assert await series.written(0) == ["second"]
+    assert await series.through(published).written(0) == ["second", *left]
+
+
 async def test_a_set_that_the_published_saver_completes_counts(series, published, emulator):
     await series.put(0)
     with emulator.fault("outage", nth=2), pytest.raises(Exception, match="unavailable"):
@@ -107,7 +117,7 @@ async def test_a_set_that_the_published_saver_completes_counts(series, published
 
 
 @lenient
-@pytest.mark.parametrize("name", ["researcher", "r" * 150])
+@pytest.mark.parametrize("name", ["researcher", "r" * 150, "r" * 300])
 async def test_over_long_keys_in_a_lenient_store_stay_readable(harness, published, name):
     config = harness.thread("🧵" * 100)
     await nested(published, name).ainvoke({"log": []}, config)
@@ -136,6 +146,7 @@ async def test_maintenance_works_on_the_published_savers_items(harness, publishe
 PAUSE = """
 import asyncio, importlib.metadata, sys
 from langchain_azure_ai.agents.hosting import FoundryCheckpointSaver
+from foundry_saver import StoreUnavailableError
 from foundry_saver.checks.graphs import *
 assert importlib.metadata.version("langchain-azure-ai") == sys.argv[1]
 async def main():

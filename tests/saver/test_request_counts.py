@@ -82,3 +82,14 @@ async def test_a_new_process_does_not_renew_what_the_last_one_just_did(harness, 
             await requests(steps(harness.saver(), 1).ainvoke({"log": []}, config, durability="sync"))
         )
     assert counts[1] == counts[3] < counts[2]
+
+
+async def test_a_renewal_that_no_checkpoint_follows_is_not_repeated(harness, series, emulator, requests):
+    async def resume(task):
+        fresh = series.through(harness.saver())
+        await fresh.get()
+        return await requests(fresh.write(0, task, [("a", 1)]))
+
+    await series.put(0)
+    emulator.clock.advance(0.5 * SHORT_TTL_SECONDS)
+    assert await resume("first") > await resume("second") == 1

@@ -3,7 +3,8 @@
 - Special writes replace their predecessors, and go first: a task must not look successful before
   its error is stored, nor ask its next question before its last answer is.
 - Of a real task's ordinary writes, the first complete set wins. An incomplete one is replaced in place,
-  under the published keys, so that the published saver never sees two attempts side by side.
+  under the published keys, since the published saver shows every write that it finds. One that shares
+  no slot with the new set stays, hidden: looking for it would cost every task a round trip.
 - An incomplete set may belong to a process that is still at work. So before any of it is replaced,
   every slot is claimed and read again: by then that set is either complete, or can no longer become so.
 - The null task keeps the first value at each index, and takes new indexes.
