@@ -1,7 +1,8 @@
 """Do the bulk commands take time in proportion to the threads, in flat memory? Exits 1 if a limit is missed.
 
 Each command runs as a user would run it, in a process of its own, on an embedded database. Its CPU time
-therefore includes the emulator's. What a run on one thread costs is taken off, as the cost of starting.
+therefore includes the emulator's. The least of three runs on one thread is taken off, as the cost
+of starting.
 """
 
 import argparse
@@ -69,14 +70,15 @@ def main() -> bool:
     if options.fill:
         asyncio.run(fill(options.fill))
         return True
-    start, measured = measure(1), {threads: measure(threads) for threads in options.threads}
+    starts = [measure(1) for _ in range(3)]
+    measured = {threads: measure(threads) for threads in options.threads}
     print("| Command | Threads | CPU seconds | CPU ms a thread | Peak MB |\n|---|---:|---:|---:|---:|")
     verdicts = {}
     for name in COMMANDS:
-        rows = []
+        rows, start_seconds = [], min(costs[name].cpu_seconds for costs in starts)
         for threads, costs in measured.items():
             seconds, megabytes = costs[name]
-            each_ms = 1000 * (seconds - start[name].cpu_seconds) / (threads - 1)
+            each_ms = 1000 * (seconds - start_seconds) / (threads - 1)
             print(f"| `{name}` | {threads:,} | {seconds:.1f} | {each_ms:.1f} | {megabytes:.0f} |")
             rows.append((each_ms, megabytes))
         time, memory = (many / few for few, many in zip(*rows, strict=True))
