@@ -7,9 +7,15 @@ import random
 import pytest
 from langgraph.checkpoint.serde.types import ERROR
 
+from foundry_emulator import Profile
 from foundry_saver import DamagedThreadError, FoundryCheckpointSaver, StoreRefusedError, StoreUnavailableError
 from foundry_saver.checks.harness import thread_id
-from foundry_saver.format.tasks import NULL_TASK_ID
+from foundry_saver.checks.series import Series
+from foundry_saver.format import tags
+from foundry_saver.format.items import lay_out
+from foundry_saver.format.records import NONE, WriteRecord
+from foundry_saver.format.tasks import NULL_TASK_ID, set_of
+from foundry_saver.threads.reading import get
 from tests.saver.spy import Spy
 
 DELTA = {"counters_since_delta_snapshot": {"log": (1, 1)}}
@@ -90,3 +96,34 @@ async def test_prune_spares_the_parts_of_a_write_that_is_about_to_replace_anothe
         assert any(entry.tags.get("kind") == "part" for entry in emulator.journal)
     await writing
     assert await series.through(FoundryCheckpointSaver(transport=emulator.transport())).written(0) == [noise]
+
+
+async def test_half_of_one_addition_to_the_null_task_is_not_completed_by_half_of_another(series, emulator):
+    await series.put(0)
+    await series.write(0, NULL_TASK_ID, [("log", 0)])
+    place = {"checkpoint_ns": "", "checkpoint_id": series.id(0), "task_id": NULL_TASK_ID}
+    rival = [WriteRecord(**place, index=index, channel="log", value=NONE) for index in range(4)]
+    with emulator.fault("status", status=400, tags={"index": "2"}), pytest.raises(StoreRefusedError):
+        await series.write(0, NULL_TASK_ID, [("log", 0), ("log", 1), ("log", 2)])
+    (item,) = lay_out(rival[2], tags.write_set(set_of(rival)))
+    await series.saver._arun(lambda threads: threads.named(thread_id(series.thread)).put(item))
+    assert await series.written(0) == [0]
+    await series.write(0, NULL_TASK_ID, [("log", 0), ("log", 1), ("log", 2)])
+    assert await series.written(0) == [0, 1, 2]
+
+
+@pytest.mark.foundry(profile=Profile(max_page_size=2))
+async def test_a_listing_that_a_delete_cuts_short_does_not_vouch_for_a_cached_checkpoint(emulator):
+    def delete_after_a_page(request, response):
+        if "tags.ckpt" in request.url:
+            emulator.restore(empty)
+
+    empty = emulator.snapshot()
+    async with FoundryCheckpointSaver(transport=Spy(emulator, delete_after_a_page)) as saver:
+        series = Series(saver, {"configurable": {"thread_id": "t"}})
+        await series.write(0, "early", [("a", 1)])
+        emulator.clock.advance(1)
+        await series.write(0, "late", [("a", 2)])
+        await series.put(0)
+        found = await saver._arun(lambda threads: get(threads.named("t"), "", series.id(0), for_run=True))
+    assert found is None

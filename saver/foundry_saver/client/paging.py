@@ -22,7 +22,7 @@ async def pages(fetch: Fetch, prefetch: Prefetch | None = None) -> AsyncIterator
         cursor = trail[-1] if trail else None
         page, in_hand = in_hand or await fetch(cursor), None
         if page is not None:
-            if page["data"]:
+            if page["data"] or setbacks:  # or the pages before it could pass for the whole
                 yield page["data"]
             if not page["has_more"]:
                 # An empty page is believed once its cursor has been listed a second time.

@@ -70,9 +70,10 @@ def _grown(writes: list[Entry]) -> list[Entry]:
         present = sum(index <= named.last_index for index in indexes)
         return named.last_index in indexes and present >= named.size
 
+    shown = [entry for entry in writes if entry.write_set is None or is_complete(entry.write_set)]
+    if len(shown) < len(writes):
+        return _grown(shown)  # a hidden write completes nothing
     first: dict[int, Entry] = {}
     for entry in writes:
-        named = entry.write_set
-        if named is None or is_complete(named):
-            first.setdefault(entry.slot[1], entry)
+        first.setdefault(entry.slot[1], entry)
     return list(first.values())
