@@ -55,7 +55,9 @@ def nothing_lost(model: Model, read: Read) -> Iterator[str]:
 def whole_tasks(model: Model, read: Read) -> Iterator[str]:
     for seen in read.seen:
         for slot, writes in seen.tasks.items():
-            if not slot.special and not _is_an_attempt(model, seen.place, slot, writes):
+            if slot.special or _is_an_attempt(model, seen.place, slot, writes):
+                continue
+            if not _may_have_been_listed_first(model, read, seen.place, slot, writes):
                 yield f"{slot} on {seen.place} is not its first complete attempt"
 
 
@@ -147,6 +149,19 @@ def _writes_to(model: Model, place: Place, slot: Slot, channel: str) -> bool:
 
 def _attempts(model: Model, place: Place, slot: Slot) -> list[Attempt]:
     return [each for each in model.tasks[place].get(slot, []) if not each.ruled_out]
+
+
+def _may_have_been_listed_first(model: Model, read: Read, place: Place, slot: Slot, writes: Writes) -> bool:
+    """A special write shifts an attempt's indexes, so that a second can be complete beside it.
+
+    A listing that was under way while both were stored may have passed the first one's page.
+    """
+    attempts = _attempts(model, place, slot)
+    return (
+        any(other.special and other.task_id == slot.task_id for other in model.tasks[place])
+        and all(each.acknowledged > read.began for each in attempts)
+        and any(each.writes == writes for each in attempts)
+    )
 
 
 def _is_an_attempt(model: Model, place: Place, slot: Slot, writes: Writes, channel: str = "") -> bool:
