@@ -262,7 +262,10 @@ def read_until(process, start):
     ("number", "status"),
     [(signal.SIGINT, 0), (signal.SIGTERM, 143), (signal.SIGHUP, 129), (signal.SIGKILL, -9)],
 )
-def test_a_signal_leaves_no_process_behind(number, status):
+def test_a_signal_leaves_no_process_behind(number, status, request):
+    # Under nohup the command would inherit an ignored hangup, and rightly go on.
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, inherited))
     with running() as (process, port):
         assert re.search(f"Agent +http://127.0.0.1:{port}\n", read_until(process, "curl"))
         process.send_signal(number)
