@@ -146,7 +146,6 @@ async def test_maintenance_works_on_the_published_savers_items(harness, publishe
 PAUSE = """
 import asyncio, importlib.metadata, sys
 from langchain_azure_ai.agents.hosting import FoundryCheckpointSaver
-from foundry_saver import StoreUnavailableError
 from foundry_saver.checks.graphs import *
 assert importlib.metadata.version("langchain-azure-ai") == sys.argv[1]
 async def main():
