@@ -25,7 +25,7 @@ from langgraph.graph import END, START, StateGraph
 
 from foundry_emulator import Emulator
 from foundry_saver import FoundryCheckpointSaver
-from foundry_saver.checks.graphs import Plain, chat, delta_state, line, log_of
+from foundry_saver.checks.graphs import Plain, delta_state, line, log_of
 from foundry_saver.checks.harness import Saver
 from foundry_saver.checks.series import Series
 
@@ -127,16 +127,6 @@ class Bench:
         cells = (f"{each.seconds * 1000:,.0f} ms, {each.requests} requests" for each in (theirs, ours))
         print("|", " | ".join([name, *cells, f"{theirs.seconds / ours.seconds:.1f}x"]), "|", flush=True)
 
-    async def chat_growth(self) -> None:
-        async def turn(saver: Saver, config: Any) -> object:
-            return await chat(saver).ainvoke({"log": ["hi"]}, config, durability="sync")
-
-        for who, make in zip(("1.2.12", "this saver"), self.savers, strict=True):
-            config = new_thread()
-            async with make() as saver:
-                turns = [(await self.measure(turn, saver, config)).requests for _ in range(12)]
-            print(f"Chat, {who}: {turns[0]} requests on turn 1, {turns[-1]} on turn 12")
-
     async def memory_of_latest(self) -> None:
         for count in (500, 2000, 8000):
             async with self.savers[1]() as saver:
@@ -161,7 +151,6 @@ async def over_tls(repeats: int) -> None:
         print("| Job | 1.2.12 | This saver | Speed-up |\n|---|---|---|---|")
         for name, (prepare, timed) in JOBS.items():
             await bench.compare(name, prepare, timed, repeats)
-        await bench.chat_growth()
         await bench.memory_of_latest()
 
 
