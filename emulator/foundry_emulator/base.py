@@ -104,7 +104,7 @@ class BaseEmulator:
             call = StoreCall("create_item", user, store, key, tags or {}, value_json=serialize(dict(value)))
             call.created_at = int(created_at)
             limits.check_item(key, call.tags, call.value_json, self.profile)
-            blocking(self._service.run(call))
+            blocking(self._database.run(self._service.run, call))
         except Refusal as refusal:
             raise EmulatorError(f"Cannot backfill: {refusal}") from None
 
@@ -184,12 +184,12 @@ class BaseEmulator:
         """Pass a call through the rules, in the order they were armed, and then to the service."""
         try:
             for passed, rule in enumerate(rules, 1):
-                tags = await self._service.tags_of(call) if rule.fault.tags else call.tags
+                tags = await self._database.run(self._service.tags_of, call) if rule.fault.tags else call.tags
                 if firing := rule.fire(call, tags, self.clock.now()):
                     effects.append(rule.fault.effect)
                     proceed = partial(self._run, call, rules[passed:], effects)
                     return await EFFECTS[rule.fault.effect](Hit(rule, firing, call, self.clock, proceed))
-            return await self._database.together(partial(self._service.run, call))
+            return await self._database.run(self._service.run, call)
         except Refusal as refusal:
             return refusal.response
         except sqlite3.DatabaseError as error:

@@ -79,7 +79,7 @@ def delete_thread(threads: Threads, thread_id: str) -> Work[None]:
 
 
 async def prune(threads: Threads, thread_ids: Sequence[str], strategy: str) -> None:
-    strategies = {"keep_latest": pruning.prune, "delete": deleting.delete_thread}
+    strategies = {"keep_latest": pruning.prune_thread, "delete": deleting.delete_thread}
     if strategy not in strategies:
         raise ConfigurationError(f"Unknown prune strategy {strategy!r}. Use 'keep_latest' or 'delete'.")
     await gather(

@@ -22,8 +22,7 @@ from .client.endpoint import Credential, Endpoint, StorageEndpoint, Transport
 from .client.session import Session, SessionOwner
 from .client.tracing import traced
 from .format.names import DEFAULT_PREFIX
-from .threads.registry import Registry, Threads
-from .threads.stores import Settings
+from .threads import Registry, Settings, Threads
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -13,7 +13,7 @@ from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import Plain, asks, chat, line, says
 from foundry_saver.cli import app
 from foundry_saver.format.items import Item
-from foundry_saver.threads.listing import scan
+from foundry_saver.threads import scan
 
 
 def command(*arguments, status=0, input=None):

@@ -19,7 +19,7 @@ from foundry_saver.checks.graphs import chat, transcript
 from foundry_saver.client import retries
 from foundry_saver.format import export
 from foundry_saver.format.records import Blob, CheckpointRecord
-from foundry_saver.threads.exporting import ExportFile
+from foundry_saver.moving.exporting import ExportFile
 from tests.saver.stored import export_1
 from tests.saver.stored_threads import (
     ENCRYPTED,

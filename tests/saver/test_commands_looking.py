@@ -18,7 +18,7 @@ from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import Plain, asks, chat, fan, line, says
 from foundry_saver.client.caller import Caller, calling_as
 from foundry_saver.format.entries import Filter
-from foundry_saver.threads.listing import scan
+from foundry_saver.threads import scan
 from tests.saver.stored_threads import (
     ENCRYPTED,
     approval,

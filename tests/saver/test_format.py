@@ -18,7 +18,7 @@ from foundry_saver.format.entries import Filter
 from foundry_saver.format.items import Item
 from foundry_saver.format.records import MAX_RECORD_BYTES
 from foundry_saver.format.serializer import Serializer
-from foundry_saver.threads.listing import scan
+from foundry_saver.threads import scan
 from tests.saver.stored import format_1
 
 texts = st.builds(

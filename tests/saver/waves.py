@@ -6,7 +6,7 @@ from azure.core.pipeline.transport import AsyncHttpTransport
 
 from foundry_saver import FoundryCheckpointSaver, acting_as
 from foundry_saver.checks import chat
-from foundry_saver.threads.listing import Listing
+from foundry_saver.threads import Listing
 
 QUIET_TICKS = 120  # of the event loop, which is more than LangGraph needs between two calls
 

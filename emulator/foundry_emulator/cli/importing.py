@@ -44,7 +44,7 @@ async def _import_all(paths: Sequence[Path], target: Path) -> Counter[str]:
         ):
             try:
                 file = sdk_files.read(path, time.time())
-                taken = await merge(file, database)
+                taken = await database.run(merge, file, database)
             except EmulatorError as error:
                 problems = [str(error)]
             else:

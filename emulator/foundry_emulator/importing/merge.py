@@ -5,8 +5,8 @@ without undoing what has happened here since, deletions included. Between two ve
 """
 
 import sqlite3
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from sqlalchemy import Column, MetaData, Table, Text, bindparam, insert, select
 from sqlalchemy.schema import CreateTable
@@ -34,32 +34,30 @@ GET_RECEIPTS = Statement(select(receipts).where(receipts.c.store == bindparam("s
 PUT_RECEIPT = Statement(insert(receipts).prefix_with("OR REPLACE"))
 
 
-async def merge(file: SdkFile, database: Database) -> int:
-    """How many items were taken."""
+def merge(file: SdkFile, database: Database) -> int:
+    """Merge the file on the database's thread, and count the items that were taken."""
     records = Records(database, PROFILES["sdk-files"], seed=0)  # keeps the SDK's ids and its order of ties
     name, taken = file.store.name, 0
-    async with _transaction(database):
-        etags = {row["version"]: row["etag"] for row in await database.rows(GET_RECEIPTS, store=name)}
+    with _transaction(database):
+        etags = {row["version"]: row["etag"] for row in database.rows(GET_RECEIPTS, store=name)}
         imported_etags = set(etags.values())
         unseen = [item for item in file.items if _version(item) not in etags]
-        if store := await records.get_store(name):
-            await _update_store(records, store, file.store)
+        if store := records.get_store(name):
+            _update_store(records, store, file.store)
         elif etags and not unseen:
             return 0
         else:
-            await records.create_store(
+            records.create_store(
                 name, **file.store.model_dump(exclude={"name", "tags"}), tags=file.store.tags or {}
             )
             unseen = file.items  # a store deleted here, but in use there, comes back whole
         for item in unseen:
             address, written = Address(name, DEFAULT_USER, item.key), None
-            present = await records.get_item(address)
+            present = records.get_item(address)
             if present is None or _supersedes(item, present, untouched=present["etag"] in imported_etags):
-                written = await records.put_item(address, item.content)
+                written = records.put_item(address, item.content)
                 taken += 1
-            await database.rows(
-                PUT_RECEIPT, store=name, version=_version(item), etag=written and written["etag"]
-            )
+            database.rows(PUT_RECEIPT, store=name, version=_version(item), etag=written and written["etag"])
     return taken
 
 
@@ -73,22 +71,22 @@ def _supersedes(item: SdkItem, present: Row, *, untouched: bool) -> bool:
     return lead_seconds > 0 or (lead_seconds == 0 and untouched)
 
 
-async def _update_store(records: Records, present: Row, store: SdkStore) -> None:
+def _update_store(records: Records, present: Row, store: SdkStore) -> None:
     for fixed in ("user_isolation", "item_ttl_seconds"):
         if present[fixed] != getattr(store, fixed):
             raise EmulatorError(f"the database already has a store {store.name!r} with another {fixed}")
     if store.updated_at > present["updated_at"]:
-        await records.update_store(store.name, store.model_dump(), store.updated_at)
+        records.update_store(store.name, store.model_dump(), store.updated_at)
 
 
-@asynccontextmanager
-async def _transaction(database: Database) -> AsyncIterator[None]:
+@contextmanager
+def _transaction(database: Database) -> Iterator[None]:
     try:
-        await database.execute("BEGIN IMMEDIATE")
-        await database.execute(CREATE_RECEIPTS)
+        database.connection.execute("BEGIN IMMEDIATE")
+        database.connection.execute(CREATE_RECEIPTS)
         yield
-        await database.commit()
+        database.connection.commit()
     except sqlite3.DatabaseError as error:
         raise EmulatorError(f"the database failed: {error}") from None
     finally:
-        await database.rollback()
+        database.connection.rollback()

@@ -49,9 +49,9 @@ async def responses_page(database: Database, request: ViewRequest) -> web.Respon
     query = request.query(ResponsesQuery)
     if query.id:
         return await _response_page(database, request, query)
-    names = await database.rows(_NAMES)
+    names = await database.run(database.rows, _NAMES)
     page = request.page(await asyncio.to_thread(list, filter(query.matches, names)), query.page)
-    rows = await database.rows(_SUMMARIES, pks=json.dumps([row["pk"] for row in page.rows]))
+    rows = await database.run(database.rows, _SUMMARIES, pks=json.dumps([row["pk"] for row in page.rows]))
     return await request.render("responses.html", page=page, rows=rows, query=query)
 
 
@@ -60,12 +60,12 @@ async def _response_page(database: Database, request: ViewRequest, query: Respon
         ResponseRecords(database, request.profile.response_ttl_seconds),
         query.user or DEFAULT_USER,
     )
-    row = await records.get(user, query.id)
+    row = await database.run(records.get, user, query.id)
     if row is None:
         raise Refusal(404, f"The user {user!r} has no response {query.id!r}.")
     if query.download:
         return request.download(row["response"], "response.json")
-    inputs = items_text(await records.items(user, item_ids([row], outputs=False)))
+    inputs = items_text(await database.run(records.items, user, item_ids([row], outputs=False)))
     return await request.render(
         "response.html",
         row=row,

@@ -132,7 +132,8 @@ class ViewRequest:
         if (row := await read(self._emulator, lambda contents: contents.store(store))) is None:
             return []
         listing = ItemListing(self._emulator._database, row, user, self.now, tags)
-        return list(map(key_shape, await listing.rows(None, descending=True, limit=-1)))
+        rows = await self._emulator._database.run(listing.rows, None, descending=True, limit=-1)
+        return list(map(key_shape, rows))
 
     async def items(self, store: str, user: str, keys: Sequence[str]) -> dict[str, Item]:
         """Those that exist, by key."""
@@ -209,6 +210,6 @@ class ViewRequest:
             if call.operation in WRITES:
                 raise Refusal(403, "The inspector only reads.")
             emulator = self._emulator
-            return await emulator._database.together(lambda: emulator._service.run(call, expire=False))
+            return await emulator._database.run(emulator._service.run, call, expire=False)
         except Refusal as refusal:
             return refusal.response

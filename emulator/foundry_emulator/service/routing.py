@@ -47,17 +47,17 @@ class Services:
         self._state_store = StateStore(database, profile, seed)
         self._responses = ResponsesStorage(database, profile)
 
-    async def run(self, call: Call, *, expire: bool = True) -> Response:
+    def run(self, call: Call, *, expire: bool = True) -> Response:
         """The reply to a call, or a raised `Refusal`. The inspector reads without deleting expired items."""
         now = int(self._clock.now())
         service = self._responses if call.operation in SERVICES["responses"] else self._state_store
         if expire:
-            await service.records.expire(now)
-        response: Response = await getattr(service, call.operation)(call, now)
+            service.records.expire(now)
+        response: Response = getattr(service, call.operation)(call, now)
         return response
 
-    async def tags_of(self, call: Call) -> Mapping[str, str]:
+    def tags_of(self, call: Call) -> Mapping[str, str]:
         """The tags that a request carries or, if it reads or deletes an item, that the item has."""
         if call.operation in ("get_item", "delete_item"):
-            return await self._state_store.stored_tags(call)
+            return self._state_store.stored_tags(call)
         return call.tags

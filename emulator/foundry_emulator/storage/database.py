@@ -16,7 +16,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from sqlalchemy import ClauseElement
 
@@ -24,6 +24,7 @@ from ..errors import EmulatorError
 from .files import connect, reconnect
 from .schema import DIALECT
 
+P = ParamSpec("P")
 T = TypeVar("T")
 Row = sqlite3.Row
 Jobs = SimpleQueue[Callable[[], None] | None]
@@ -57,43 +58,33 @@ class Database:
             self._connection = connect(path)
         self._start_thread()
 
-    async def rows(self, statement: Statement, **parameters: object) -> list[Row]:
-        parameters = {**statement.constants, **parameters}
-        return await self.call(lambda connection: connection.execute(statement.sql, parameters).fetchall())
+    @property
+    def connection(self) -> sqlite3.Connection:
+        """The connection, which only a function given to `run` may use."""
+        assert self._holder == threading.get_ident()
+        if self._connection is None:
+            if self._closed or self._path is None:
+                raise EmulatorError("The emulator is closed.")
+            self._connection = reconnect(self._path)
+        return self._connection
 
-    async def row(self, statement: Statement, **parameters: object) -> Row | None:
-        return next(iter(await self.rows(statement, **parameters)), None)
+    def rows(self, statement: Statement, **parameters: object) -> list[Row]:
+        """Run a statement, from a function given to `run`."""
+        return self.connection.execute(statement.sql, {**statement.constants, **parameters}).fetchall()
 
-    async def execute(self, sql: str) -> None:
-        await self.call(lambda connection: connection.execute(sql))
+    def row(self, statement: Statement, **parameters: object) -> Row | None:
+        """Run a statement as `rows` does, and give its first row."""
+        return next(iter(self.rows(statement, **parameters)), None)
 
-    async def commit(self) -> None:
-        await self.call(sqlite3.Connection.commit)
-
-    async def rollback(self) -> None:
-        await self.call(sqlite3.Connection.rollback)
-
-    async def call(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """Run `work` on the database thread, with no other statement in between."""
-        if self._holder == threading.get_ident():
-            return work(self._connected())
+    async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run a function on the database's thread, with no other statement in between."""
         if self._closed:
             raise EmulatorError("The emulator is closed.")
-        return await self._on_thread(lambda: work(self._connected()))
+        return await self._on_thread(partial(work, *args, **kwargs))
 
-    async def together(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """Run a coroutine that awaits nothing but this database, in one trip to its thread."""
-
-        def finish(_: sqlite3.Connection) -> T:
-            with closing(work()) as coroutine:
-                try:
-                    coroutine.send(None)
-                except StopIteration as finished:
-                    result: T = finished.value
-                    return result
-            raise RuntimeError("The coroutine awaited something other than the database.")
-
-        return await self.call(finish)
+    async def call(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Run a function as `run` does, and hand it the connection."""
+        return await self.run(lambda: work(self.connection))
 
     async def copy(self) -> sqlite3.Connection:
         """The whole database, in memory."""
@@ -117,13 +108,6 @@ class Database:
             self._closed = True
             await self._on_thread(self._disconnect)
             self._stop_thread()
-
-    def _connected(self) -> sqlite3.Connection:
-        if self._connection is None:
-            if self._closed or self._path is None:
-                raise EmulatorError("The emulator is closed.")
-            self._connection = reconnect(self._path)
-        return self._connection
 
     def _disconnect(self) -> None:
         if self._connection:

@@ -15,10 +15,10 @@ RARITY_SAMPLE = 300  # how many matches of a tag are counted to find the rarest 
 
 
 class Listing(Protocol):
-    async def find(self, cursor: str, *, by_id: bool) -> Row | None:
+    def find(self, cursor: str, *, by_id: bool) -> Row | None:
         """The row that a cursor names."""
 
-    async def rows(self, start: Row | None, *, descending: bool, limit: int) -> list[Row]:
+    def rows(self, start: Row | None, *, descending: bool, limit: int) -> list[Row]:
         """The rows past `start`."""
 
 
@@ -26,11 +26,11 @@ class Listing(Protocol):
 class StoreListing:
     database: Database
 
-    async def find(self, cursor: str, *, by_id: bool) -> Row | None:
-        return await self.database.row(_find_store("id" if by_id else "name"), cursor=cursor)
+    def find(self, cursor: str, *, by_id: bool) -> Row | None:
+        return self.database.row(_find_store("id" if by_id else "name"), cursor=cursor)
 
-    async def rows(self, start: Row | None, *, descending: bool, limit: int) -> list[Row]:
-        return await self.database.rows(_store_range(descending), limit=limit, **_past(start, descending))
+    def rows(self, start: Row | None, *, descending: bool, limit: int) -> list[Row]:
+        return self.database.rows(_store_range(descending), limit=limit, **_past(start, descending))
 
 
 @dataclass(frozen=True)
@@ -41,15 +41,15 @@ class ItemListing:
     now: int
     tags: Mapping[str, str] = field(default_factory=dict)
 
-    async def find(self, cursor: str, *, by_id: bool) -> Row | None:
-        return await self.database.row(_find_item("id" if by_id else "key"), cursor=cursor, **self._scope())
+    def find(self, cursor: str, *, by_id: bool) -> Row | None:
+        return self.database.row(_find_item("id" if by_id else "key"), cursor=cursor, **self._scope())
 
-    async def rows(self, start: Row | None, *, descending: bool, limit: int) -> list[Row]:
+    def rows(self, start: Row | None, *, descending: bool, limit: int) -> list[Row]:
         terms = [term(*tag) for tag in self.tags.items()]
         if len(terms) > 1:
-            counts = await self.database.rows(_term_counts(len(terms)), **self._scope(), **_numbered(terms))
+            counts = self.database.rows(_term_counts(len(terms)), **self._scope(), **_numbered(terms))
             terms = [each for _, each in sorted(zip(counts[0], terms, strict=True))]
-        return await self.database.rows(
+        return self.database.rows(
             _item_range(len(terms), descending),
             now=self.now,
             limit=limit,

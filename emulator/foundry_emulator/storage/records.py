@@ -121,13 +121,13 @@ class Records:
         self._seed = seed
         self._last_sweep: tuple[int, int] | None = None
 
-    async def expire(self, now: int) -> None:
+    def expire(self, now: int) -> None:
         sweep = (self._database.generation, now)
         if sweep != self._last_sweep:
-            await self._database.rows(DELETE_EXPIRED, now=now)
+            self._database.rows(DELETE_EXPIRED, now=now)
             self._last_sweep = sweep
 
-    async def create_store(
+    def create_store(
         self,
         name: str,
         *,
@@ -138,7 +138,7 @@ class Records:
         created_at: int,
         updated_at: int,
     ) -> Row | None:
-        return await self._database.row(
+        return self._database.row(
             CREATE_STORE,
             name=name,
             user_isolation=user_isolation,
@@ -149,11 +149,11 @@ class Records:
             **self._place("ss", name, "", created_at),
         )
 
-    async def get_store(self, name: str) -> Row | None:
-        return await self._database.row(GET_STORE, store_name=name)
+    def get_store(self, name: str) -> Row | None:
+        return self._database.row(GET_STORE, store_name=name)
 
-    async def update_store(self, name: str, changes: Mapping[str, Any], now: int) -> Row | None:
-        return await self._database.row(
+    def update_store(self, name: str, changes: Mapping[str, Any], now: int) -> Row | None:
+        return self._database.row(
             UPDATE_STORE,
             store_name=name,
             updated_at=now,
@@ -163,21 +163,21 @@ class Records:
             tags=json.dumps(changes.get("tags") or {}),
         )
 
-    async def delete_store(self, name: str) -> Row | None:
-        return await self._database.row(DELETE_STORE, store_name=name)
+    def delete_store(self, name: str) -> Row | None:
+        return self._database.row(DELETE_STORE, store_name=name)
 
-    async def create_item(self, address: Address, content: Content) -> Row | None:
-        return await self._database.row(CREATE_ITEM, **self._item(address, content))
+    def create_item(self, address: Address, content: Content) -> Row | None:
+        return self._database.row(CREATE_ITEM, **self._item(address, content))
 
-    async def put_item(self, address: Address, content: Content, if_match: str | None = None) -> Row | None:
+    def put_item(self, address: Address, content: Content, if_match: str | None = None) -> Row | None:
         statement = PUT_ITEM if if_match is None else REPLACE_ITEM
-        return await self._database.row(statement, if_match=if_match, **self._item(address, content))
+        return self._database.row(statement, if_match=if_match, **self._item(address, content))
 
-    async def get_item(self, address: Address) -> Row | None:
-        return await self._database.row(GET_ITEM, **address.parameters())
+    def get_item(self, address: Address) -> Row | None:
+        return self._database.row(GET_ITEM, **address.parameters())
 
-    async def delete_item(self, address: Address, if_match: str = "*") -> Row | None:
-        return await self._database.row(DELETE_ITEM, if_match=if_match, **address.parameters())
+    def delete_item(self, address: Address, if_match: str = "*") -> Row | None:
+        return self._database.row(DELETE_ITEM, if_match=if_match, **address.parameters())
 
     def _item(self, address: Address, content: Content) -> dict[str, Any]:
         return {

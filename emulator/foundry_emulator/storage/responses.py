@@ -5,7 +5,6 @@ responses have them in their history.
 """
 
 import json
-import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -86,62 +85,50 @@ class ResponseRecords:
         self._database = database
         self._ttl_seconds = ttl_seconds
 
-    async def expire(self, now: int) -> None:
-        await self._database.rows(DELETE_EXPIRED, now=now)
+    def expire(self, now: int) -> None:
+        self._database.rows(DELETE_EXPIRED, now=now)
 
-    async def create(self, user: str, response_id: str, turn: Turn, now: int) -> bool:
-        return await self._write(CREATE, user, response_id, turn, now)
+    def create(self, user: str, response_id: str, turn: Turn, now: int) -> bool:
+        return self._write(CREATE, user, response_id, turn, now)
 
-    async def update(self, user: str, response_id: str, turn: Turn, now: int) -> bool:
+    def update(self, user: str, response_id: str, turn: Turn, now: int) -> bool:
         """The history and the inputs stay as they were created."""
-        return await self._write(UPDATE, user, response_id, turn, now)
+        return self._write(UPDATE, user, response_id, turn, now)
 
-    async def get(self, user: str, response_id: str) -> Row | None:
-        return await self._database.row(GET, user=user, response_id=response_id)
+    def get(self, user: str, response_id: str) -> Row | None:
+        return self._database.row(GET, user=user, response_id=response_id)
 
-    async def delete(self, user: str, response_id: str) -> bool:
-        return bool(await self._database.row(DELETE, user=user, response_id=response_id))
+    def delete(self, user: str, response_id: str) -> bool:
+        return bool(self._database.row(DELETE, user=user, response_id=response_id))
 
-    async def conversation(self, user: str, conversation_id: str) -> list[Row]:
+    def conversation(self, user: str, conversation_id: str) -> list[Row]:
         """The item ids of its responses, in the order in which those were created."""
-        return await self._database.rows(GET_CONVERSATION, user=user, conversation=conversation_id)
+        return self._database.rows(GET_CONVERSATION, user=user, conversation=conversation_id)
 
-    async def items(self, user: str, ids: Sequence[str]) -> list[str | None]:
+    def items(self, user: str, ids: Sequence[str]) -> list[str | None]:
         """The JSON of each, or None where the user has no such item."""
-        return await self._database.call(
-            lambda connection: [_first(connection, GET_ITEM, user=user, item_id=each) for each in ids]
-        )
+        found = (self._database.row(GET_ITEM, user=user, item_id=each) for each in ids)
+        return [row[0] if row else None for row in found]
 
-    async def _write(self, statement: Statement, user: str, response_id: str, turn: Turn, now: int) -> bool:
-        def write(connection: sqlite3.Connection) -> bool:
-            with connection:
-                connection.execute("BEGIN IMMEDIATE")
-                own = [
-                    each for each in turn.history_ids if _first(connection, HAS_ITEM, user=user, item_id=each)
-                ]
-                written = _first(
-                    connection,
-                    statement,
-                    user=user,
-                    response_id=response_id,
-                    conversation=turn.conversation_id,
-                    created_at=now,
-                    updated_at=now,
-                    expires_at=None if self._ttl_seconds == -1 else now + self._ttl_seconds,
-                    history_ids=json.dumps(own),
-                    input_ids=json.dumps(list(turn.inputs)),
-                    output_ids=json.dumps(list(turn.outputs)),
-                    response=turn.response_json,
-                )
-                if written:
-                    for item_id, item in {**turn.inputs, **turn.outputs}.items():
-                        _first(connection, PUT_ITEM, user=user, item_id=item_id, item=item)
-                return bool(written)
-
-        return await self._database.call(write)
-
-
-def _first(connection: sqlite3.Connection, statement: Statement, **parameters: object) -> Any:
-    """The first column of the first row, or None."""
-    rows = connection.execute(statement.sql, {**statement.constants, **parameters}).fetchall()
-    return rows[0][0] if rows else None
+    def _write(self, statement: Statement, user: str, response_id: str, turn: Turn, now: int) -> bool:
+        database = self._database
+        with database.connection as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            own = [each for each in turn.history_ids if database.row(HAS_ITEM, user=user, item_id=each)]
+            written = database.row(
+                statement,
+                user=user,
+                response_id=response_id,
+                conversation=turn.conversation_id,
+                created_at=now,
+                updated_at=now,
+                expires_at=None if self._ttl_seconds == -1 else now + self._ttl_seconds,
+                history_ids=json.dumps(own),
+                input_ids=json.dumps(list(turn.inputs)),
+                output_ids=json.dumps(list(turn.outputs)),
+                response=turn.response_json,
+            )
+            if written:
+                for item_id, item in {**turn.inputs, **turn.outputs}.items():
+                    database.row(PUT_ITEM, user=user, item_id=item_id, item=item)
+            return bool(written)

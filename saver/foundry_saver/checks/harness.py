@@ -16,8 +16,7 @@ from ..format import memories
 from ..format.entries import Entry, Filter
 from ..saver import FoundryCheckpointSaver
 from ..store.store import FoundryStore
-from ..threads.listing import scan
-from ..threads.thread import Thread
+from ..threads import Thread, scan
 from .verdicts import Skipped
 
 if TYPE_CHECKING:

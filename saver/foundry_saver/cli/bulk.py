@@ -23,9 +23,7 @@ from ..inspection.summaries import last_activity
 from ..inspection.text import plain
 from ..progress import UNWATCHED, Progress
 from ..store.erasing import Erased, erase
-from ..threads.listing import Listing
-from ..threads.stores import listed_address
-from ..threads.thread import Thread
+from ..threads import Listing, Thread, listed_address
 from .options import Mode, Place
 from .reports import Tally, confirm, default_user, located, print_json, spelled, tally, whose
 from .session import Session, opened, reaching

@@ -11,10 +11,9 @@ from ..client.endpoint import EMBEDDED
 from ..errors import ConfigurationError, DamagedThreadError
 from ..inspection.catalog import Catalog
 from ..inspection.findings import UNREADABLE, findings_of
+from ..moving import exporting
 from ..progress import Progress
-from ..threads import copying, exporting
-from ..threads.listing import Listing
-from ..threads.thread import Thread
+from ..threads import Listing, Thread, copy_thread, require_fillable
 from .options import Mode, Place
 from .reports import Tally, confirm, default_user, described, located, report, spelled, tally, tally_of, whose
 from .session import Session, name_of, opened
@@ -49,7 +48,7 @@ def copy(place: Place, thread_id: str, changes: Place, new_id: str | None, mode:
             name.removesuffix(f" in {name_of(destination)}"),
             header,
             tally(listing.entries),
-            lambda target, progress: copying.copy_thread(listing.thread, target, progress),
+            lambda target, progress: copy_thread(listing.thread, target, progress),
         )
         _store(session, source, destination, new_id, existing, mode)
 
@@ -131,7 +130,7 @@ def _store(
     header, caller = source.header, destination.caller
     new_id = new_id or header.thread_id
     if existing:
-        copying.require_fillable(existing.markers)
+        require_fillable(existing.markers)
         target = existing.thread
     else:
         target = destination.new_thread(new_id, header.user_isolation, header.item_ttl_seconds)

@@ -14,8 +14,7 @@ from ..inspection.state import checkpoint_in
 from ..inspection.text import plain
 from ..inspection.tree import Node, lay_out, nodes_of
 from ..inspection.values import iso_time
-from ..threads.history import Query
-from ..threads.listing import Listing
+from ..threads import Listing, Query
 from .options import Place
 from .reports import print_json
 from .session import opened

@@ -4,8 +4,7 @@ from functools import partial
 
 from ..format.entries import Entry
 from ..format.errors import SealedError
-from ..threads import deleting, pruning
-from ..threads.listing import Listing
+from ..threads import Listing, delete_thread, prunable, prune_thread
 from . import bulk
 from .options import Mode, Place
 from .reports import confirm, described, report, spelled, tally
@@ -15,7 +14,7 @@ from .terminal import progress_bar
 
 def prune(place: Place, thread_id: str | None, idle_seconds: int | None, keep_last: int, mode: Mode) -> None:
     removal = bulk.Removal(
-        partial(_prunable, keep_last=keep_last), partial(pruning.prune, keep_last=keep_last), whole=False
+        partial(_prunable, keep_last=keep_last), partial(prune_thread, keep_last=keep_last), whole=False
     )
     if thread_id is None:
         bulk.remove(place, removal, idle_seconds, mode)
@@ -41,7 +40,7 @@ def prune(place: Place, thread_id: str | None, idle_seconds: int | None, keep_la
 
 def delete(place: Place, thread_id: str | None, idle_seconds: int | None, mode: Mode) -> None:
     if thread_id is None:
-        bulk.remove(place, bulk.Removal(_everything, deleting.delete_thread, whole=True), idle_seconds, mode)
+        bulk.remove(place, bulk.Removal(_everything, delete_thread, whole=True), idle_seconds, mode)
         return
     with opened() as session:
         catalog = session.catalog(place)
@@ -53,14 +52,14 @@ def delete(place: Place, thread_id: str | None, idle_seconds: int | None, mode: 
         if not mode.dry_run:
             confirm(f"Delete {what}?", mode.yes)
             with progress_bar("Deleting") as progress:
-                session.run(deleting.delete_thread(thread, progress))
+                session.run(delete_thread(thread, progress))
     sentence = f"{'Would delete' if mode.dry_run else 'Deleted'} {what}."
     report(mode, sentence, thread_id=thread_id, dry_run=mode.dry_run, deleted=removed)
 
 
 async def _prunable(listing: Listing, keep_last: int) -> list[Entry]:
     try:
-        return await pruning.prunable(listing, keep_last=keep_last)
+        return await prunable(listing, keep_last=keep_last)
     except SealedError as error:
         raise SealedError(
             f"Nothing was deleted. {error} No tags tell which ancestors a DeltaChannel needs. "

@@ -13,7 +13,7 @@ from ..errors import ConfigurationError, StoreUnavailableError
 from ..format.names import DEFAULT_PREFIX
 from ..inspection.catalog import Catalog
 from ..inspection.contents import cause
-from ..threads.listing import Listing
+from ..threads import Listing
 from .options import Place
 from .terminal import explaining_mistakes, progress_bar
 

@@ -5,9 +5,17 @@ from ..client.caller import Caller
 from ..client.connection import Connection, Json
 from ..client.endpoint import Endpoint
 from ..format import names
-from ..threads.registry import Registry, Threads
-from ..threads.stores import NEVER_EXPIRES, Settings, address_of, describe, is_surely_under, stores_under
-from ..threads.thread import Thread
+from ..threads import (
+    NEVER_EXPIRES,
+    Registry,
+    Settings,
+    Thread,
+    Threads,
+    address_of,
+    describe,
+    is_surely_under,
+    stores_under,
+)
 from .inert import InertSerializer
 
 _NEEDED_FIELDS = ("name", "user_isolation", "item_ttl_seconds", "created_at")

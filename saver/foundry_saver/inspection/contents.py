@@ -11,9 +11,7 @@ from ..format.entries import Entry
 from ..format.errors import unreadable
 from ..format.records import RECORD_TYPES, CheckpointRecord, Record
 from ..progress import Progress
-from ..threads.batches import in_stages
-from ..threads.fetching import fetch_listed
-from ..threads.thread import Thread
+from ..threads import Thread, fetch_listed, in_stages
 from .inert import Opaque
 
 A = TypeVar("A")

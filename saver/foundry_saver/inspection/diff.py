@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from ..format import names
 from ..format.channels import is_trigger
-from ..threads.listing import Listing
+from ..threads import Listing
 from .inert import Instance, Opaque
 from .state import State, state_of
 

@@ -11,11 +11,7 @@ from ..format.entries import Entry
 from ..format.errors import SealedError
 from ..format.names import fingerprint
 from ..format.records import CheckpointRecord
-from ..threads import delta, reading
-from ..threads.ancestry import Ancestry
-from ..threads.listing import Listing
-from ..threads.needs import delta_fingerprints
-from ..threads.thread import Thread
+from ..threads import Listing, Thread, delta_history, delta_marks, load_listed
 from .contents import Contents, cause
 from .inert import Opaque
 
@@ -55,7 +51,7 @@ async def state_of(listing: Listing, wanted: str | None, ns: str | None) -> Stat
     """`wanted` is an ID, or its start or end. Without it, the namespace's latest checkpoint."""
     listing.require_finished()
     thread, entry = listing.thread, checkpoint_in(listing, wanted, ns)
-    if (loaded := await reading.load_listed(thread, entry)) is None:
+    if (loaded := await load_listed(thread, entry)) is None:
         raise StoreUnavailableError("The checkpoint vanished while it was read. Try again.")
     record = loaded.record
     contents = Contents.of(thread, record)
@@ -66,7 +62,7 @@ async def state_of(listing: Listing, wanted: str | None, ns: str | None) -> Stat
         held = contents.checkpoint["channel_values"]
         values = {name: value for name, value in held.items() if not isinstance(value, _DeltaSnapshot)}
         deltas = {name: DeltaState(True, value.value) for name, value in held.items() if name not in values}
-        for channel in await _unstored(listing, entry, record, contents):
+        for channel in await _unstored(listing, record, contents):
             deltas[channel] = await _replayed(thread, record, channel)
     writes = [
         Write(write.task_id, write.task_path, write.channel, thread.serializer.load(write.value))
@@ -102,13 +98,10 @@ def checkpoint_in(listing: Listing, wanted: str | None, ns: str | None = None) -
     return matches[0]
 
 
-async def _unstored(
-    listing: Listing, entry: Entry, record: CheckpointRecord, contents: Contents
-) -> list[str]:
+async def _unstored(listing: Listing, record: CheckpointRecord, contents: Contents) -> list[str]:
     """The delta channels that have been written, and have no value at this checkpoint."""
-    ancestry = Ancestry(listing.thread, record.checkpoint_ns, listing.in_namespace(entry.ns))
     try:
-        marks = await delta_fingerprints(ancestry, record.checkpoint_id)
+        marks = await delta_marks(listing, record)
     except (DamagedThreadError, SealedError):  # an ancestor cannot be read, so go by this checkpoint alone
         marks = set(map(fingerprint, contents.told("counters_since_delta_snapshot") or ()))
     unstored = contents.checkpoint["channel_versions"].keys() - contents.checkpoint["channel_values"].keys()
@@ -117,7 +110,7 @@ async def _unstored(
 
 async def _replayed(thread: Thread, record: CheckpointRecord, channel: str) -> DeltaState:
     try:
-        histories = await delta.delta_history(thread, record.checkpoint_ns, record.checkpoint_id, [channel])
+        histories = await delta_history(thread, record.checkpoint_ns, record.checkpoint_id, [channel])
     except (DamagedThreadError, SealedError) as error:
         return DeltaState(problem=cause(error))
     history = histories[channel]

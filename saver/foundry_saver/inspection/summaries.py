@@ -8,9 +8,7 @@ from ..errors import DamagedThreadError
 from ..format.entries import NewerFormatError
 from ..format.records import CheckpointRecord
 from ..progress import Progress
-from ..threads.fetching import fetch_listed
-from ..threads.listing import Listing
-from ..threads.thread import Thread
+from ..threads import Listing, Thread, fetch_listed
 from .catalog import Catalog
 from .contents import Contents, for_each, halt
 

@@ -12,9 +12,7 @@ from ..format.entries import CheckpointRef, Entry, newest_first
 from ..format.errors import SealedError
 from ..format.records import CheckpointRecord
 from ..progress import Progress
-from ..threads.fetching import fetch_listed
-from ..threads.history import Query
-from ..threads.listing import Listing
+from ..threads import Listing, Query, fetch_listed
 from .contents import Contents, cause, for_each, halt
 from .inert import Opaque
 

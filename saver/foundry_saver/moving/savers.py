@@ -17,8 +17,7 @@ from ..client.concurrency import Work
 from ..errors import ConfigurationError
 from ..format.entries import CheckpointRef
 from ..saver import FoundryCheckpointSaver
-from ..threads.reading import config_of
-from ..threads.registry import Threads
+from ..threads import Threads, config_of
 
 T = TypeVar("T")
 

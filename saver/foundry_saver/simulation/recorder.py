@@ -20,7 +20,7 @@ from langgraph.checkpoint.base import (
 from ..errors import DamagedThreadError
 from ..format.entries import Filter, Kind
 from ..saver import FoundryCheckpointSaver
-from ..threads.listing import scan
+from ..threads import scan
 from .model import Model, Place, Read, Rebuilt, Seen, Slot, Stored, Writes
 
 

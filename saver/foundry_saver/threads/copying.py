@@ -34,16 +34,18 @@ async def copy_thread(source: Thread, target: Thread, progress: Progress = UNWAT
     listing = await Listing.of(source)
     listing.require_finished()
     if listing.checkpoints:
-        await fill(target, listing.latest, stages(listing.entries), partial(read, source), progress)
+        await fill(
+            target, listing.latest, copy_stages(listing.entries), partial(read_for_copy, source), progress
+        )
 
 
-def stages(things: Sequence[T]) -> list[list[T]]:
+def copy_stages(things: Sequence[T]) -> list[list[T]]:
     """Those that stand for records, in the order for storing. Any other item is particular to its store."""
     records = [each for each in things if each.kind in RECORD_TYPES]
     return [[each for each in records if (each.kind == Kind.CHECKPOINT) == last] for last in (False, True)]
 
 
-async def read(source: Thread, entry: Entry) -> tuple[Record, Tags]:
+async def read_for_copy(source: Thread, entry: Entry) -> tuple[Record, Tags]:
     if (found := await fetch(source, entry.key, RECORD_TYPES[entry.kind])) is None:
         raise StoreUnavailableError("Part of the thread vanished while it was copied. Run the copy again.")
     return found[1], tags.portable(found[0])

@@ -97,6 +97,13 @@ async def delta_chain(ancestry: Ancestry, checkpoint_id: str) -> Chain | None:
         return await _chain_by_tags(ancestry, checkpoint_id)
 
 
+async def delta_marks(listing: Listing, record: CheckpointRecord) -> set[str]:
+    """The fingerprints of a checkpoint's delta channels."""
+    entries = listing.in_namespace(names.fit(record.checkpoint_ns))
+    ancestry = Ancestry(listing.thread, record.checkpoint_ns, entries)
+    return await delta_fingerprints(ancestry, record.checkpoint_id)
+
+
 async def delta_fingerprints(ancestry: Ancestry, checkpoint_id: str) -> set[str]:
     """LangGraph 1.2.11 drops its counters on some updates, so another checkpoint may have to name them."""
     delta = {mark for entry in ancestry.entries.values() if (own := entry.outline) for mark in own.delta}

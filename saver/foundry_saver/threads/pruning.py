@@ -26,7 +26,7 @@ class Plan(NamedTuple):
     notices: Collection[Item]
 
 
-async def prune(thread: Thread, progress: Progress = UNWATCHED, keep_last: int = 1) -> None:
+async def prune_thread(thread: Thread, progress: Progress = UNWATCHED, keep_last: int = 1) -> None:
     await thread.jobs.finished(thread.address)
     await _carry_out(thread, await _plan(await Listing.of(thread), keep_last), progress)
 

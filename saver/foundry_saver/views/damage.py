@@ -8,7 +8,7 @@ from ..format.serializer import Serializer
 from ..inspection.findings import Finding, findings_of
 from ..inspection.inert import InertSerializer
 from ..progress import UNWATCHED
-from ..threads.listing import Listing
+from ..threads import Listing
 from .listings import Listings
 
 MOST_ITEMS = 1000

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Sequence
 from foundry_emulator import ViewRequest
 
 from ..format.entries import Entry, Kind
-from ..threads.listing import Listing
-from ..threads.thread import Thread
+from ..threads import Listing, Thread
 from .skimming import skimming
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from foundry_emulator import ViewRequest
 
 from ..format.entries import Entry, Filter, Kind
-from ..threads.listing import Listing
+from ..threads import Listing
 from .discovery import StoredThread
 
 Cause = Literal["tie", "late arrival", "backfill", "late arrival or backfill", "rewrite", "scrambled"]

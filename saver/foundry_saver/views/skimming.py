@@ -9,7 +9,7 @@ import ormsgpack
 from ..format.channels import is_trigger
 from ..format.serializer import Serializer
 from ..inspection.inert import InertSerializer
-from ..threads.thread import Thread
+from ..threads import Thread
 
 
 def skimming(thread: Thread) -> Thread:

@@ -11,8 +11,7 @@ from ..inspection.contents import Contents
 from ..inspection.inert import Opaque
 from ..inspection.tree import Node, lay_out, nodes_of
 from ..progress import UNWATCHED
-from ..threads.fetching import fetch_listed
-from ..threads.thread import Thread
+from ..threads import Thread, fetch_listed
 from .listings import Listings
 from .skimming import skimming
 from .values import Block, last_message

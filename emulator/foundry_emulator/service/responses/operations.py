@@ -18,54 +18,54 @@ class ResponsesStorage:
         self.records = ResponseRecords(database, profile.response_ttl_seconds)
         self._profile = profile
 
-    async def create_response(self, call: ResponseCall, now: int) -> Response:
+    def create_response(self, call: ResponseCall, now: int) -> Response:
         assert call.turn
-        if not await self.records.create(call.user, call.key, call.turn, now):
+        if not self.records.create(call.user, call.key, call.turn, now):
             raise Refusal(409, "A response with this id already exists.")
         return reply(201, call.turn.response_json)
 
-    async def get_response(self, call: ResponseCall, now: int) -> Response:
+    def get_response(self, call: ResponseCall, now: int) -> Response:
         if call.vanishes:
-            await self.records.delete(call.user, call.key)
-        return reply(200, (await self._existing(call.user, call.key))["response"])
+            self.records.delete(call.user, call.key)
+        return reply(200, (self._existing(call.user, call.key))["response"])
 
-    async def update_response(self, call: ResponseCall, now: int) -> Response:
+    def update_response(self, call: ResponseCall, now: int) -> Response:
         assert call.turn
-        if not await self.records.update(call.user, call.key, call.turn, now):
+        if not self.records.update(call.user, call.key, call.turn, now):
             raise _no_response(call.key)
         return reply(200, call.turn.response_json)
 
-    async def delete_response(self, call: ResponseCall, now: int) -> Response:
-        if not await self.records.delete(call.user, call.key):
+    def delete_response(self, call: ResponseCall, now: int) -> Response:
+        if not self.records.delete(call.user, call.key):
             raise _no_response(call.key)
         return reply(200, shapes.tombstone_shape(call.key))
 
-    async def list_input_items(self, call: ResponseCall, now: int) -> Response:
+    def list_input_items(self, call: ResponseCall, now: int) -> Response:
         paging = call.paging or Paging()
-        ids = item_ids([await self._existing(call.user, call.key)], outputs=False)
+        ids = item_ids([self._existing(call.user, call.key)], outputs=False)
         ids = self._between_cursors(ids if paging.order == "asc" else ids[::-1], paging)
         page = ids[: paging.limit]
-        items = await self.records.items(call.user, page)
+        items = self.records.items(call.user, page)
         return reply(200, shapes.input_page_shape(page, items, has_more=len(ids) > len(page)))
 
-    async def get_response_items(self, call: ResponseCall, now: int) -> Response:
-        return reply(200, shapes.items_text(await self.records.items(call.user, call.item_ids)))
+    def get_response_items(self, call: ResponseCall, now: int) -> Response:
+        return reply(200, shapes.items_text(self.records.items(call.user, call.item_ids)))
 
-    async def get_history(self, call: ResponseCall, now: int) -> Response:
+    def get_history(self, call: ResponseCall, now: int) -> Response:
         asked = call.history or History()
         responses = []
         if asked.previous_response_id:
-            responses.append(await self._existing(call.user, asked.previous_response_id))
+            responses.append(self._existing(call.user, asked.previous_response_id))
         if asked.conversation_id:
-            conversation = await self.records.conversation(call.user, asked.conversation_id)
+            conversation = self.records.conversation(call.user, asked.conversation_id)
             if not conversation and self._profile.unseen_conversation == "error":
                 raise Refusal(404, f"No conversation has the id {asked.conversation_id!r}.")
             responses += conversation
         ids = item_ids(responses, outputs=True)
         return reply(200, json.dumps(ids if asked.limit == -1 else ids[max(0, len(ids) - asked.limit) :]))
 
-    async def _existing(self, user: str, response_id: str) -> Row:
-        response = await self.records.get(user, response_id)
+    def _existing(self, user: str, response_id: str) -> Row:
+        response = self.records.get(user, response_id)
         if response is None:
             raise _no_response(response_id)
         return response

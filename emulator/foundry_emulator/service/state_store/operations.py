@@ -31,84 +31,78 @@ class StateStore:
         self._profile = profile
         self._seed = seed
 
-    async def stored_tags(self, call: Call) -> Mapping[str, str]:
-        item = await self.records.get_item(call.address)
+    def stored_tags(self, call: Call) -> Mapping[str, str]:
+        item = self.records.get_item(call.address)
         return (item and json.loads(item["tags"])) or {}
 
-    async def create_store(self, call: StoreCall, now: int) -> Response:
-        store = await self.records.create_store(
-            call.store, **call.store_fields, created_at=now, updated_at=now
-        )
+    def create_store(self, call: StoreCall, now: int) -> Response:
+        store = self.records.create_store(call.store, **call.store_fields, created_at=now, updated_at=now)
         if store is None:
             raise Refusal(409, "A store with this name already exists.")
         return reply(201, shapes.store_shape(store))
 
-    async def list_stores(self, call: StoreCall, now: int) -> Response:
+    def list_stores(self, call: StoreCall, now: int) -> Response:
         listing = StoreListing(self._database)
-        return reply(200, await page(call, listing, shapes.store_shape, self._profile, self._seed))
+        return reply(200, page(call, listing, shapes.store_shape, self._profile, self._seed))
 
-    async def get_store(self, call: StoreCall, now: int) -> Response:
-        return reply(200, shapes.store_shape(await self._existing_store(call)))
+    def get_store(self, call: StoreCall, now: int) -> Response:
+        return reply(200, shapes.store_shape(self._existing_store(call)))
 
-    async def update_store(self, call: StoreCall, now: int) -> Response:
-        store = await self.records.update_store(call.store, call.store_fields, now)
-        return reply(200, shapes.store_shape(store or await self._existing_store(call)))
+    def update_store(self, call: StoreCall, now: int) -> Response:
+        store = self.records.update_store(call.store, call.store_fields, now)
+        return reply(200, shapes.store_shape(store or self._existing_store(call)))
 
-    async def delete_store(self, call: StoreCall, now: int) -> Response:
-        removed = await self.records.delete_store(call.store)
+    def delete_store(self, call: StoreCall, now: int) -> Response:
+        removed = self.records.delete_store(call.store)
         if removed is None:
             check_name(call.store, self._profile)
         return reply(200, shapes.tombstone_shape("state_store", removed, name=call.store))
 
-    async def create_item(self, call: StoreCall, now: int) -> Response:
-        item = await self.records.create_item(call.address, self._content(call, now))
+    def create_item(self, call: StoreCall, now: int) -> Response:
+        item = self.records.create_item(call.address, self._content(call, now))
         if item is None:
-            await self._existing_store(call)
+            self._existing_store(call)
             raise Refusal(409, "An item with this key already exists.")
         return _written(item)
 
-    async def put_item(self, call: StoreCall, now: int) -> Response:
-        item = await self.records.put_item(call.address, self._content(call, now), call.if_match)
+    def put_item(self, call: StoreCall, now: int) -> Response:
+        item = self.records.put_item(call.address, self._content(call, now), call.if_match)
         if item is not None:
             return _written(item)
         if call.if_match is None:
             raise self._no_store(call)
-        await self._existing_store(call)
-        raise await self._precondition_failed(call)
+        self._existing_store(call)
+        raise self._precondition_failed(call)
 
-    async def get_item(self, call: StoreCall, now: int) -> Response:
+    def get_item(self, call: StoreCall, now: int) -> Response:
         if call.vanishes:
-            await self.records.delete_item(call.address)
-        item = await self.records.get_item(call.address)
+            self.records.delete_item(call.address)
+        item = self.records.get_item(call.address)
         if item is None:
             check_name(call.store, self._profile)
             check_key(call.key, self._profile)
             raise Refusal(404, "No such item.")
         return reply(200, shapes.item_text(item), {"ETag": item["etag"]})
 
-    async def delete_item(self, call: StoreCall, now: int) -> Response:
-        removed = await self.records.delete_item(
-            call.address, "*" if call.if_match is None else call.if_match
-        )
+    def delete_item(self, call: StoreCall, now: int) -> Response:
+        removed = self.records.delete_item(call.address, "*" if call.if_match is None else call.if_match)
         if removed is None:
-            await self._existing_store(call)
+            self._existing_store(call)
             check_key(call.key, self._profile)
             if call.if_match is not None:
-                raise await self._precondition_failed(call)
+                raise self._precondition_failed(call)
         return reply(200, shapes.tombstone_shape("state_store.item", removed, key=call.key))
 
-    async def list_keys(self, call: StoreCall, now: int) -> Response:
+    def list_keys(self, call: StoreCall, now: int) -> Response:
         tags = applied_filter(call, self._profile, self._seed)
-        store = await self.records.get_store(call.store)
+        store = self.records.get_store(call.store)
         if store is None:
             raise self._no_store(call, self._profile.absent_store_listing)
         listing = ItemListing(self._database, store, call.user, now, tags)
-        if call.vanishes and (
-            item := await listing.find(call.cursor or "", by_id=self._profile.cursor == "id")
-        ):
-            await self.records.delete_item(replace(call.address, key=item["key"]))
+        if call.vanishes and (item := listing.find(call.cursor or "", by_id=self._profile.cursor == "id")):
+            self.records.delete_item(replace(call.address, key=item["key"]))
         shape = partial(listed_key, profile=self._profile, seed=self._seed)
-        return reply(200, await page(call, listing, shape, self._profile, self._seed))
+        return reply(200, page(call, listing, shape, self._profile, self._seed))
 
     def _content(self, call: StoreCall, now: int) -> Content:
         lag_seconds = math.ceil(max(call.lag_seconds, self._profile.listing_lag_seconds))
@@ -120,8 +114,8 @@ class StateStore:
             listed_at=now + lag_seconds if lag_seconds else 0,
         )
 
-    async def _existing_store(self, call: StoreCall) -> Row:
-        store = await self.records.get_store(call.store)
+    def _existing_store(self, call: StoreCall) -> Row:
+        store = self.records.get_store(call.store)
         if store is None:
             raise self._no_store(call)
         return store
@@ -130,8 +124,8 @@ class StateStore:
         check_name(call.store, self._profile)
         return Refusal(status, "No such store.")
 
-    async def _precondition_failed(self, call: StoreCall) -> Refusal:
-        item = await self.records.get_item(call.address)
+    def _precondition_failed(self, call: StoreCall) -> Refusal:
+        item = self.records.get_item(call.address)
         return Refusal(412, "If-Match does not match.", headers={"ETag": item["etag"]} if item else None)
 
 

@@ -31,9 +31,7 @@ def listed_key(row: Row, profile: Profile, seed: int) -> Json:
     return entry
 
 
-async def page(
-    call: Call, listing: Listing, shape: Callable[[Row], Json], profile: Profile, seed: int
-) -> Json:
+def page(call: Call, listing: Listing, shape: Callable[[Row], Json], profile: Profile, seed: int) -> Json:
     paging = call.paging or Paging()
     size = min(paging.limit, profile.max_page_size)
     if profile.short_pages:
@@ -41,7 +39,7 @@ async def page(
 
     start = None
     if call.cursor:
-        start = await listing.find(call.cursor, by_id=profile.cursor == "id")
+        start = listing.find(call.cursor, by_id=profile.cursor == "id")
         if start is None and profile.vanished_cursor == "error":
             raise bad_request("after" if paging.after else "before", "names nothing in this listing")
         if start is None or _filtered_out(start, call, profile, seed):
@@ -50,10 +48,10 @@ async def page(
     descending = paging.order == "desc"
     backwards = bool(paging.before) and profile.before == "adjacent"
     if start is not None and paging.before and not backwards:
-        rows = await listing.rows(None, descending=descending, limit=size + 1)
+        rows = listing.rows(None, descending=descending, limit=size + 1)
         rows = [row for row in rows if _precedes(row, start, descending)]
     else:
-        rows = await listing.rows(start, descending=descending != backwards, limit=size + 1)
+        rows = listing.rows(start, descending=descending != backwards, limit=size + 1)
     data = [shape(row) for row in rows[:size]]
     return _envelope(data[::-1] if backwards else data, profile, has_more=len(rows) > size)
 

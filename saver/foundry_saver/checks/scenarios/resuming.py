@@ -7,8 +7,7 @@ from typing import Any
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.types import Command, interrupt
 
-from ...threads.listing import scan
-from ...threads.thread import Thread
+from ...threads import Thread, scan
 from .. import graphs
 from ..graphs import Plain, asks, line, log_of, says
 from ..harness import Harness

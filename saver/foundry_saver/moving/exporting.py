@@ -14,10 +14,7 @@ from ..format.export import MAX_LINE_LENGTH, BadLine, Header, Reader, Writer
 from ..format.records import Record
 from ..format.tags import Tags
 from ..progress import Progress
-from . import copying
-from .batches import in_stages
-from .listing import Listing
-from .thread import Thread
+from ..threads import Listing, Thread, copy_stages, fill, in_stages, read_for_copy
 
 __all__ = ["ExportFile", "Header", "export", "header_of", "opened"]
 
@@ -33,12 +30,12 @@ async def export(listing: Listing, path: Path, progress: Progress) -> list[str]:
     kinds: list[str] = []
 
     async def write(entry: Entry) -> None:
-        file.write(writer.record(*await copying.read(listing.thread, entry)))
+        file.write(writer.record(*await read_for_copy(listing.thread, entry)))
         kinds.append(entry.kind)
 
     with _replacing(path) as file:
         file.write(writer.header(header_of(listing.thread)))
-        await in_stages(write, copying.stages(listing.entries), progress)
+        await in_stages(write, copy_stages(listing.entries), progress)
         file.write(writer.end())
     return kinds
 
@@ -81,7 +78,7 @@ class ExportFile:
         return [line.kind for line in self._lines]
 
     async def store_in(self, target: Thread, progress: Progress) -> None:
-        await copying.fill(target, self._namespaces, copying.stages(self._lines), self._read, progress)
+        await fill(target, self._namespaces, copy_stages(self._lines), self._read, progress)
 
     def _check(self) -> Header:
         reader = Reader()
