@@ -7,9 +7,9 @@ import pytest
 import typer
 
 from foundry_emulator import Clock, Emulator, embedded_database
-from foundry_saver import acting_as
+from foundry_saver import acting_as, threads
 from foundry_saver.checks.graphs import chat, transcript
-from foundry_saver.cli import bulk, removing
+from foundry_saver.cli import bulk
 from foundry_saver.client import retries
 from foundry_saver.format import markers
 from foundry_saver.format.items import Item
@@ -154,13 +154,13 @@ def test_keep_last(which):
 def test_threads_are_worked_on_side_by_side(monkeypatch):
     for thread_id in "abc":
         keep("something", thread_id)
-    all_begun, delete_thread = asyncio.Barrier(3), removing.delete_thread
+    all_begun, delete_thread = asyncio.Barrier(3), threads.delete_thread
 
     async def delete_together(*arguments):
         await asyncio.wait_for(all_begun.wait(), 60)
         await delete_thread(*arguments)
 
-    monkeypatch.setattr(removing, "delete_thread", delete_together)
+    monkeypatch.setattr("foundry_saver.cli.removing.delete_thread", delete_together)
     command("delete", "--all", "--yes")
     assert listed() == {}
 
