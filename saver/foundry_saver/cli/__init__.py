@@ -14,7 +14,7 @@ app.command()(commands.check)
 app.command()(commands.simulate)
 for looking in (commands.threads, commands.history, commands.show, commands.verify):
     app.command(rich_help_panel="Look at threads")(looking)
-for removing in (commands.prune, commands.delete):
-    app.command(rich_help_panel="Remove threads")(removing)
+for removal in (commands.prune, commands.delete):
+    app.command(rich_help_panel="Remove threads")(removal)
 for name, moving in (("copy", commands.copy), ("export", commands.export), ("import", commands.import_)):
     app.command(name, rich_help_panel="Move threads")(moving)
