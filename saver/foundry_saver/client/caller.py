@@ -1,4 +1,4 @@
-"""Whose request this is. The store partitions items by the user behind these headers."""
+"""Each request names its caller in headers, and State Store keeps each user's items apart."""
 
 import sys
 from collections.abc import Iterator
@@ -23,12 +23,20 @@ class Caller:
 _ACTING_AS: ContextVar[Caller | None] = ContextVar("acting_as", default=None)
 
 
-def current_caller() -> Caller:
+def current_caller(require_user: bool = False) -> Caller:
+    """Return the caller that `acting_as` names, or else that of the request that a host is serving."""
     if caller := _ACTING_AS.get():
         return caller
     # Only a program that has imported the agent host's SDK can be serving one of its requests.
     request_context = getattr(sys.modules.get("azure.ai.agentserver.core"), "get_request_context", None)
-    return Caller(request_context().call_id if request_context else None)
+    call_id = request_context().call_id if request_context else None
+    if require_user and not call_id:
+        raise ConfigurationError(
+            "This call names no user, and require_user is set. Make it in an acting_as() block, or while "
+            "serving a request that has a call id. Work that is handed to another thread keeps its user "
+            "only if it runs in contextvars.copy_context()."
+        )
+    return Caller(call_id)
 
 
 def acting_as(*, user_id: str | None = None, call_id: str | None = None) -> AbstractContextManager[None]:
@@ -40,6 +48,9 @@ def acting_as(*, user_id: str | None = None, call_id: str | None = None) -> Abst
     Args:
         user_id: Sent as `x-ms-user-id`, which hosted storage honours for trusted callers only.
         call_id: The call id of a hosted request, sent as `x-agent-foundry-call-id`.
+
+    Raises:
+        ConfigurationError: Neither is given, or one cannot be sent as a header.
     """
     if user_id is None and call_id is None:
         raise ConfigurationError("acting_as needs a user_id or a call_id.")
