@@ -63,10 +63,11 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         transport: Transport | None = None,
         keep_last: int | None = None,
         compress: bool = False,
+        require_user: bool = False,
     ) -> None:
         super().__init__(serde=serde)
         settings = Settings(
-            store_name_prefix.rstrip("/"), user_isolation, item_ttl_seconds, keep_last, compress
+            store_name_prefix.rstrip("/"), user_isolation, item_ttl_seconds, keep_last, compress, require_user
         )
         # LangGraph makes shallow copies of a saver, so all that they share is in this one object.
         self._session: Session[Registry] = Session(

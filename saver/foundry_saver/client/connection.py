@@ -51,6 +51,7 @@ class Connection:
     def __init__(self, endpoint: Endpoint, *, repeatable: bool = False) -> None:
         self.endpoint = endpoint
         self.loop: asyncio.AbstractEventLoop | None = None  # if set, work on any other is refused
+        self.date: str | None = None  # The Date header of the latest reply tells the service's time.
         self._headers = HEADERS | endpoint.headers
         self._retries = Retries(self._sleep, repeatable=repeatable)
         self.pause = self._retries.pause
@@ -74,7 +75,7 @@ class Connection:
             content = _ENCODER.encode(request.body).encode()
         prepare = partial(HttpRequest, request.method, url, headers=headers, content=content)
         try:
-            status, answer = await self._retries.run(
+            status, answer, self.date = await self._retries.run(
                 lambda timeout_seconds: _attempt(pipeline, prepare(), timeout_seconds),
                 scope=request.scope,
                 writes=request.method != "GET",
@@ -135,7 +136,7 @@ class Connection:
 
 async def _attempt(
     pipeline: Pipeline, request: HttpRequest, timeout_seconds: float | None
-) -> tuple[int, Json]:
+) -> tuple[int, Json, str | None]:
     try:
         async with asyncio.timeout(timeout_seconds):
             response = await pipeline.run(request)
@@ -147,7 +148,7 @@ async def _attempt(
         raise failure
     if body is None and status < 300:
         raise failures.Transient("a reply that is not a JSON object")
-    return status, body or {}
+    return status, body or {}, response.http_response.headers.get("Date")
 
 
 def _decode(content: bytes) -> Json | None:

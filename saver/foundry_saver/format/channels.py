@@ -5,21 +5,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from langgraph.checkpoint.base import Checkpoint
-from langgraph.checkpoint.serde.types import TASKS, _DeltaSnapshot
 from langgraph.constants import START
 
 from . import names
 from .entries import Outline
+from .langgraph import BRANCH, DELTA_COUNTERS, JOIN, TASKS, is_delta_snapshot
 
-_BRANCH = "branch:to:"
-_JOIN = re.compile(r"join:(?P<sources>.+):(?P<node>[^:]+)")
+_JOIN = re.compile(rf"{JOIN}(?P<sources>.+):(?P<node>[^:]+)")
 
 
 def delta_channels(checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> set[str]:
     """The channels that this checkpoint shows to be `DeltaChannel`s."""
     values = checkpoint["channel_values"]
-    snapshots = {channel for channel, value in values.items() if isinstance(value, _DeltaSnapshot)}
-    return snapshots.union(metadata.get("counters_since_delta_snapshot") or ())
+    snapshots = {channel for channel, value in values.items() if is_delta_snapshot(value)}
+    return snapshots.union(metadata.get(DELTA_COUNTERS) or ())
 
 
 def outline_of(parent_id: str, checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> Outline:
@@ -36,7 +35,7 @@ def is_trigger(channel: str) -> bool:
 
 def is_branch(channel: str) -> bool:
     """Whether a write to this channel only says that a node is next, so that its value is `None`."""
-    return channel.startswith(_BRANCH)
+    return channel.startswith(BRANCH)
 
 
 def next_nodes(checkpoint: Checkpoint) -> list[str]:
@@ -55,7 +54,7 @@ def _triggered(channel: str, value: Any) -> list[str]:
         case [inner, bool(released)] if channel != START and is_trigger(channel):  # for a deferred node
             return _triggered(channel, inner) if released else []
     if channel == START or is_branch(channel):
-        return [channel.removeprefix(_BRANCH)]
+        return [channel.removeprefix(BRANCH)]
     nodes = []
     if channel == TASKS and isinstance(value, list):
         for send in value:

@@ -51,7 +51,9 @@ class Threads:
     def __init__(self, registry: Registry, serde: SerializerProtocol, client: Client | None = None) -> None:
         self._registry = registry
         self._serializer = Serializer(serde)
-        self._client = client or Client(registry.connection, current_caller())
+        self._client = client or Client(
+            registry.connection, current_caller(registry.stores.settings.require_user)
+        )
 
     def named(self, thread_id: object) -> Thread:
         if thread_id is None or thread_id == "":

@@ -27,6 +27,7 @@ class Settings:
     item_ttl_seconds: int
     keep_last: int | None = None
     compress: bool = False
+    require_user: bool = False
 
     def __post_init__(self) -> None:
         if not self.prefix:
