@@ -7,7 +7,8 @@ import os
 import sqlite3
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from email.utils import formatdate
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -34,6 +35,8 @@ logger = logging.getLogger("foundry_emulator")
 
 @dataclass(frozen=True)
 class Snapshot:
+    """`Emulator.snapshot` makes one, and only `Emulator.restore` reads it."""
+
     _data: sqlite3.Connection
     _users: Mapping[str, str]
     _time: float
@@ -42,8 +45,17 @@ class Snapshot:
         weakref.finalize(self, self._data.close)
 
 
+@dataclass(slots=True)
+class _Progress:
+    """A call carries this through the rules."""
+
+    call: Call
+    resets: int  # how often the emulator had been reset when the call began
+    effects: list[str] = field(default_factory=list)
+
+
 class BaseEmulator:
-    """All of `Emulator` that the server and the inspector build on."""
+    """The server and the inspector build on this part of `Emulator`, which has everything but `serve`."""
 
     endpoint = "https://emulator.invalid/api/projects/local"
     credential = AnyToken()
@@ -64,12 +76,13 @@ class BaseEmulator:
         self._rules: list[Rule] = []
         self._rule_numbers = itertools.count(1)
         self._users: dict[str, str] = {}
+        self._resets = 0
         path = None if database is None else Path(database).expanduser()
         self._database = Database(path, own_thread=own_thread)
         self._service = Services(self._database, self.clock, self.profile, seed)
 
     def transport(self) -> InProcessTransport:
-        """An azure-core transport that reaches this emulator without a socket."""
+        """Return an azure-core transport that reaches this emulator without a socket."""
         return InProcessTransport(self._handle, self.clock)
 
     def map_user(self, user: str, *call_ids: str) -> None:
@@ -77,14 +90,17 @@ class BaseEmulator:
         self._users.update(dict.fromkeys(call_ids, user))
 
     def fault(self, effect: Effect, **fields: Any) -> Rule:
-        """Arm a rule. docs/faults.md lists the fields."""
+        """Arm a rule and return it. Used in a `with` block, the rule is disarmed at the block's end.
+
+        docs/faults.md lists the effects and the fields. One that is wrong raises `EmulatorError`.
+        """
         rule = Rule(Fault.parse({"effect": effect, **fields}), next(self._rule_numbers), self.seed)
         self._rules.append(rule)
         return rule
 
     @property
     def rules(self) -> Sequence[Rule]:
-        """Every rule since the last reset, disarmed ones too."""
+        """These are all the rules since the last reset, including the disarmed ones."""
         return tuple(self._rules)
 
     def backfill(
@@ -97,7 +113,10 @@ class BaseEmulator:
         tags: Mapping[str, str] | None = None,
         user: str = DEFAULT_USER,
     ) -> None:
-        """Insert an item that lists as if created at `created_at`. Its TTL starts now."""
+        """Insert an item that lists as if created at `created_at`, in Unix seconds. Its TTL starts now.
+
+        It raises `EmulatorError` if the store is missing, the key is taken or the item is over a limit.
+        """
         if not 0 <= created_at <= LATEST:
             raise EmulatorError(f"Cannot backfill: created_at: must be from 0 to {LATEST}")
         try:
@@ -109,7 +128,7 @@ class BaseEmulator:
             raise EmulatorError(f"Cannot backfill: {refusal}") from None
 
     def snapshot(self) -> Snapshot:
-        """The data, the user mapping and the time, for `restore`."""
+        """Copy the data, the user mapping and the time, so that `restore` can go back to them."""
         return Snapshot(blocking(self._database.copy()), dict(self._users), self.clock.now())
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -119,7 +138,11 @@ class BaseEmulator:
         self._users = dict(snapshot._users)
 
     def reset(self) -> None:
-        """Remove all data, users, rules and journal entries, and put the clock back as it began."""
+        """Remove all data, users, rules and journal entries, and put the clock back as it began.
+
+        Requests that a rule is holding or delaying are dropped.
+        """
+        self._resets += 1
         self._abandon_rules()
         self._rules = []
         blocking(self._database.clear())
@@ -128,9 +151,11 @@ class BaseEmulator:
         self.clock.reset()
 
     def close(self) -> None:
+        """Drop held requests and close the database. Any later use raises `EmulatorError`."""
         blocking(self.aclose())
 
     async def aclose(self) -> None:
+        """Close the emulator as `close` does, without blocking the event loop."""
         self._abandon_rules()
         await self._database.close()
 
@@ -151,7 +176,9 @@ class BaseEmulator:
             rule.abandon()
 
     async def _handle(self, request: Request) -> Response:
-        return with_request_id(await self._respond(request), request.headers)
+        response = with_request_id(await self._respond(request), request.headers)
+        date = formatdate(self.clock.now(), usegmt=True)  # A client can tell an item's age by it.
+        return replace(response, headers={**response.headers, "Date": date})
 
     async def _respond(self, request: Request) -> Response:
         try:
@@ -162,37 +189,48 @@ class BaseEmulator:
                 logger.warning("foundry-emulator: %s", refusal)
             self.journal.record(Entry(self.clock.now(), "invalid", "", "", {}, "", status, (), str(refusal)))
             return refusal.response
-        rules = [rule for rule in self._rules if rule.armed]
-        if rules and call.operation in WRITES:
-            # As over a network, a write that a rule delays lands even if its sender has given up.
-            return await asyncio.shield(self._answer(call, rules))
-        return await self._answer(call, rules)
+        return await self._submit(call)
 
-    async def _answer(self, call: Call, rules: list[Rule]) -> Response:
-        effects: list[str] = []
-        status = None
+    async def _submit(self, call: Call) -> Response:
+        """Answer a valid call, under the armed rules, and record it in the journal."""
+        rules = [rule for rule in self._rules if rule.armed]
+        answer = self._answer(_Progress(call, self._resets), rules)
+        # As over a network, a write that a rule delays lands even if its sender has given up.
+        return await (asyncio.shield(answer) if rules and call.operation in WRITES else answer)
+
+    async def _answer(self, progress: _Progress, rules: list[Rule]) -> Response:
+        call, status = progress.call, None
         request = (call.operation, call.store, call.key, call.tags, call.user)
-        number = self.journal.begin(Entry(self.clock.now(), *request, None, ()), effects)
+        number = self.journal.begin(Entry(self.clock.now(), *request, None, ()), progress.effects)
         try:
-            response = await self._run(call, rules, effects)
+            response = await self._run(progress, rules)
             status = response.status
             return response
         finally:
-            self.journal.record(Entry(self.clock.now(), *request, status, tuple(effects)), number)
+            self.journal.record(Entry(self.clock.now(), *request, status, tuple(progress.effects)), number)
 
-    async def _run(self, call: Call, rules: list[Rule], effects: list[str]) -> Response:
-        """Pass a call through the rules, in the order they were armed, and then to the service."""
+    async def _run(self, progress: _Progress, rules: list[Rule], last: Rule | None = None) -> Response:
+        """Pass a call through the rules that follow `last`, in the order they were armed, and serve it."""
+        call = progress.call
+        if successor := last.successor if last and last.fault.effect == "hold" else None:
+            rules = [successor, *rules]
         try:
             for passed, rule in enumerate(rules, 1):
                 tags = await self._database.run(self._service.tags_of, call) if rule.fault.tags else call.tags
-                if firing := rule.fire(call, tags, self.clock.now()):
-                    effects.append(rule.fault.effect)
-                    proceed = partial(self._run, call, rules[passed:], effects)
+                if firing := rule.fire(call, tags, self.clock.now(), was_held=rule is successor):
+                    progress.effects.append(rule.fault.effect)
+                    proceed = partial(self._run, progress, rules[passed:], rule)
                     return await EFFECTS[rule.fault.effect](Hit(rule, firing, call, self.clock, proceed))
-            return await self._database.run(self._service.run, call)
+            return await self._database.run(self._serve, progress)
         except Refusal as refusal:
             return refusal.response
         except sqlite3.DatabaseError as error:
             code, advice = cure(error) or (None, "")
             message = f"The emulator's database failed: {error}. {advice}".rstrip()
             return Refusal(500, message, code=code).response
+
+    def _serve(self, progress: _Progress) -> Response:
+        """Run a call on the database's thread, or drop it if the emulator was reset while it waited."""
+        if progress.resets != self._resets:
+            return Response(None, delivery="reset")
+        return self._service.run(progress.call)

@@ -12,7 +12,7 @@ LATEST = 253_402_300_799  # the last second of the year 9999
 
 
 class Clock:
-    """Unix time that runs with the real clock until it is frozen. It can be moved either way."""
+    """A clock tells Unix time, and runs with real time until it is frozen. It can be moved either way."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -22,7 +22,7 @@ class Clock:
 
     @classmethod
     def manual(cls, start: float = MANUAL_START) -> Self:
-        """A clock that is frozen at `start`."""
+        """Return a clock that is frozen at `start`, which is by default 2026-01-01T00:00:00Z."""
         clock = cls()
         clock.freeze()
         clock.set(start)
@@ -31,13 +31,16 @@ class Clock:
 
     @property
     def frozen(self) -> bool:
+        """A frozen clock moves only when it is told to, or when something waits on it."""
         return self._frozen
 
     def now(self) -> float:
+        """Return the time in Unix seconds."""
         with self._lock:
             return min(self._base() + self._offset_seconds, LATEST)
 
     def set(self, unix_seconds: float) -> None:
+        """Move to a time. One outside the years 1970 to 9999 raises `EmulatorError`."""
         if not 0 <= unix_seconds <= LATEST:
             raise EmulatorError(f"The clock runs from 1970 to 9999 and cannot be set to {unix_seconds}.")
         with self._lock:
@@ -49,9 +52,11 @@ class Clock:
             self.set(self.now() + seconds)
 
     def freeze(self) -> None:
+        """Stop the clock at the time that it shows."""
         self._switch(frozen=True)
 
     def resume(self) -> None:
+        """Let the clock run on from the time that it shows."""
         self._switch(frozen=False)
 
     def reset(self) -> None:

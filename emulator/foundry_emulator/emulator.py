@@ -9,14 +9,18 @@ if TYPE_CHECKING:
 
 
 class Emulator(BaseEmulator):
-    """State Store and Responses storage on SQLite, in the file `database` or else in memory.
+    """Emulate State Store and Responses storage on SQLite, in the file `database` or else in memory.
+
+    `profile` settles what the contract leaves open; it is a `Profile`, a profile's name or a TOML file. Ids,
+    ties and random faults follow from `seed`. `clock` runs with real time unless another is given. A file or
+    a profile that cannot be used raises `EmulatorError`.
 
     Any thread or event loop may use it. The controls are plain functions, for sync and async tests alike.
     With `own_thread=False`, SQLite blocks the caller's event loop, which makes a simulation repeatable.
     """
 
     def serve(self, *, port: int = 0) -> "Server":
-        """Serve HTTPS on loopback until the returned server is closed."""
+        """Serve HTTPS on loopback until the returned server is closed. Port 0 picks a free one."""
         from .server.app import Server  # slow to import, and the embedded saver never needs it
 
         return Server(self, port=port)

@@ -2,13 +2,14 @@
 
 import shlex
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from typing import get_args
 
 import pytest
 from playwright.sync_api import expect
 
-from foundry_emulator import Profile, embedded_database
+from foundry_emulator import Emulator, Profile, embedded_database
 from foundry_emulator.clock import LATEST, MANUAL_START
 from foundry_emulator.faults.spec import Effect
 from foundry_emulator.storage.database import blocking
@@ -69,31 +70,96 @@ def test_a_running_clock_stops_at_the_end_of_9999(page, url, emulator, client):
     expect(page.locator("#warnings")).to_be_empty()
 
 
-def test_the_clock_names_the_file_and_asks_before_items_expire(page, embedded, client_of_file):
-    server, client = embedded, client_of_file
-    page.goto(f"{server.control_url}/?store=s")
-    press(page, "+1 h")  # nothing expires, so nothing is asked
-    expect(page.locator("#warnings")).to_contain_text("60 min ahead of real time")
-    assert f"1 item in {embedded_database()} will have expired" in answer(page, "+1 d", accept=False)
-    assert blocking(client.get("a")).status_code == 200
+def test_the_clock_names_the_file_and_asks_before_items_expire(page, tmp_path):
+    with Emulator(tmp_path / "own.db") as emulator, emulator.serve() as server:
+        client = Client.of(emulator)
+        blocking(client.create_store(item_ttl_seconds=86_400))
+        put(client, "a")
+        page.goto(f"{server.control_url}/?store=s")
+        press(page, "+1 h")  # nothing expires, so nothing is asked
+        expect(page.locator("#warnings")).to_contain_text("60 min ahead of real time")
+        assert f"1 item in {tmp_path / 'own.db'} will have expired" in answer(page, "+1 d", accept=False)
+        assert blocking(client.get("a")).status_code == 200
 
-    answer(page, "+1 d", accept=True)
-    expect(page.locator("#warnings")).to_contain_text("a program that opens the file itself still reads them")
-    press(page, "Set the clock back to real time")
-    expect(page.locator("#warnings")).to_be_empty()
-    assert blocking(client.get("a")).status_code == 200
+        answer(page, "+1 d", accept=True)
+        expect(page.locator("#warnings")).to_contain_text("a program that opens the file itself still reads")
+        press(page, "Set the clock back to real time")
+        expect(page.locator("#warnings")).to_be_empty()
+        expect(page.locator("#clock")).to_be_focused()
+        assert blocking(client.get("a")).status_code == 200
 
 
-def test_a_month_on_the_savers_own_threads_go_only_if_the_user_agrees(page, embedded):
+def test_a_month_on_the_savers_own_threads_are_only_hidden(page, embedded):
     keep("kept")
+    stored, client = entries(), Client.of(embedded.emulator)
     page.goto(f"{embedded.control_url}/threads")
     page.get_by_label("Time in UTC").fill(f"{datetime.now(UTC) + timedelta(days=31):%Y-%m-%dT%H:%M}")
-    assert f"{len(entries())} items in {embedded_database()}" in answer(page, "Set", accept=False)
-    blocking(Client.of(embedded.emulator).create_store())
-    assert entries()
-    answer(page, "Set", accept=True)
-    blocking(Client.of(embedded.emulator).create_store())
-    assert not entries()
+    press(page, "Set")
+    expect(page.locator("#warnings")).to_contain_text(f"It hides {len(stored)} items from this server")
+    blocking(client.create_store())
+    assert entries() == stored
+    press(page, "Set the clock back to real time")
+    expect(page.locator("#warnings")).to_be_empty()
+    expect(page.locator("tbody")).to_contain_text("finished")
+
+
+def test_a_countdown_follows_a_clock_that_is_moved_from_elsewhere_or_runs(page, url, emulator, client):
+    put(client, "a")
+    page.goto(f"{url}?store=s")
+    expires = page.locator("tbody td").last
+    expect(expires).to_have_text("in 60 min")
+    emulator.clock.advance(3600 - 100)
+    expect(expires).to_have_text("in 100 s")
+    emulator.clock.resume()
+    page.reload()
+    expect(expires).not_to_have_text(expires.text_content())
+
+
+def test_a_refresh_leaves_the_focus_on_its_row(page, url, client):
+    put(client, "a", "b")
+    page.goto(f"{url}requests")
+    page.locator("[data-row]").first.focus()
+    put(client, "c")
+    expect(page.locator("main .key").first).to_have_text("c")
+    expect(page.locator(":focus .key")).to_have_text("b")
+
+
+def test_a_cancelled_edit_is_forgotten(page, url, emulator):
+    emulator.fault("hold", required=False)
+    page.goto(f"{url}rules")
+    follow(page, "Edit")
+    rule = page.get_by_label("Rule as JSON")
+    written = rule.input_value()
+    for cancel in (lambda: follow(page, "Cancel"), lambda: strike(page, "Escape")):
+        rule.fill("cancelled")
+        cancel()
+        follow(page, "Edit")
+        expect(rule).to_have_value(written)
+
+
+def test_a_replaced_hold_releases_only_what_the_new_rule_does_not_match(page, url, emulator, client):
+    first = emulator.fault("hold")
+    with ThreadPoolExecutor(2) as threads:
+        kept, freed = (threads.submit(put, client, key) for key in ("kept", "freed"))
+        page.goto(f"{url}rules?edit={first.number}")
+        expect(page.locator("tr.waiting")).to_have_count(2)
+        page.get_by_label("Rule as JSON").fill('{"effect": "hold", "key": "kept", "nth": 5}')
+        press(page, f"Replace rule {first.number}")
+        freed.result()
+        expect(page.locator("tr.waiting .key")).to_have_text(["kept"])
+        press(page, "Disarm and release")
+        kept.result()
+
+
+def test_a_conversations_link_shows_that_conversation_alone(page, url, emulator):
+    responses = Responses(Client.of(emulator))
+    for number in (1, 10):
+        blocking(responses.create(f"r{number}", conversation=f"conv_{number}"))
+    page.goto(f"{url}responses?id=r1")
+    follow(page, "conv_1")
+    expect(page.locator("[data-row]")).to_have_text(["r1"])
+    follow(page, "Show all conversations")
+    expect(page.locator("[data-row]")).to_have_count(2)
 
 
 @pytest.mark.foundry(profile=Profile(response_ttl_seconds=60))

@@ -15,13 +15,14 @@ REMEMBERED_REQUESTS = 100_000
 
 
 class Rule:
-    """Armed until `disarm()`, or until the end of its `with` block."""
+    """A rule is armed until `disarm()`, or until the end of its `with` block. `fired` counts its firings."""
 
     def __init__(self, fault: Fault, number: int, seed: int) -> None:
         self.fault = fault
         self.number = number
         self.fired = 0
         self.armed = True
+        self.successor: Rule | None = None  # the rule that replaced this one
         self.released: Future[bool] = Future()  # whether held requests go on, or are dropped
         self.released.set_running_or_notify_cancel()  # so that no one waiter can cancel it for the others
         self._seed = digest(seed, fault.as_written())
@@ -44,19 +45,28 @@ class Rule:
         """Stop firing. This ends an outage and lets held requests go on."""
         self._end(release=True)
 
+    def hand_over(self, successor: "Rule") -> None:
+        """Stop firing, and pass held requests to the rule that replaces this one."""
+        self.successor = successor
+        self.disarm()
+
     def abandon(self) -> None:
         """Stop firing, and drop held requests unrun."""
         self._end(release=False)
 
     def wait(self, timeout_seconds: float = 10) -> None:
-        """Block until the rule has fired, as when a write is being held."""
+        """Block until the rule has fired, as when a write is being held, or raise `TimeoutError`."""
         if not self._has_fired.wait(timeout_seconds):
             raise TimeoutError(f"{self} did not fire within {timeout_seconds} s.")
 
-    def fire(self, call: Call, tags: Mapping[str, str], now: float) -> int:
-        """Which firing this is, counted from 1, or 0 when the rule lets the call pass."""
+    def fire(self, call: Call, tags: Mapping[str, str], now: float, *, was_held: bool = False) -> int:
+        """Return which firing this is, counted from 1, or 0 when the rule lets the call pass.
+
+        A `hold` keeps every matching call that the rule before it held, whether or not it is due to fire.
+        """
         with self._lock:
-            if not (self.armed and self._hits(call, tags, now)):
+            keeps = was_held and self.fault.effect == "hold" and self.fault.matches(call, tags)
+            if not (self.armed and (self._hits(call, tags, now) or keeps)):
                 return 0
             self.fired += 1
             self._has_fired.set()

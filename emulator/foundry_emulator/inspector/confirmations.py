@@ -11,14 +11,14 @@ from .view import read
 async def before_setting_clock(emulator: BaseEmulator, new_time: float) -> str | None:
     def question(contents: Contents) -> str | None:
         expired = contents.expired(new_time)
-        if sum(expired) <= sum(contents.expired(emulator.clock.now())):
+        if sum(expired) <= sum(contents.expired()):
             return None
         return (
             f"At {moment(new_time)} UTC, {expired} in {_place(contents)} will have expired. "
             "The next request to this server deletes what has expired, for good. Move the clock?"
         )
 
-    return await read(emulator, question)
+    return None if emulator._database.is_embedded else await read(emulator, question)
 
 
 async def before_arming(emulator: BaseEmulator, fault: Fault, replaced: Rule | None) -> str | None:

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
-from sqlalchemy import ClauseElement, ColumnElement, and_, bindparam, func, select
+from sqlalchemy import ClauseElement, ColumnElement, and_, bindparam, case, func, select
 
 from ..service.calls import DEFAULT_USER
 from ..service.state_store.shapes import store_shape
 from ..service.wire import Json
 from ..storage.database import Row, Statement
+from ..storage.expiry import Expiry
 from ..storage.schema import items, responses, stores
 from .text import ItemSearch, count, folded
 
@@ -72,8 +73,10 @@ class Item:
 
 
 class Contents:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, expiry: Expiry, now: int) -> None:
         self._connection = connection
+        self._now = now
+        self._hides = expiry.hides(now)
 
     def file(self) -> str:
         """Empty for a database in memory."""
@@ -85,9 +88,17 @@ class Contents:
     def size(self) -> Amount:
         return Amount(*(self._column(select(func.count(table.c.pk)))[0] for table in (items, responses)))
 
-    def expired(self, now: float) -> Amount:
-        counts = (select(func.count()).where(table.c.expires_at <= int(now)) for table in (items, responses))
-        return Amount(*(self._column(query)[0] for query in counts))
+    def expired(self, at: float | None = None) -> Amount:
+        """Count what has expired by the emulator's clock, now or at another time."""
+        now = self._now if at is None else int(at)
+        ends = (self._expires_at(), responses.c.expires_at)
+        return Amount(*(self._column(select(func.count()).where(end <= now))[0] for end in ends))
+
+    def expired_keys(self, name: str, user: str) -> set[str]:
+        if (store := self.store(name)) is None:
+            return set()
+        query = select(items.c.key).where(_scope(store, user), self._expires_at() <= self._now)
+        return set(self._column(query))
 
     def stores(self, search: str, page: int) -> Page:
         """Newest first, each with its number of items."""
@@ -135,8 +146,10 @@ class Contents:
         return self._column(query.order_by(items.c.pk.desc()).limit(PAGE_ROWS))
 
     def items(self, store: Row, arrivals: Sequence[int]) -> list[Item]:
-        columns = [column for column in items.c if column.name != "value"]
-        rows = self._rows(select(*columns).where(_among(items.c.pk, arrivals)))
+        columns = [column for column in items.c if column.name not in ("value", "expires_at")]
+        rows = self._rows(
+            select(*columns, self._expires_at().label("expires_at")).where(_among(items.c.pk, arrivals))
+        )
         marked = {
             item.arrival: item
             for user in {row["owner"] for row in rows}
@@ -146,6 +159,13 @@ class Contents:
 
     def value(self, item: Item) -> str:
         return str(self._column(select(items.c.value).where(items.c.pk == item.arrival))[0])
+
+    def _expires_at(self) -> ColumnElement[int]:
+        """An item expires for the emulator's clients at this time, though the file may keep it longer."""
+        if not self._hides:
+            return items.c.expires_at
+        ttl = select(stores.c.item_ttl_seconds).where(stores.c.pk == items.c.store).scalar_subquery()
+        return case((items.c.expires_at.is_not(None), items.c.updated_at + ttl))
 
     def _marked(self, rows: list[Row], scope: ColumnElement[bool]) -> list[Item]:
         """Ties and backfills are judged against all of a user's items, not only those of the page."""

@@ -35,6 +35,7 @@ class ResponsesQuery(BaseModel):
     """The list, or with `id` one response."""
 
     ids_like: str = ""  # of a response or its conversation
+    conversation: str = ""  # a whole id, as links give it
     user: str = ""
     page: PositiveInt = 1
     id: str = ""
@@ -42,7 +43,11 @@ class ResponsesQuery(BaseModel):
 
     def matches(self, row: Row) -> bool:
         ids = folded(f"{row['id']}\n{row['conversation'] or ''}")
-        return folded(self.ids_like) in ids and folded(self.user) in ("", folded(row["owner"]))
+        return (
+            folded(self.ids_like) in ids
+            and self.conversation in ("", row["conversation"])
+            and folded(self.user) in ("", folded(row["owner"]))
+        )
 
 
 async def responses_page(database: Database, request: ViewRequest) -> web.Response:

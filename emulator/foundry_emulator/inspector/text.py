@@ -10,17 +10,21 @@ from ..clock import LATEST
 SHOWN_CHARACTERS = 2_000_000  # enough for the largest hosted value
 BLOCK_CHARACTERS = 4000
 
+_UNITS = {86_400: "d", 3600: "h", 60: "min", 1: "s"}
+
 
 def moment(unix_seconds: float) -> str:
     return f"{datetime.fromtimestamp(min(unix_seconds, LATEST), UTC):%Y-%m-%d %H:%M:%S}"
 
 
 def duration(seconds: float, *, round_down: bool = False) -> str:
-    """In its largest unit of which there are two."""
-    for unit, length in (("d", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{(int if round_down else round)(seconds / length):,} {unit}"
-    return f"{seconds:.0f} s"
+    length = unit_seconds(seconds)
+    return f"{(int if round_down else round)(seconds / length):,} {_UNITS[length]}"
+
+
+def unit_seconds(seconds: float) -> int:
+    """Return the length of the largest unit that fits twice into a duration."""
+    return next((length for length in _UNITS if seconds >= 2 * length), 1)
 
 
 def count(number: int, noun: str) -> str:

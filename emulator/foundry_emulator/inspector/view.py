@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
-from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -18,10 +17,10 @@ from pydantic import BaseModel
 from ..base import BaseEmulator
 from ..clock import LATEST
 from ..journal import Entry
-from ..paths import embedded_database
 from ..profile import PROFILES, Profile
 from ..service.calls import WRITES, validated
 from ..service.routing import parse
+from ..service.state_store.calls import StoreCall
 from ..service.state_store.shapes import key_shape
 from ..service.wire import Json, Refusal, Request, Response, bad_request
 from ..storage.database import Row
@@ -54,7 +53,12 @@ def template_environment() -> Environment:
         undefined=StrictUndefined,
     )
     environment.filters.update(
-        moment=text.moment, duration=text.duration, count=text.count, blocks=text.blocks, number="{:,}".format
+        moment=text.moment,
+        duration=text.duration,
+        unit_seconds=text.unit_seconds,
+        count=text.count,
+        blocks=text.blocks,
+        number="{:,}".format,
     )
     environment.globals.update(page_rows=PAGE_ROWS, shown_characters=text.SHOWN_CHARACTERS, latest=LATEST)
     return environment
@@ -64,7 +68,7 @@ async def read(emulator: BaseEmulator, work: Callable[[Contents], T]) -> T:
     def in_transaction(connection: sqlite3.Connection) -> T:
         with connection:
             connection.execute("BEGIN")  # one state of the file, whatever other processes write
-            return work(Contents(connection))
+            return work(Contents(connection, emulator._database.expiry, int(emulator.clock.now())))
 
     try:
         return await emulator._database.call(in_transaction)
@@ -144,6 +148,10 @@ class ViewRequest:
         """The newest of the items that lagging listings do not show yet."""
         return await self._items(store, lambda contents, row: contents.unlisted(row, user, self.now))
 
+    async def expired(self, store: str, user: str) -> set[str]:
+        """Return the keys of the items that the inspector still finds, and that no client would."""
+        return await read(self._emulator, lambda contents: contents.expired_keys(store, user))
+
     def writes(self, store: str, items: Sequence[Item]) -> list[Writes]:
         """How each item was written, as far as the journal remembers."""
         journal = [
@@ -156,12 +164,12 @@ class ViewRequest:
         return requests_to(self._emulator.journal.waiting, store, user)
 
     async def render(self, template: str, /, *, status: int = 200, **context: object) -> web.Response:
-        file, expired = await read(self._emulator, lambda data: (data.file(), data.expired(self.now)))
+        file, expired = await read(self._emulator, lambda data: (data.file(), data.expired()))
         emulator = self._emulator
         server = {
             "emulator": emulator,
             "file": file,
-            "embedded": Path(file) == embedded_database().resolve(),
+            "embedded": emulator._database.is_embedded,
             "expired": expired,
             "real_time": time.time(),
             "profile": next((name for name, each in PROFILES.items() if each == emulator.profile), "custom"),
@@ -209,6 +217,8 @@ class ViewRequest:
             call = parse(request, {}, self.profile)
             if call.operation in WRITES:
                 raise Refusal(403, "The inspector only reads.")
+            if isinstance(call, StoreCall):
+                call.sees_expired = True
             emulator = self._emulator
             return await emulator._database.run(emulator._service.run, call, expire=False)
         except Refusal as refusal:

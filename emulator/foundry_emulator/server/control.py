@@ -142,13 +142,13 @@ class Controls:
         fault = validated(Fault, await _body(request))
         if _asks(request):
             _confirm(await confirmations.before_arming(self._emulator, fault, replaced))
-        return web.json_response(_rule_shape(self._emulator.fault(**fault.as_written())), status=201)
+        rule = self._emulator.fault(**fault.as_written())
+        if replaced:  # only now, so that a wrong rule leaves the old one armed
+            replaced.hand_over(rule)
+        return web.json_response(_rule_shape(rule), status=201)
 
     async def _replace(self, request: web.Request) -> web.Response:
-        rule = self._rule(request)
-        reply = await self._arm(request, rule)  # first, so that a wrong rule leaves the old one armed
-        rule.disarm()
-        return reply
+        return await self._arm(request, self._rule(request))
 
     async def _disarm(self, request: web.Request) -> web.Response:
         rule = self._rule(request)

@@ -21,6 +21,8 @@ from typing import Any, ParamSpec, TypeVar
 from sqlalchemy import ClauseElement
 
 from ..errors import EmulatorError
+from ..paths import embedded_database
+from .expiry import Expiry
 from .files import connect, reconnect
 from .schema import DIALECT
 
@@ -47,6 +49,8 @@ class Database:
     def __init__(self, path: Path | None, *, own_thread: bool = True) -> None:
         self.generation = 0  # how often the content has been replaced as a whole
         self._path = None if path is None or str(path) == ":memory:" else path.absolute()
+        self.is_embedded = self._path is not None and self._path.resolve() == embedded_database().resolve()
+        self.expiry = Expiry(by_real_time=self.is_embedded)
         self._lock = threading.Lock()
         self._holder: int | None = None  # the thread that has the lock
         self._closed = False
@@ -60,7 +64,7 @@ class Database:
 
     @property
     def connection(self) -> sqlite3.Connection:
-        """The connection, which only a function given to `run` may use."""
+        """Only a function given to `run` may use the connection."""
         assert self._holder == threading.get_ident()
         if self._connection is None:
             if self._closed or self._path is None:
@@ -87,7 +91,7 @@ class Database:
         return await self.run(lambda: work(self.connection))
 
     async def copy(self) -> sqlite3.Connection:
-        """The whole database, in memory."""
+        """Copy the whole database into memory."""
 
         def copy_of(connection: sqlite3.Connection) -> sqlite3.Connection:
             connection.backup(copy := sqlite3.connect(":memory:", check_same_thread=False))

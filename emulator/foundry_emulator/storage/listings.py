@@ -16,10 +16,10 @@ RARITY_SAMPLE = 300  # how many matches of a tag are counted to find the rarest 
 
 class Listing(Protocol):
     def find(self, cursor: str, *, by_id: bool) -> Row | None:
-        """The row that a cursor names."""
+        """Find the row that a cursor names."""
 
     def rows(self, start: Row | None, *, descending: bool, limit: int) -> list[Row]:
-        """The rows past `start`."""
+        """Return the rows past `start`."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class ItemListing:
     user: str
     now: int
     tags: Mapping[str, str] = field(default_factory=dict)
+    hidden_until: int = -1  # as `Expiry.hidden_until` gives it
 
     def find(self, cursor: str, *, by_id: bool) -> Row | None:
         return self.database.row(_find_item("id" if by_id else "key"), cursor=cursor, **self._scope())
@@ -59,7 +60,8 @@ class ItemListing:
         )
 
     def _scope(self) -> dict[str, Any]:
-        return {"store": self.store["pk"], "owner": self.user if self.store["user_isolation"] else ""}
+        owner = self.user if self.store["user_isolation"] else ""
+        return {"store": self.store["pk"], "owner": owner, "hidden_until": self.hidden_until}
 
 
 def _numbered(terms: list[int]) -> dict[str, int]:
@@ -92,6 +94,7 @@ def _range(query: Select[Any], table: FromClause, descending: bool) -> Statement
 
 
 _WITHOUT_VALUE = [column for column in items.c if column.name not in ("value", "terms")]
+_VISIBLE = select(*_WITHOUT_VALUE).where(items.c.updated_at > bindparam("hidden_until"))
 
 
 @cache
@@ -101,7 +104,7 @@ def _find_store(column: str) -> Statement:
 
 @cache
 def _find_item(column: str) -> Statement:
-    return Statement(select(*_WITHOUT_VALUE).where(_in_scope(items), items.c[column] == bindparam("cursor")))
+    return Statement(_VISIBLE.where(_in_scope(items), items.c[column] == bindparam("cursor")))
 
 
 @cache
@@ -121,8 +124,8 @@ def _term_counts(term_count: int) -> Statement:
 
 @cache
 def _item_range(term_count: int, descending: bool) -> Statement:
-    """Walks the first term's index and tests each item for the other terms."""
-    query = select(*_WITHOUT_VALUE).where(items.c.listed_at <= bindparam("now"))
+    """Walk the first term's index, and test each item for the other terms."""
+    query = _VISIBLE.where(items.c.listed_at <= bindparam("now"))
     if term_count == 0:
         return _range(query.where(_in_scope(items)), items, descending)
     query = query.join_from(tagged, items, items.c.pk == tagged.c.pk).where(_has_term(tagged, 0))

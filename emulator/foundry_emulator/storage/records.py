@@ -1,6 +1,7 @@
 """Reading and writing single stores and items.
 
 An expired item is deleted before anything looks at the table, so no other statement tests for expiry.
+expiry.py describes the one exception.
 """
 
 import json
@@ -21,7 +22,7 @@ from .schema import items, stores
 
 @dataclass(frozen=True, slots=True)
 class Address:
-    """An item as a caller names it. `user` counts only in a store with user isolation."""
+    """A caller names an item by these three. `user` counts only in a store with user isolation."""
 
     store: str
     user: str
@@ -38,11 +39,12 @@ class Content:
     created_at: int
     updated_at: int
     listed_at: int = 0
+    ttl_start: int | None = None  # by default, `updated_at`
 
 
 @lru_cache(1024)
 def term(name: str, value: str) -> int:
-    """How a tag is indexed. Hashing keeps the index small and lets any text be a value."""
+    """Hash a tag for the index, which keeps the index small and lets any text be a value."""
     return int(digest(name, value)[:16], 16) - 2**63
 
 
@@ -52,7 +54,7 @@ def _given(*names: str) -> dict[str, Any]:
 
 _named = stores.c.name == bindparam("store_name")
 _owner = case((stores.c.user_isolation == literal(1), bindparam("user")), else_="")
-_expiry = case((stores.c.item_ttl_seconds > 0, bindparam("updated_at") + stores.c.item_ttl_seconds))
+_expiry = case((stores.c.item_ttl_seconds > 0, bindparam("ttl_start") + stores.c.item_ttl_seconds))
 _addressed = (
     (items.c.store == select(stores.c.pk).where(_named).scalar_subquery())
     & (items.c.owner == select(_owner).where(_named).scalar_subquery())
@@ -122,6 +124,7 @@ class Records:
         self._last_sweep: tuple[int, int] | None = None
 
     def expire(self, now: int) -> None:
+        now = self._database.expiry.removal_time(now)
         sweep = (self._database.generation, now)
         if sweep != self._last_sweep:
             self._database.rows(DELETE_EXPIRED, now=now)
@@ -185,6 +188,7 @@ class Records:
             **self._place("it", f"{address.store}/{address.key}", address.user, content.created_at),
             "moves": self._profile.replace_moves,
             "updated_at": content.updated_at,
+            "ttl_start": content.ttl_start or content.updated_at,
             "listed_at": content.listed_at,
             "terms": str([term(*tag) for tag in content.tags.items()]),
             "tags": json.dumps(content.tags or None),
@@ -192,7 +196,7 @@ class Records:
         }
 
     def _place(self, id_prefix: str, path: str, user: str, created_at: int) -> dict[str, Any]:
-        """A new row's id and its position in listings."""
+        """Choose a new row's id and its position in listings."""
         order = self._profile.order
         if order == "key-hash":
             suffix = sha256(path.encode()).hexdigest()[:24]

@@ -23,6 +23,10 @@ class Summary:
     status: str
     next: list[str] | None
 
+    @property
+    def statuses(self) -> list[str]:
+        return [self.status]
+
 
 async def summarize(catalog: Catalog, progress: Progress) -> list[Summary]:
     """The most recently active first. A store in which this user has nothing is left out."""

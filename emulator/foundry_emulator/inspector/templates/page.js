@@ -3,17 +3,21 @@
 const one = (selector) => document.querySelector(selector);
 const token = new URLSearchParams(location.search).get("token");
 const POLL_MS = 2000;
+const CLOCK_SLACK_SECONDS = 3; // the time that a large page may take to arrive
 
 function complain(message) {
   one("#problem").textContent = message;
   one("#problem").hidden = !message;
 }
 
+function controlAddress(path, query = {}) {
+  return `${document.body.dataset.controls}${path}?${new URLSearchParams({ ...query, ...(token && { token }) })}`;
+}
+
 // A control that would destroy data answers 409 with a question, if asked to.
 async function send(call, body, ask = true) {
   const [method, path] = call.split(" ");
-  const query = new URLSearchParams({ ask, ...(token && { token }) });
-  const reply = await fetch(`${document.body.dataset.controls}${path}?${query}`, { method, body });
+  const reply = await fetch(controlAddress(path, { ask }), { method, body });
   if (reply.ok) return true;
   const { message } = (await reply.json()).error;
   if (reply.status !== 409) throw new Error(message);
@@ -35,7 +39,11 @@ async function refresh() {
   const reply = await fetch(location.href);
   const html = (await reply.text()).replace(/<style.*?<\/style>/s, ""); // its nonce is not this page's
   const page = new DOMParser().parseFromString(html, "text/html");
+  const focused = document.activeElement;
+  const fallback = one(focused.closest("header") ? "#clock" : "main");
   for (const part of ["header", "main"]) patch(one(part), page.querySelector(part));
+  // A row that has moved is a new element with the old id.
+  if (!focused.isConnected) (document.getElementById(focused.id) ?? fallback).focus({ preventScroll: true });
   document.title = page.title;
   clockReadAt = performance.now();
 }
@@ -103,16 +111,33 @@ addEventListener("keydown", (event) => {
 addEventListener("pageshow", () => one(".filters")?.reset());
 
 let clockReadAt = performance.now();
+
+function shownTime() {
+  const { now, latest } = one("#clock time").dataset;
+  return Math.min(+now + (performance.now() - clockReadAt) / 1000, latest);
+}
+
 setInterval(() => {
   const time = one("#clock time");
   if (!time) return;
-  const now = Math.min(+time.dataset.now + (performance.now() - clockReadAt) / 1000, time.dataset.latest);
-  const text = `${new Date(now * 1000).toISOString().slice(0, 19).replace("T", " ")} UTC`;
+  const text = `${new Date(shownTime() * 1000).toISOString().slice(0, 19).replace("T", " ")} UTC`;
   if (time.textContent !== text) time.textContent = text;
 }, 250);
 
-setInterval(() => {
-  if (one("[data-poll]") && !queued && !document.hidden && getSelection().isCollapsed) act(() => {});
+// A page is out of date when one of its countdowns is, or when someone else has changed the clock.
+async function isStale() {
+  const reply = await fetch(controlAddress("clock"));
+  const { now, frozen } = await reply.json();
+  return (
+    frozen !== "frozen" in one("#clock time").dataset ||
+    Math.abs(now - shownTime()) > (frozen ? 0 : CLOCK_SLACK_SECONDS) ||
+    [...document.querySelectorAll("[data-stale]")].some(({ dataset }) => dataset.stale <= now)
+  );
+}
+
+setInterval(async () => {
+  if (!one("#clock") || queued || document.hidden || !getSelection().isCollapsed) return;
+  if (one("[data-poll]") || (await isStale().catch(() => false))) act(() => {});
 }, POLL_MS);
 
 one("#set-clock")?.addEventListener("submit", (event) => {
@@ -124,8 +149,11 @@ const ruleForm = one("#arm");
 if (ruleForm) {
   const [example, rule] = ruleForm.elements;
   const keepDraft = () => sessionStorage.setItem(`rule${location.search}`, rule.value);
+  const dropDraft = () => sessionStorage.removeItem(`rule${location.search}`);
   rule.value = sessionStorage.getItem(`rule${location.search}`) ?? rule.value;
-  if (ruleForm.querySelector("[data-close]")) rule.focus();
+  const cancel = ruleForm.querySelector("[data-close]");
+  if (cancel) rule.focus();
+  cancel?.addEventListener("click", dropDraft);
   rule.addEventListener("input", keepDraft);
   example.addEventListener("change", () => {
     rule.value = example.value;
@@ -138,7 +166,7 @@ if (ruleForm) {
     const call = replaces ? `PUT faults/${replaces}` : "POST faults";
     act(async () => {
       if (!(await send(call, body))) return;
-      sessionStorage.removeItem(`rule${location.search}`);
+      dropDraft();
       history.replaceState(null, "", ruleForm.action);
     });
   });

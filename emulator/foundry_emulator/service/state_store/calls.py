@@ -67,6 +67,7 @@ class StoreCall(Call):
     value_json: str = ""
     store_fields: Json = field(default_factory=dict)
     if_match: str | None = None
+    sees_expired: bool = False  # The inspector also finds what a moved clock hides.
 
 
 def parse(request: Request, route: re.Match[str], users: Mapping[str, str], profile: Profile) -> Call:

@@ -59,6 +59,7 @@ class StateStore:
         return reply(200, shapes.tombstone_shape("state_store", removed, name=call.store))
 
     def create_item(self, call: StoreCall, now: int) -> Response:
+        self._make_way(call, now)
         item = self.records.create_item(call.address, self._content(call, now))
         if item is None:
             self._existing_store(call)
@@ -66,18 +67,23 @@ class StateStore:
         return _written(item)
 
     def put_item(self, call: StoreCall, now: int) -> Response:
+        if call.if_match is None:
+            self._make_way(call, now)
+        elif self._is_hidden(call, now):
+            raise _no_match(None)
         item = self.records.put_item(call.address, self._content(call, now), call.if_match)
         if item is not None:
             return _written(item)
         if call.if_match is None:
             raise self._no_store(call)
         self._existing_store(call)
-        raise self._precondition_failed(call)
+        raise _no_match(self.records.get_item(call.address))
 
     def get_item(self, call: StoreCall, now: int) -> Response:
-        if call.vanishes:
+        is_hidden = self._is_hidden(call, now)
+        if call.vanishes and not is_hidden:
             self.records.delete_item(call.address)
-        item = self.records.get_item(call.address)
+        item = None if is_hidden else self.records.get_item(call.address)
         if item is None:
             check_name(call.store, self._profile)
             check_key(call.key, self._profile)
@@ -85,12 +91,13 @@ class StateStore:
         return reply(200, shapes.item_text(item), {"ETag": item["etag"]})
 
     def delete_item(self, call: StoreCall, now: int) -> Response:
-        removed = self.records.delete_item(call.address, "*" if call.if_match is None else call.if_match)
+        is_hidden, if_match = self._is_hidden(call, now), "*" if call.if_match is None else call.if_match
+        removed = None if is_hidden else self.records.delete_item(call.address, if_match)
         if removed is None:
             self._existing_store(call)
             check_key(call.key, self._profile)
             if call.if_match is not None:
-                raise self._precondition_failed(call)
+                raise _no_match(None if is_hidden else self.records.get_item(call.address))
         return reply(200, shapes.tombstone_shape("state_store.item", removed, key=call.key))
 
     def list_keys(self, call: StoreCall, now: int) -> Response:
@@ -98,7 +105,9 @@ class StateStore:
         store = self.records.get_store(call.store)
         if store is None:
             raise self._no_store(call, self._profile.absent_store_listing)
-        listing = ItemListing(self._database, store, call.user, now, tags)
+        listing = ItemListing(
+            self._database, store, call.user, now, tags, self._hidden_until(call, store, now)
+        )
         if call.vanishes and (item := listing.find(call.cursor or "", by_id=self._profile.cursor == "id")):
             self.records.delete_item(replace(call.address, key=item["key"]))
         shape = partial(listed_key, profile=self._profile, seed=self._seed)
@@ -112,7 +121,23 @@ class StateStore:
             created_at=now if call.created_at is None else call.created_at,
             updated_at=now,
             listed_at=now + lag_seconds if lag_seconds else 0,
+            ttl_start=self._database.expiry.start(now),
         )
+
+    def _hidden_until(self, call: StoreCall, store: Row, now: int) -> int:
+        return -1 if call.sees_expired else self._database.expiry.hidden_until(now, store["item_ttl_seconds"])
+
+    def _is_hidden(self, call: StoreCall, now: int) -> bool:
+        """Tell whether the item is still in the file, though it has expired for this emulator's clients."""
+        if not self._database.expiry.hides(now):
+            return False
+        store, item = self.records.get_store(call.store), self.records.get_item(call.address)
+        return bool(store and item and item["updated_at"] <= self._hidden_until(call, store, now))
+
+    def _make_way(self, call: StoreCall, now: int) -> None:
+        """The key of a hidden item is free to a client, so a write to it makes a new item."""
+        if self._is_hidden(call, now):
+            self.records.delete_item(call.address)
 
     def _existing_store(self, call: StoreCall) -> Row:
         store = self.records.get_store(call.store)
@@ -124,9 +149,9 @@ class StateStore:
         check_name(call.store, self._profile)
         return Refusal(status, "No such store.")
 
-    def _precondition_failed(self, call: StoreCall) -> Refusal:
-        item = self.records.get_item(call.address)
-        return Refusal(412, "If-Match does not match.", headers={"ETag": item["etag"]} if item else None)
+
+def _no_match(item: Row | None) -> Refusal:
+    return Refusal(412, "If-Match does not match.", headers={"ETag": item["etag"]} if item else None)
 
 
 def _written(item: Row) -> Response:
