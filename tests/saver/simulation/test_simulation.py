@@ -9,7 +9,7 @@ from foundry_saver.cli import app
 from foundry_saver.simulation import coverage
 from foundry_saver.simulation.driver import simulate
 from tests.commands import SAVER, run
-from tests.saver import broken_savers as broken
+from tests.saver.simulation import broken_savers as broken
 
 SEEDS = range(25)
 sound_result = cache(simulate)
