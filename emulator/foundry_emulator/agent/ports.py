@@ -4,7 +4,7 @@ import socket
 from contextlib import ExitStack
 
 from ..errors import EmulatorError
-from ..server.listening import listen
+from ..server.listening import listen, listen_or_any
 
 LOOPBACK = "127.0.0.1"
 AGENT_PORT = 8088  # the platform's, on which an agent may count
@@ -23,7 +23,7 @@ def choose_ports(variable: str, gateway_port: int | None, stack: ExitStack) -> t
             agent = _chosen(agent_port, "Stop what is using it, or set PORT to another.")
         until_chosen.enter_context(agent)
         if gateway_port is None:
-            gateway = _or_any(GATEWAY_PORT)
+            gateway = listen_or_any(LOOPBACK, GATEWAY_PORT)
         else:
             gateway = _chosen(gateway_port, "Stop what is using it, or give another --gateway-port.")
         return agent.getsockname()[1], stack.enter_context(gateway)
@@ -43,17 +43,10 @@ def _chosen(port: int, advice: str) -> socket.socket:
         raise EmulatorError(f"{error}. {advice}") from None
 
 
-def _or_any(port: int) -> socket.socket:
-    try:
-        return listen(LOOPBACK, port)
-    except EmulatorError:
-        return listen(LOOPBACK, 0)
-
-
 def _default_agent_socket(stack: ExitStack, avoiding: int | None) -> socket.socket:
     # An agent takes seconds to open its port. Holding the UDP port of that number keeps another run off it.
     try:
         stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind((LOOPBACK, AGENT_PORT))
     except OSError:
         return listen(LOOPBACK, 0)
-    return _or_any(0 if avoiding == AGENT_PORT else AGENT_PORT)
+    return listen_or_any(LOOPBACK, 0 if avoiding == AGENT_PORT else AGENT_PORT)

@@ -78,11 +78,14 @@ def serve(
     ] = "127.0.0.1",
     port: PortOption = 8443,
     http_port: Annotated[
-        int,
+        int | None,
         typer.Option(
-            min=0, max=65535, help="Plain HTTP port on loopback, for tokens and controls; 0 picks a free one."
+            min=0,
+            max=65535,
+            help="Plain HTTP port on loopback, for the inspector, tokens and controls; 0 picks a free one."
+            " By default 8444, or a free one when that is busy or --port is 0.",
         ),
-    ] = 0,
+    ] = None,
     name: Annotated[
         list[str] | None,
         typer.Option(
@@ -127,7 +130,7 @@ def serve(
             emulator,
             host=host,
             port=port,
-            http_port=http_port,
+            http_port=0 if http_port is None and port == 0 else http_port,
             names=name or (),
             certificates=certificates,
             control_token=control_token,

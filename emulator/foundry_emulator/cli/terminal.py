@@ -7,10 +7,13 @@ import typer
 
 from ..errors import EmulatorError
 
+# Python counts these as unprintable. Emoji and Persian need the two joiners, French and Japanese the spaces.
+_HARMLESS = "\u200c\u200d\u00a0\u202f\u3000"
+
 
 def printable(text: str) -> str:
-    """Text that cannot steer a terminal: control characters appear as escapes."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    """Escape control characters and direction overrides, so that the text cannot steer a terminal."""
+    return "".join(char if char.isprintable() or char in _HARMLESS else ascii(char)[1:-1] for char in text)
 
 
 @contextmanager

@@ -25,8 +25,9 @@ from ..service.wire import Request, bad_request, with_request_id
 from .certificates import Certificates
 from .control import PREFIX, Controls, control_app
 from .guard import Guard, same_secret
-from .listening import ServingThread, listen
+from .listening import ServingThread, listen, listen_or_any
 
+INSPECTOR_PORT = 8444  # `http_port=None` prefers this one, so that bookmarks outlast a restart.
 LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
 TOKEN_LIFETIME_SECONDS = 86_400
 TOKEN_PATH = "/msi/token"
@@ -50,7 +51,7 @@ class Server:
         *,
         host: str = "127.0.0.1",
         port: int = 0,
-        http_port: int = 0,
+        http_port: int | None = 0,
         names: Sequence[str] = (),
         certificates: Path | None = None,
         control_token: str | None = None,
@@ -60,7 +61,11 @@ class Server:
         self._identity_secret = secrets.token_urlsafe()
         with ExitStack() as stack:
             secure = stack.enter_context(listen(host, port))
-            plain = stack.enter_context(listen("127.0.0.1", http_port))
+            plain = stack.enter_context(
+                listen_or_any("127.0.0.1", INSPECTOR_PORT)
+                if http_port is None
+                else listen("127.0.0.1", http_port)
+            )
             address, port = secure.getsockname()[:2]
             bound = ipaddress.ip_address(address)
             if bound.is_unspecified:

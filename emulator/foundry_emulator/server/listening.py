@@ -32,6 +32,14 @@ def listen(host: str, port: int) -> socket.socket:
         raise EmulatorError(f"Cannot listen on {host} port {port}: {error}") from None
 
 
+def listen_or_any(host: str, port: int) -> socket.socket:
+    """Listen on this port, or on a free one when it is busy."""
+    try:
+        return listen(host, port)
+    except EmulatorError:
+        return listen(host, 0)
+
+
 class ServingThread:
     """An event loop that runs, with all that it serves, until `stack` is closed."""
 
