@@ -1,11 +1,10 @@
-"""Do the bulk commands take time in proportion to the threads, in flat memory? Exits 1 if a limit is missed.
+"""Check that the bulk commands take time in proportion to the threads, in flat memory.
 
 Each command runs as a user would run it, in a process of its own, on an embedded database. Its CPU time
 therefore includes the emulator's. The least of three runs on one thread is taken off, as the cost
 of starting.
 """
 
-import argparse
 import asyncio
 import json
 import os
@@ -15,13 +14,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from ..harness import heading, limit, row
+
 USER = "alice"
-COMMANDS = {  # in this order, each on what the one before has left
+COMMANDS = {  # Each runs on what the one before has left.
     "threads": ["threads"],
     "prune --all": ["prune", "--all", "--yes"],
     "delete --all": ["delete", "--all", "--yes"],
 }
-MAX_TIME_RATIO = 1.5  # for each thread
+MAX_TIME_RATIO = 1.5
 MAX_MEMORY_RATIO = 1.25
 
 
@@ -31,8 +32,8 @@ class Cost(NamedTuple):
 
 
 async def fill(threads: int) -> None:
-    """Threads of one turn: three checkpoints and three writes."""
-    # Imported in a process of its own: a child's peak memory would otherwise begin at its parent's.
+    """Store threads of one turn, which has three checkpoints and three writes."""
+    # This runs in a process of its own, since a child's peak memory begins at its parent's.
     from foundry_saver import FoundryCheckpointSaver, acting_as
     from foundry_saver.checks.graphs import Plain, line, says
 
@@ -46,8 +47,8 @@ async def fill(threads: int) -> None:
 def measure(threads: int) -> dict[str, Cost]:
     costs = {}
     with TemporaryDirectory() as folder:
-        environment = os.environ | {"AGENTSERVER_STATE_ROOT": folder, "FOUNDRY_HOSTING_ENVIRONMENT": ""}
-        subprocess.run([sys.executable, __file__, "--fill", str(threads)], env=environment, check=True)
+        environment = os.environ | {"AGENTSERVER_STATE_ROOT": folder}
+        subprocess.run([sys.executable, "-m", __name__, str(threads)], env=environment, check=True)
         for name, arguments in COMMANDS.items():
             command = [sys.executable, "-m", "foundry_saver", *arguments, "--user", USER, "--json"]
             with Path(folder, "report").open("w+") as report:
@@ -62,34 +63,24 @@ def measure(threads: int) -> dict[str, Cost]:
     return costs
 
 
-def main() -> bool:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, nargs=2, default=[1000, 10_000], metavar=("FEW", "MANY"))
-    parser.add_argument("--fill", type=int, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.fill:
-        asyncio.run(fill(options.fill))
-        return True
+def main(few: int = 1000, many: int = 10_000) -> None:
     starts = [measure(1) for _ in range(3)]
-    measured = {threads: measure(threads) for threads in options.threads}
-    print("| Command | Threads | CPU seconds | CPU ms a thread | Peak MB |\n|---|---:|---:|---:|---:|")
-    verdicts = {}
+    measured = {threads: measure(threads) for threads in (few, many)}
+    heading("Command", "Threads", "CPU seconds", "CPU ms a thread", "Peak MB")
+    growth = {}
     for name in COMMANDS:
-        rows, start_seconds = [], min(costs[name].cpu_seconds for costs in starts)
+        figures, start_seconds = [], min(costs[name].cpu_seconds for costs in starts)
         for threads, costs in measured.items():
             seconds, megabytes = costs[name]
             each_ms = 1000 * (seconds - start_seconds) / (threads - 1)
-            print(f"| `{name}` | {threads:,} | {seconds:.1f} | {each_ms:.1f} | {megabytes:.0f} |")
-            rows.append((each_ms, megabytes))
-        time, memory = (many / few for few, many in zip(*rows, strict=True))
-        verdict = (
-            f"{name}: time a thread grew {time:.2f} times (at most {MAX_TIME_RATIO}), "
-            f"and memory {memory:.2f} times (at most {MAX_MEMORY_RATIO})"
-        )
-        verdicts[verdict] = time <= MAX_TIME_RATIO and memory <= MAX_MEMORY_RATIO
-    print("", *(f"{'ok' if met else 'MISSED'}: {verdict}" for verdict, met in verdicts.items()), sep="\n")
-    return all(verdicts.values())
+            row(f"`{name}`", f"{threads:,}", f"{seconds:.1f}", f"{each_ms:.1f}", f"{megabytes:.0f}")
+            figures.append((each_ms, megabytes))
+        growth[name] = [large / small for small, large in zip(*figures, strict=True)]
+    print()
+    for name, (time, memory) in growth.items():
+        limit(f"The growth in time a thread of `{name}`", time, MAX_TIME_RATIO)
+        limit(f"The growth in memory of `{name}`", memory, MAX_MEMORY_RATIO)
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    asyncio.run(fill(int(sys.argv[1])))

@@ -1,14 +1,11 @@
-"""How long the inspector's pages take with 1,000 items, and with 100,000.
+"""Time the inspector's pages with 1,000 items, and with 100,000.
 
 Each size is stored twice: as one long thread, and as threads of ten items. Filling them takes minutes.
 """
 
-import argparse
-import asyncio
-import time
 import urllib.request
+from functools import partial
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from urllib.parse import urlencode
 
@@ -18,9 +15,12 @@ from langgraph.checkpoint.base import empty_checkpoint
 from foundry_emulator import Emulator
 from foundry_saver import FoundryCheckpointSaver
 
+from ..harness import heading, medians, row
+
+SLOW = True
 SMALL = 1_000
 SAMPLES = 3
-ITEMS_PER_STEP = 5  # a checkpoint, and the writes of one task
+ITEMS_PER_STEP = 5  # A step stores a checkpoint, and the writes of one task.
 THREAD = {"store": "app/0", "user": "default"}
 CHECKPOINT = "c000001"
 
@@ -55,36 +55,25 @@ async def fill(emulator, threads, steps):
                 await saver.aput_writes(config, [("messages", "x")] * (ITEMS_PER_STEP - 1), "task")
 
 
-def milliseconds(address):
-    def once():
-        start = time.perf_counter()
-        with urllib.request.urlopen(address) as reply:
-            reply.read()
-        return 1000 * (time.perf_counter() - start)
-
-    return median(once() for _ in range(SAMPLES))
+def fetch(address):
+    with urllib.request.urlopen(address) as reply:
+        reply.read()
 
 
-def measure(shape, items):
+async def measure(shape, items):
     steps = items // ITEMS_PER_STEP
     with TemporaryDirectory() as folder, Emulator(Path(folder) / "db") as emulator:
-        asyncio.run(fill(emulator, *((1, steps) if shape == "one thread" else (steps // 2, 2))))
+        await fill(emulator, *((1, steps) if shape == "one thread" else (steps // 2, 2)))
         with emulator.serve() as server:
-            return [
-                milliseconds(f"{server.control_url}/{path}?{urlencode(query)}")
-                for path, query in PAGES[shape].values()
-            ]
+            pages = (
+                f"{server.control_url}/{path}?{urlencode(query)}" for path, query in PAGES[shape].values()
+            )
+            return await medians(*(partial(fetch, page) for page in pages), repeats=SAMPLES)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--items", type=int, default=100_000)
-    items = parser.parse_args().items
+async def main(items: int = 100_000) -> None:
+    heading("Stored as", "Page", f"{SMALL:,} items", f"{items:,} items", "Ratio")
     for shape, pages in PAGES.items():
-        print(f"{shape:<24}{SMALL:>11,}{items:>11,}")
-        for name, small, large in zip(pages, measure(shape, SMALL), measure(shape, items), strict=True):
-            print(f"  {name:<22}{small:>8.0f} ms{large:>8.0f} ms{large / small:>7.1f}x")
-
-
-if __name__ == "__main__":
-    main()
+        times = await measure(shape, SMALL), await measure(shape, items)
+        for name, small, large in zip(pages, *times, strict=True):
+            row(shape, name, f"{1000 * small:.0f} ms", f"{1000 * large:.0f} ms", f"{large / small:.1f}")

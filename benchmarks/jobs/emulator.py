@@ -1,10 +1,9 @@
-"""Does the emulator's cost stay flat as a store grows? Exits 1 if a limit is missed.
+"""Check that the emulator's cost stays flat as a store grows.
 
 Requests go through the in-process transport, so that no HTTP overhead hides the database's share. Both
 stores are files, written under a frozen clock so that every item ties, and are timed in turns.
 """
 
-import argparse
 import asyncio
 import base64
 import json
@@ -14,21 +13,26 @@ import subprocess
 import sys
 import time
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from typing import Annotated
 from urllib.parse import urlencode
 
 import aiohttp
 import psutil
+import typer
 from azure.core.pipeline.transport import AioHttpTransport
 from azure.core.rest import HttpRequest
 
 from foundry_emulator import Clock, Emulator
 
+from ..harness import heading, limit, medians, row
+
 SMALL = 1_000
 SAMPLES = 1_000
-SERVED_REQUESTS = 12_000  # enough to fill the journal
+SERVED_REQUESTS = 12_000  # This many fill the journal.
 MAX_TIME_RATIO = 2
 MAX_MEMORY_RATIO = 1.1
 MAX_START_MS = 20
@@ -39,12 +43,12 @@ def segment(text):
 
 
 class Store:
-    """Items of 1 kB. Tag `all` matches every one, `half` every other, and `group` a run of twenty."""
+    """Its items are 1 kB. Tag `all` matches every one, `half` every other, and `group` a run of twenty."""
 
     def __init__(self, transport, endpoint, size):
         self.transport, self.endpoint, self.size = transport, endpoint, size
         self.random = random.Random(0)
-        self.cursors = []  # those of every page but the last few
+        self.cursors = []  # The last few pages are left out.
 
     async def send(self, method, path, body=None, **query):
         url = f"{self.endpoint}/storage/state_stores{path}?{urlencode({'api-version': 'v1', **query})}"
@@ -87,7 +91,7 @@ class Store:
         return self.page(tags, after=self.random.choice(self.cursors))
 
 
-JOBS = {
+REQUESTS = {
     "get": lambda store: store.get(store.any_number()),
     "put, replacing": lambda store: store.put(store.any_number()),
     "page, any depth": lambda store: store.page_at_any_depth(),
@@ -100,18 +104,8 @@ JOBS = {
 }
 
 
-async def median_ms(job, stores):
-    samples = {store: [] for store in stores}
-    for _ in range(SAMPLES):
-        for store in stores:
-            start = time.perf_counter()
-            await job(store)
-            samples[store].append((time.perf_counter() - start) * 1000)
-    return [median(samples[store]) for store in stores]
-
-
 async def server_megabytes(database, profile, size):
-    """Resident memory of a `serve` process that has listed the whole store, then read and written it."""
+    """Return the resident memory of a `serve` process that has listed, read and written the store."""
     options = ["--json", "--port", "0", "--clock", "manual", "--database", database, "--profile", profile]
     server = await asyncio.create_subprocess_exec(
         sys.executable, "-m", "foundry_emulator", "serve", *options, stdout=subprocess.PIPE
@@ -132,53 +126,43 @@ async def server_megabytes(database, profile, size):
 
 
 async def start_ms(profile):
-    """From `Emulator()` to its first reply, once its modules are imported."""
+    """Return the time from `Emulator()` to its first reply, once its modules are imported."""
     start = time.perf_counter()
     async with Emulator(profile=profile) as emulator:
         await Store(emulator.transport(), emulator.endpoint, 0).send("POST", "", {"name": "s"})
         return (time.perf_counter() - start) * 1000
 
 
-def report(name, small, large, limit):
-    """Print a row, and say whether it is within the limit."""
-    within = large / small <= limit
-    print(f"{name:<36}{small:>10.2f}{large:>10.2f}{large / small:>8.2f}{'' if within else f'  over {limit}'}")
-    return within
-
-
-async def main(folder, profile, large):
-    first, *later = [await start_ms(profile) for _ in range(51)]
-    print(f"A fresh emulator answers in {median(later):.1f} ms, the first of a process in {first:.1f} ms.\n")
-    verdicts = [median(later) < MAX_START_MS]
-
-    files = {size: folder / f"{size}.db" for size in (SMALL, large)}
-    print(f"{'Items':<36}{SMALL:>10,}{large:>10,}{'ratio':>8}")
+async def compare(files, profile):
+    """Return the median time of each request and the server's memory, for both stores."""
+    figures = {}
     async with AsyncExitStack() as stack:
         stores = []
         for size, file in files.items():
             emulator = await stack.enter_async_context(Emulator(file, profile=profile, clock=Clock.manual()))
             stores.append(Store(emulator.transport(), emulator.endpoint, size))
             await stores[-1].fill()
-        for name, job in JOBS.items():
-            verdicts.append(report(f"{name} (ms)", *await median_ms(job, stores), MAX_TIME_RATIO))
-    memory = [await server_megabytes(file, profile, size) for size, file in files.items()]
-    verdicts.append(report("server memory (MB)", *memory, MAX_MEMORY_RATIO))
-
-    start = time.perf_counter()
-    async with Emulator(files[large]):
-        seconds, megabytes = time.perf_counter() - start, files[large].stat().st_size / 1e6
-    print(
-        f"\nOpening the larger file ({megabytes:.0f} MB), which checks it for damage, takes {seconds:.2f} s."
-    )
-    return all(verdicts)
+        for name, request in REQUESTS.items():
+            times = await medians(*(partial(request, store) for store in stores), repeats=SAMPLES)
+            figures[f"{name} (ms)"] = [1000 * each for each in times]
+    return figures, [await server_megabytes(file, profile, size) for size, file in files.items()]
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--profile", default="hosted")
-    parser.add_argument("--items", type=int, default=100_000, help="size of the larger store")
-    arguments = parser.parse_args()
-    if arguments.items <= SMALL:
-        parser.error(f"--items must be over {SMALL}")
+async def main(items: Annotated[int, typer.Option(min=SMALL + 1)] = 100_000, profile: str = "hosted") -> None:
+    first, *later = [await start_ms(profile) for _ in range(51)]
     with TemporaryDirectory() as folder:
-        sys.exit(0 if asyncio.run(main(Path(folder), arguments.profile, arguments.items)) else 1)
+        files = {size: Path(folder, f"{size}.db") for size in (SMALL, items)}
+        times, memory = await compare(files, profile)
+        start = time.perf_counter()
+        async with Emulator(files[items]):
+            seconds, megabytes = time.perf_counter() - start, files[items].stat().st_size / 1e6
+    heading("", f"{SMALL:,} items", f"{items:,} items", "Ratio")
+    for name, (small, large) in (times | {"server memory (MB)": memory}).items():
+        row(name, f"{small:.2f}", f"{large:.2f}", f"{large / small:.2f}")
+    print(f"\nOpening the larger file, of {megabytes:.0f} MB, takes {seconds:.2f} s.")
+    print(f"The first emulator of a process answers in {first:.1f} ms.\n")
+    limit("The time to a new emulator's first reply, in ms,", median(later), MAX_START_MS)
+    limit(
+        "The greatest ratio of times", max(large / small for small, large in times.values()), MAX_TIME_RATIO
+    )
+    limit("The ratio of memory", memory[1] / memory[0], MAX_MEMORY_RATIO)
