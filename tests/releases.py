@@ -1,0 +1,26 @@
+"""Earlier releases of the saver, out of git's history."""
+
+import importlib
+import io
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+
+
+def released_saver(commit, folder):
+    """Import `foundry_saver` as it was at a commit, under another name. It is unpacked into `folder`."""
+    name = f"foundry_saver_{commit}"
+    command = ["git", "archive", f"--prefix={name}/", f"{commit}:saver/foundry_saver"]
+    archive = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"needs a clone that has the released commit, {commit}")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    sys.modules[f"{name}.client.embedded"] = Mock()  # it would need the released emulator
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        return importlib.import_module(name)
