@@ -1,49 +1,97 @@
-"""A memory of LangGraph's store as items: one that names it and, if it is large, its parts.
+"""A memory of LangGraph's store is one item that names it and, if it is large, some parts.
 
-docs/store.md describes the format. Tags only save requests, since a listing may leave them out.
+docs/format.md describes the items. Tags only save requests, since a listing may leave them out.
 """
 
+import dataclasses
 import json
+import math
 import secrets
+import struct
+import time
+from array import array
+from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from datetime import date
+from datetime import time as time_of_day
+from enum import Enum
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
+from uuid import UUID
 
 from ..errors import ConfigurationError, DamagedThreadError, StateTooLargeError
 from . import names, packing
 
-Json = dict[str, Any]
-Namespace = tuple[str, ...]
+Labels = tuple[str, ...]  # A namespace, or the start of one.
+Fields = Literal[False] | list[str] | None  # The `index` argument of a put.
+Vector = Sequence[float]
 
-VERSION = "1"
-MAX_TEXT_BYTES = 128 << 10  # fits in an item even if the store escapes every character
-# For a namespace's first label, its first two, and so on. Only plain lowercase names are known to filter.
+# Version 1 cannot unpack vectors, so only a packed memory that has some is marked as version 2.
+VERSION, VERSION_WITH_PACKED_VECTORS = "1", "2"
+MAX_TEXT_BYTES = 128 << 10  # This fits in an item even if the store escapes every character.
+# These tag a namespace's first label, its first two, and so on. Only plain names are known to filter.
 DEPTH_TAGS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth")
 
+_WRITE_ID_LENGTH = 32
 
-class Name(NamedTuple):
-    namespace: Namespace
+
+class MemoryName(NamedTuple):
+    namespace: Labels
     key: str
 
     @property
     def item_key(self) -> str:
         return f"memory/{names.digest(_text(self))}"
 
-
-class Memory(NamedTuple):
-    name: Name
-    value: Json
-    created_at: datetime
-    updated_at: datetime
+    def is_under(self, prefix: Labels) -> bool:
+        return self.namespace[: len(prefix)] == prefix
 
 
-class Part(NamedTuple):
-    """What a part's key says."""
+@dataclasses.dataclass(frozen=True)
+class MemoryRecord:
+    """A memory as it is stored. Times are Unix seconds, and 0 leaves them to the service."""
+
+    name: MemoryName
+    text: str  # The JSON of [namespace, key, value].
+    fields: Fields = None
+    vectors: Sequence[Vector] = ()
+    created_at: int = 0
+    updated_at: int = 0
+    # The last two are set by a read.
+    renewed_at: int = 0
+    write: str = ""
+
+    @classmethod
+    def of(cls, name: MemoryName, value: Mapping[str, Any], fields: Fields = None) -> "MemoryRecord":
+        if not isinstance(value, Mapping):
+            raise ConfigurationError(f"A memory's value must be a dict, not {type(value).__name__}.")
+        is_paths = isinstance(fields, list | tuple) and all(isinstance(path, str) for path in fields)
+        if not (is_paths or fields is None or fields is False):
+            raise ConfigurationError('A put\'s index must be False or a list of fields, such as ["text"].')
+        return cls(name, to_json([*name, dict(value)]), [*fields] if fields else fields)
+
+    @property
+    def value(self) -> dict[str, Any]:
+        """Return a new copy each time, so that no reader can change what another gets."""
+        value: dict[str, Any] = json.loads(self.text)[2]
+        return value
+
+    @property
+    def dims(self) -> int:
+        return len(self.vectors[0]) if self.vectors else 0
+
+    @cached_property
+    def norms(self) -> list[float]:
+        return [math.hypot(*vector) for vector in self.vectors]
+
+
+class MemoryPart(NamedTuple):
+    """The fields of a part's key."""
 
     item_key: str
-    replaces: str  # the write that its own write is conditional on
+    replaces: str  # Its own write is conditional on this one.
     write: str
     number: int
 
@@ -53,94 +101,168 @@ class Part(NamedTuple):
 
 
 def store_name(prefix: str) -> str:
-    """It has no slash, so it is not the name of a thread's store under any prefix."""
+    """Return a name with no slash, which is therefore no thread's under any prefix."""
     return names.fit(f"memories:{quote(prefix, safe='')}", names.MAX_NAME_LENGTH)
 
 
 def new_write() -> str:
-    return secrets.token_hex(8)
+    """Return a random id that starts with the time, since the service's times are whole seconds."""
+    return f"{time.time_ns():016x}{secrets.token_hex(8)}"
 
 
-def serialize(name: Name, value: Mapping[str, Any]) -> str:
-    if not isinstance(value, Mapping):
-        raise ConfigurationError(f"A memory's value must be a dict, not {type(value).__name__}.")
+def recency(updated_at: int, write: str) -> tuple[int, str]:
+    """Return what sorts memories by their last put. The shorter ids of earlier releases hold no time."""
+    return updated_at, write if len(write) == _WRITE_ID_LENGTH else ""
+
+
+def to_json(value: object, what: str = "A memory's value") -> str:
+    """Write dates, times, UUIDs, enums and dataclasses as `SqliteStore` does."""
+
+    def convert(other: object) -> object:
+        match other:
+            case date() | time_of_day():
+                return other.isoformat()
+            case UUID():
+                return str(other)
+            case Enum():
+                return other.value
+            case _ if dataclasses.is_dataclass(other) and not isinstance(other, type):
+                public = (field.name for field in dataclasses.fields(other) if not field.name.startswith("_"))
+                return {name: getattr(other, name) for name in public}
+        raise ConfigurationError(
+            f"{what} must be JSON, but it holds a {type(other).__name__}. Convert that first."
+        )
+
     try:
-        text = json.dumps([*name, dict(value)], separators=(",", ":"), default=_refuse)
+        return json.dumps(value, separators=(",", ":"), default=convert)
     except ConfigurationError:
         raise
     except (TypeError, ValueError, RecursionError):
         raise ConfigurationError(
-            "A memory's value must be JSON, but it holds itself, nests too deeply, or has a key or a "
+            f"{what} must be JSON, but it holds itself, nests too deeply, or has a key or a "
             "number that JSON cannot write."
         ) from None
-    if len(text) > packing.MAX_UNPACKED_BYTES:
+
+
+def stored_size(record: MemoryRecord) -> int:
+    """Return the length of the memory's text and vectors, before any compression."""
+    return len(record.text) + math.ceil(len(record.vectors) * record.dims * 4 / 3) * 4 + bool(record.vectors)
+
+
+def require_storable(record: MemoryRecord) -> MemoryRecord:
+    if stored_size(record) > packing.MAX_UNPACKED_BYTES:
         raise StateTooLargeError(
-            f"A memory is over {packing.MAX_UNPACKED_BYTES >> 20} MiB as JSON. Split it over several keys."
+            f"A memory is over {packing.MAX_UNPACKED_BYTES >> 20} MiB as JSON, counting any vectors. "
+            "Split it over several keys."
         )
-    return text
+    return record
 
 
-def lay_out(text: str) -> tuple[Json, list[Json]]:
-    """The value of a memory's own item, less its `write`, and the values of its parts."""
-    if len(text) <= MAX_TEXT_BYTES:
-        return {"json": text}, []
-    packed = packing.pack(text.encode())
-    return {"packed": packed.header}, list(packed.parts.values())
+def encode_vectors(vectors: Sequence[Vector]) -> str:
+    floats = b"".join(struct.pack(f"<{len(vector)}f", *vector) for vector in vectors)
+    return urlsafe_b64encode(floats).decode()
 
 
-def assemble(item: Json, parts: Sequence[Json]) -> Memory:
-    value = item["value"]
+def decode_vectors(text: str, dims: int) -> Sequence[Vector]:
+    """Raise `ValueError` unless the text holds whole vectors of finite numbers."""
+    if not text:
+        return []
     try:
-        is_packed = "packed" in value
-        text = packing.unpack("memory", value["packed"], parts) if is_packed else value["json"]
+        vectors = [array("f", floats) for floats in struct.iter_unpack(f"<{dims}f", urlsafe_b64decode(text))]
+    except struct.error as error:
+        raise ValueError(error) from None
+    if not all(math.isfinite(sum(vector)) for vector in vectors):
+        raise ValueError("A vector is not finite.")
+    return vectors
+
+
+def lay_out(record: MemoryRecord) -> tuple[dict[str, Any], list[dict[str, str]]]:
+    """Return the value of the memory's own item, which still needs a `write`, and those of its parts."""
+    value: dict[str, Any] = {} if record.fields is None else {"index": record.fields}
+    optional = {"dims": record.dims, "created_at": record.created_at, "updated_at": record.updated_at}
+    value |= {name: number for name, number in optional.items() if number}
+    lines = {"json": record.text} | ({"vectors": encode_vectors(record.vectors)} if record.vectors else {})
+    if stored_size(record) <= MAX_TEXT_BYTES:
+        return value | lines, []
+    packed = packing.pack("\n".join(lines.values()).encode())
+    return value | {"packed": packed.header}, list(packed.parts.values())
+
+
+def assemble(item: Mapping[str, Any], parts: Sequence[Mapping[str, Any]]) -> MemoryRecord:
+    """Return the memory in an item, given the values of its parts."""
+    value = item["value"]
+    with suppress(DamagedThreadError, KeyError, TypeError, ValueError, RecursionError):
+        if "packed" in value:
+            text, _, vectors = packing.unpack("memory", value["packed"], parts).decode().partition("\n")
+        else:
+            text, vectors = value["json"], value.get("vectors", "")
         match json.loads(text):
-            case [list(namespace), str(key), dict(content)] if (
-                name := Name(tuple(namespace), key)
+            case [list(labels), str(key), dict()] if (
+                name := MemoryName(tuple(labels), key)
             ).item_key == item["key"]:
-                times = (item["created_at"], value.get("updated_at", item["updated_at"]))
-                return Memory(name, content, *(datetime.fromtimestamp(time, UTC) for time in times))
-    except (DamagedThreadError, KeyError, TypeError, ValueError, RecursionError):
-        pass
+                return MemoryRecord(
+                    name,
+                    text,
+                    value.get("index"),
+                    decode_vectors(vectors, value.get("dims", 0)),
+                    created_at=int(value.get("created_at", item["created_at"])),
+                    updated_at=int(value.get("updated_at", item["updated_at"])),
+                    renewed_at=item["updated_at"],
+                    write=write_of(item),
+                )
     raise damaged(item, "is not in the store's format, or does not match its checksum")
 
 
-def is_memory(item: Json) -> bool:
-    """Of an item that was fetched by a memory's key. One that only reserves the key is not a memory."""
-    if (item.get("tags") or {}).get("fmt", VERSION) != VERSION:
+def is_memory(item: Mapping[str, Any]) -> bool:
+    """Tell a memory from an item that only reserves its key."""
+    if (item.get("tags") or {}).get("fmt", VERSION) not in (VERSION, VERSION_WITH_PACKED_VECTORS):
         raise ConfigurationError("A memory was stored in a newer format. Upgrade foundry-statestore.")
     return "reserved" not in item["value"]
 
 
-def reservation() -> tuple[Json, dict[str, str]]:
-    """The value and tags of an item that stands in for a large memory until its parts are stored."""
+def reservation() -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the value and tags of an item that stands in for a large memory until its parts are stored."""
     return {"reserved": True, "write": new_write()}, {"kind": "reservation", "fmt": VERSION}
 
 
-def renewed(item: Json) -> Json:
-    """The value to write again, so that the item's expiry moves and the memory's time does not."""
-    return {"updated_at": item["updated_at"], **item["value"]}
+def renewed(item: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the value to write again, so that the item's expiry moves and the memory's time does not."""
+    return {"updated_at": item["updated_at"], "renewal": secrets.token_hex(8), **item["value"]}
 
 
-def write_of(item: Json) -> str:
+def was_only_renewed(before: Mapping[str, Any], after: Mapping[str, Any]) -> bool:
+    """Tell whether nothing but renewals changed an item between two looks at it.
+
+    Equal write ids would not show that: a put that is retried after a lost reply brings its id back.
+    """
+    return "renewal" in before["value"] and before["value"]["renewal"] == after["value"].get("renewal")
+
+
+def write_of(item: Mapping[str, Any]) -> str:
     return str(item["value"].get("write"))
 
 
-def parts_of(item: Json) -> list[Part]:
-    value = item["value"]
-    count = len(packing.part_keys(value.get("packed")))
-    return [Part(item["key"], str(value.get("replaces")), write_of(item), number) for number in range(count)]
+def parts_of(item: Mapping[str, Any]) -> list[MemoryPart]:
+    replaces, count = str(item["value"].get("replaces")), len(packing.part_keys(item["value"].get("packed")))
+    return [MemoryPart(item["key"], replaces, write_of(item), number) for number in range(count)]
 
 
-def tags_of(name: Name) -> dict[str, str]:
-    tags = {"kind": "memory", "fmt": VERSION}
+def tags_of(name: MemoryName, value: Mapping[str, Any]) -> dict[str, str]:
+    """Return the tags of a memory's own item, which has this value."""
+    tags = {
+        "fmt": VERSION_WITH_PACKED_VECTORS if "packed" in value and "dims" in value else VERSION,
+        "dims": str(value.get("dims", 0)),
+        # One tag holds both, since a listing may show some tags and not others.
+        "write": f"{value.get('write')}@{value.get('updated_at', '')}",
+    }
     for depth in range(len(DEPTH_TAGS)):
         tags |= tags_under(name.namespace[: depth + 1])
     spelled = {"ns": _text(name.namespace), "key": _text(name.key)}
     return tags | {tag: text for tag, text in spelled.items() if names.length(text) <= names.MAX_TAG_LENGTH}
 
 
-def tags_under(prefix: Namespace) -> dict[str, str]:
-    """What every memory under this prefix has."""
+def tags_under(prefix: Labels) -> dict[str, str]:
+    """Return the tags that every memory under this prefix has."""
     tagged = prefix[: len(DEPTH_TAGS)]
     return {"kind": "memory"} | ({DEPTH_TAGS[len(tagged) - 1]: names.digest(_text(tagged))} if tagged else {})
 
@@ -149,50 +271,50 @@ def tags_of_parts(item_key: str) -> dict[str, str]:
     return {"kind": "part", "of": item_key}
 
 
-def may_be_under(entry: Json, prefix: Namespace) -> bool:
-    """Of an entry in a listing, which may have ignored its filter."""
-    tags, namespace = entry.get("tags") or {}, listed_namespace(entry)
-    return (
-        entry["key"].startswith("memory/")
-        and all(tags.get(tag, wanted) == wanted for tag, wanted in tags_under(prefix).items())
-        and (namespace is None or namespace[: len(prefix)] == prefix)
-    )
+class ListedMemory:
+    """What an entry of a listing tells of a memory. None means that the listing does not say."""
+
+    def __init__(self, entry: Mapping[str, Any]) -> None:
+        self.entry = entry
+        self.tags: Mapping[str, str] = entry.get("tags") or {}
+        self.item_key: str = entry["key"]
+        self.renewed_at: int = entry["updated_at"]
+        labels, key = self._parsed("ns"), self._parsed("key")
+        self.namespace = tuple(map(str, labels)) if isinstance(labels, list) else None
+        is_named = self.namespace is not None and isinstance(key, str)
+        self.name = MemoryName(self.namespace or (), str(key)) if is_named else None
+        write, _, updated_at = self.tags.get("write", "").partition("@")
+        self.write = write or None
+        self.updated_at = (int(updated_at) if updated_at.isdecimal() else self.renewed_at) if write else None
+        self.dims = int(dims) if (dims := self.tags.get("dims", "")).isdecimal() else None
+
+    def may_be_under(self, prefix: Labels, tags: Mapping[str, str]) -> bool:
+        """Apply `tags_under(prefix)` again, since the listing may have ignored its filter."""
+        return (
+            self.item_key.startswith("memory/")
+            and all(self.tags.get(tag, wanted) == wanted for tag, wanted in tags.items())
+            and (self.namespace is None or self.namespace[: len(prefix)] == prefix)
+        )
+
+    def _parsed(self, tag: str) -> object:
+        try:
+            return json.loads(self.tags[tag])
+        except (KeyError, ValueError):
+            return None
 
 
-def listed_namespace(entry: Json) -> Namespace | None:
-    labels = _parsed_tag(entry, "ns")
-    return tuple(map(str, labels)) if isinstance(labels, list) else None
-
-
-def listed_name(entry: Json) -> Name | None:
-    namespace, key = listed_namespace(entry), _parsed_tag(entry, "key")
-    return Name(namespace, key) if namespace is not None and isinstance(key, str) else None
-
-
-def listed_part(entry: Json) -> Part | None:
+def listed_part(entry: Mapping[str, Any]) -> MemoryPart | None:
     match entry["key"].split("/"):
         case ["part", kind, digest, replaces, write, number] if number.isdecimal():
-            return Part(f"{kind}/{digest}", replaces, write, int(number))
+            return MemoryPart(f"{kind}/{digest}", replaces, write, int(number))
     return None
 
 
-def damaged(item: Json, reason: str) -> DamagedThreadError:
-    name = listed_name(item)
+def damaged(item: Mapping[str, Any], reason: str) -> DamagedThreadError:
+    name = ListedMemory(item).name
     which = f"{name.key!r} in {name.namespace!r}" if name else f"in the item {item['key']!r}"
     return DamagedThreadError(f"The memory {which} {reason}. Put it again, or delete it.")
 
 
 def _text(value: object) -> str:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-
-
-def _parsed_tag(entry: Json, tag: str) -> object:
-    with suppress(KeyError, ValueError):
-        return json.loads((entry.get("tags") or {})[tag])
-    return None
-
-
-def _refuse(value: object) -> None:
-    raise ConfigurationError(
-        f"A memory's value must be JSON, but it holds a {type(value).__name__}. Convert that first."
-    )

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from ..client.api import Client
 from ..client.concurrency import gather
 from ..format import memories as layout
-from .memories import entries
 
 
 class Erased(NamedTuple):
@@ -20,7 +19,7 @@ async def erase(client: Client, prefix: str, *, apply: bool) -> Erased:
     described = await client.get_store(store)
     if described is None or not described.get("user_isolation"):
         return Erased(shared=described is not None)
-    listed = await entries(client, store, {})
+    listed = [entry async for page in client.list_keys(store, {}) for entry in page]
     own = [entry["key"] for entry in listed if not layout.listed_part(entry)]
     parts = [entry["key"] for entry in listed if layout.listed_part(entry)]
     for keys in (own, parts) if apply else ():  # in this order, so that a memory which is left is whole

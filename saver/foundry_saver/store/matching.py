@@ -1,14 +1,15 @@
-"""Which values a filter selects, and which namespaces a condition does. Both follow `InMemoryStore`."""
+"""Filters select values, and conditions select namespaces. Both follow `InMemoryStore`."""
 
+import json
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from langgraph.store.base import MatchCondition
 
 from ..errors import ConfigurationError
-from ..format.memories import Namespace
+from ..format.memories import Labels, to_json
 
 Test = Callable[[Any], bool]
 
@@ -16,32 +17,48 @@ _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte
 
 
 def value_test(fields: Mapping[str, Any]) -> Test:
-    """Built before any request, so that a wrong filter is refused even when nothing is stored."""
-    tests = {name: _test(wanted) for name, wanted in fields.items()}
-    return lambda value: (
-        isinstance(value, dict) and all(test(value.get(name)) for name, test in tests.items())
-    )
+    """Build a filter's test. The filter is converted as values are, so that a UUID finds its text."""
+    if not isinstance(fields, Mapping):
+        raise ConfigurationError(f"A filter must be a dict, not {type(fields).__name__}.")
+    return _fields_test(json.loads(to_json(dict(fields), "A filter")))
 
 
-def namespace_matches(condition: MatchCondition, namespace: Namespace) -> bool:
+def namespace_matches(condition: MatchCondition, namespace: Labels) -> bool:
     step = {"prefix": 1, "suffix": -1}[condition.match_type]
     pairs = zip(condition.path[::step], namespace[::step], strict=False)
     return len(namespace) >= len(condition.path) and all(wanted in ("*", label) for wanted, label in pairs)
 
 
-def fixed_start(conditions: tuple[MatchCondition, ...]) -> Namespace:
-    """The longest prefix that every match must have."""
+def fixed_start(conditions: tuple[MatchCondition, ...]) -> Labels:
+    """Return the longest prefix that every match must have."""
     paths = [(*each.path, "*") for each in conditions if each.match_type == "prefix"]
     return max((path[: path.index("*")] for path in paths), key=len, default=())
 
 
+def _fields_test(fields: dict[str, Any]) -> Test:
+    tests = {path: _test(wanted) for path, wanted in fields.items()}
+    return lambda value: (
+        isinstance(value, dict) and all(test(next(_at(value, path), None)) for path, test in tests.items())
+    )
+
+
+def _at(value: Any, path: str) -> Iterator[Any]:
+    """Yield what a dotted path may name. A key that is spelled like the whole path comes first."""
+    if isinstance(value, dict):
+        if path in value:
+            yield value[path]
+        for key in value if "." in path else ():
+            if path.startswith(f"{key}."):
+                yield from _at(value[key], path[len(key) + 1 :])
+
+
 def _test(wanted: Any) -> Test:
     if isinstance(wanted, dict):
-        if not any(str(name).startswith("$") for name in wanted):
-            return value_test(wanted)
+        if not any(name.startswith("$") for name in wanted):
+            return _fields_test(wanted)
         tests = [_comparison(name, operand) for name, operand in wanted.items()]
         return lambda value: all(test(value) for test in tests)
-    if isinstance(wanted, list | tuple):
+    if isinstance(wanted, list):
         tests = list(map(_test, wanted))
         return lambda value: (
             isinstance(value, list) and len(value) == len(tests) and all(map(operator.call, tests, value))
@@ -61,8 +78,18 @@ def _comparison(name: str, operand: Any) -> Test:
 
     def test(value: Any) -> bool:
         try:
-            return bool(_ORDERINGS[name](float(value), float(operand)))
-        except (TypeError, ValueError, OverflowError):  # where InMemoryStore raises
+            return bool(_ORDERINGS[name](_number(value), _number(operand)))
+        except (TypeError, ValueError):  # InMemoryStore raises here.
             return type(value) is type(operand) and bool(_ORDERINGS[name](value, operand))
 
     return test
+
+
+def _number(value: Any) -> float:
+    """Keep whole numbers whole, since a float cannot tell large ones apart."""
+    if isinstance(value, int | float):
+        return value
+    try:
+        return int(value)
+    except ValueError:
+        return float(value)

@@ -201,6 +201,7 @@ def test_a_read_restarts_the_ttl_of_what_it_returns(new_store, emulator, value, 
 def test_a_renewal_undoes_no_later_write(new_store, emulator, newer):
     reader, writer = (new_store(ttl={"default_ttl": 10}) for _ in range(2))
     writer.put(NOTES, "k", {"n": 1})
+    emulator.clock.advance(60)
     with emulator.fault("hold", operation="put_item", first=1) as renewal:
         reader.get(NOTES, "k")
         renewal.wait()
@@ -212,7 +213,9 @@ def test_a_renewal_undoes_no_later_write(new_store, emulator, newer):
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"index": {"dims": 2, "embed": len}}, "no semantic search"),
+        ({"index": {"embed": len}}, "dims"),
+        ({"index": {"dims": 2}}, "needs embed"),
+        ({"index": {"dims": 2, "embed": len, "fields": "text"}}, "list of paths"),
         ({"ttl": {"default_ttl": 0}}, "default_ttl"),
         ({"ttl": {"default_ttl": "60"}}, "default_ttl"),
         ({"ttl": {"default_ttl": float("nan")}}, "default_ttl"),
@@ -230,10 +233,11 @@ def test_a_wrong_argument_is_named(options, named):
 @pytest.mark.parametrize(
     ("op", "named"),
     [
-        (SearchOp(NOTES, query="food"), "no semantic search"),
-        (PutOp(NOTES, "k", {}, index=["text"]), "no semantic search"),
+        (SearchOp(NOTES, query=[0.5]), "must be a string"),
+        (SearchOp(NOTES, {"n": {1}}), "A filter must be JSON"),
+        (PutOp(NOTES, "k", {}, index="text"), "list of fields"),
         (PutOp(NOTES, "k", {}, ttl=5), "one TTL"),
-        (PutOp(NOTES, "k", {"when": datetime.min}), "holds a datetime"),
+        (PutOp(NOTES, "k", {"tags": {1}}), "holds a set"),
         (PutOp(NOTES, "k", {(1, 2): 3}), "must be JSON"),
         (PutOp(NOTES, "k", "text"), "must be a dict"),
         (PutOp("notes", "k", {}), "tuple of strings"),
@@ -299,7 +303,8 @@ async def test_one_round_trip_serves(store, new_store, emulator, ops, requests, 
 def test_a_search_fetches_only_what_it_must(tag_filter):
     def fetches(prefix, **options):
         emulator.journal.clear()
-        found = [item.value["n"] for item in store.search(prefix, **options)]
+        with FoundryStore(transport=emulator.transport()) as cold:
+            found = [item.value["n"] for item in cold.search(prefix, **options)]
         return found, [entry.operation for entry in emulator.journal].count("get_item")
 
     emulator = Emulator(profile=Profile(tag_filter=tag_filter))
@@ -314,7 +319,7 @@ def test_a_search_fetches_only_what_it_must(tag_filter):
 
 def test_a_page_is_filled_although_a_memory_vanishes_from_it(store, emulator):
     store.batch(PutOp(NOTES, key, {}) for key in "abc")
-    emulator.fault("vanish", key=memories.Name(NOTES, "a").item_key)
+    emulator.fault("vanish", key=memories.MemoryName(NOTES, "a").item_key)
     assert [item.key for item in store.search(NOTES, limit=2)] == ["b", "c"]
 
 
@@ -349,6 +354,7 @@ def test_a_failure_is_retried_and_logged_as_the_savers_are(store, emulator, capl
 
 def test_a_renewal_that_fails_is_only_logged(new_store, emulator, caplog):
     (store := new_store(ttl={"default_ttl": 10})).put(NOTES, "k", {"n": 1})
+    emulator.clock.advance(60)
     emulator.fault("status", status=503, operation="put_item")
     assert store.get(NOTES, "k").value == {"n": 1}
     store.close()

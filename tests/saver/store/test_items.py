@@ -16,11 +16,10 @@ from foundry_saver.client.connection import Connection
 from foundry_saver.client.endpoint import Endpoint
 from foundry_saver.format import memories, packing
 from foundry_saver.saver import DEFAULT_PREFIX
-from foundry_saver.store.memories import entries
+from tests.saver.store.test_store import NOTES, noise
 from tests.saver.stored import memories_1
-from tests.saver.test_store import NOTES, noise
 
-STORE, KEY = memories.store_name(DEFAULT_PREFIX), memories.Name(NOTES, "k").item_key
+STORE, KEY = memories.store_name(DEFAULT_PREFIX), memories.MemoryName(NOTES, "k").item_key
 OLD = {"absent": None, "small": {"n": 0}, "large": noise(0, 500)}
 NEW = {"absent": None, "small": {"n": 1}, "large": noise(1, 500)}
 
@@ -47,7 +46,8 @@ async def value_in(store):
 
 
 async def kinds(client):
-    return sorted(entry["key"].partition("/")[0] for entry in await entries(client, STORE, {}))
+    keys = {entry["key"] async for page in client.list_keys(STORE, {}) for entry in page}
+    return sorted(key.partition("/")[0] for key in keys)
 
 
 def kinds_for(value):
@@ -185,7 +185,7 @@ async def test_a_memory_whose_parts_have_just_expired_is_gone_and_not_damaged(ne
 )
 async def test_an_unreadable_memory_is_named_and_can_be_deleted(store, client, value):
     await store.aput(NOTES, "k", {})
-    await client.put_item(STORE, KEY, value, memories.tags_of(memories.Name(NOTES, "k")))
+    await client.put_item(STORE, KEY, value, memories.tags_of(memories.MemoryName(NOTES, "k"), {}))
     with pytest.raises(DamagedThreadError, match=r"memory 'k' .* delete it"):
         await store.asearch(NOTES)
     await store.adelete(NOTES, "k")
@@ -194,7 +194,7 @@ async def test_an_unreadable_memory_is_named_and_can_be_deleted(store, client, v
 
 async def test_a_newer_format_is_refused(store, client):
     await store.aput(NOTES, "k", {})
-    await client.put_item(STORE, KEY, {}, {"kind": "memory", "fmt": "2"})
+    await client.put_item(STORE, KEY, {}, {"kind": "memory", "fmt": "3"})
     with pytest.raises(ConfigurationError, match="Upgrade"):
         await store.aget(NOTES, "k")
 

@@ -7,8 +7,8 @@ import pytest
 
 from foundry_emulator import embedded_database
 from foundry_saver import FoundryStore, acting_as
+from tests.saver.store.test_store import NOTES, noise
 from tests.saver.stored_threads import command, keep, listed, report
-from tests.saver.test_store import NOTES, noise
 
 ERASE = ("delete", "--all", "--user", "alice")
 
