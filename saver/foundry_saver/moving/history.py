@@ -1,4 +1,4 @@
-"""Which checkpoints a thread has, and which of them can be moved.
+"""Finds which checkpoints a thread has, and which of them can be moved.
 
 A `DeltaChannel` is rebuilt from ancestors, and most savers take a missing ancestor for the thread's start.
 So where ancestors were pruned, what the source still knows of them is stored as one stand-in for the missing
@@ -15,95 +15,99 @@ from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, Delta
 from langgraph.constants import START
 
 from ..errors import ConfigurationError, DamagedThreadError
-from ..format import channels
+from ..format import channels, langgraph
 from ..format.entries import CheckpointRef
 from .savers import SavedThread
 
 logger = logging.getLogger("foundry_saver")
 
-STAND_IN = "stands_in_for_pruned_history"  # in its metadata
+STAND_IN = "stands_in_for_pruned_history"  # This key is in the metadata of a stand-in.
 STAND_IN_TASK_ID = "ffffffff-ffff-ffff-ffff-ffffffffffff"
 
 
-class Outline(NamedTuple):
+class Shape(NamedTuple):
+    """A transfer is planned from this much of each checkpoint, so that it need not hold their values."""
+
     parent: CheckpointRef | None
-    unstored: frozenset[str]  # the channels of the state that have been written, and have no value here
+    unstored: frozenset[str]  # These channels of the state have been written, but have no value here.
     delta: frozenset[str]
     is_stand_in: bool
     has_transcript: bool
 
 
-Outlines = dict[CheckpointRef, Outline]
+Lineage = dict[CheckpointRef, Shape]
 
 
 def parent_of(saved: CheckpointTuple) -> str | None:
     return str(saved.parent_config["configurable"]["checkpoint_id"]) if saved.parent_config else None
 
 
-async def outlines_of(thread: SavedThread) -> Outlines:
-    outlines = {}
+async def lineage_of(thread: SavedThread) -> Lineage:
+    lineage = {}
 
     def note(saved: CheckpointTuple) -> None:
         ns, checkpoint = saved.config["configurable"].get("checkpoint_ns", ""), saved.checkpoint
         values, parent_id = checkpoint["channel_values"], parent_of(saved)
         unstored = checkpoint["channel_versions"].keys() - values.keys() - {START}
-        outlines[ns, checkpoint["id"]] = Outline(
+        lineage[ns, checkpoint["id"]] = Shape(
             (ns, parent_id) if parent_id else None,
             frozenset(channel for channel in unstored if not channels.is_trigger(channel)),
             frozenset(channels.delta_channels(checkpoint, saved.metadata)),
             STAND_IN in saved.metadata,
-            any(type(value).__name__ == "_TranscriptRef" for value in values.values()),  # LangGraph 1.3
+            any(map(langgraph.is_transcript_ref, values.values())),
         )
 
     await thread.visit(note)
-    return outlines
+    return lineage
 
 
-def with_ancestors(outlines: Outlines, refs: Iterable[CheckpointRef | None]) -> list[CheckpointRef]:
-    """Those that the thread has, in the order given, except that each comes after its parent."""
+def with_ancestors(lineage: Lineage, refs: Iterable[CheckpointRef | None]) -> list[CheckpointRef]:
+    """Return these checkpoints and their ancestors, as far as the thread has them, with parents first."""
     ordered: dict[CheckpointRef, None] = {}
     for ref in refs:
         path: dict[CheckpointRef, None] = {}
-        while ref and ref in outlines and ref not in ordered and ref not in path:
-            path[ref], ref = None, outlines[ref].parent
+        while ref and ref in lineage and ref not in ordered and ref not in path:
+            path[ref], ref = None, lineage[ref].parent
         ordered |= dict.fromkeys(reversed(path))
     return list(ordered)
 
 
 @dataclass
-class Plan:
-    checkpoints: Outlines = field(default_factory=dict)  # oldest first
+class TransferPlan:
+    """A plan names the checkpoints to move, and the history that each stand-in must hold."""
+
+    checkpoints: Lineage = field(default_factory=dict)  # oldest first
     stand_ins: dict[CheckpointRef, dict[str, DeltaChannelHistory]] = field(default_factory=dict)
     delta: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by namespace
 
     def branch_ends(self) -> dict[CheckpointRef, set[str]]:
-        """The last checkpoint of each branch, with the channels that it needs rebuilt, if any."""
-        parents = {outline.parent for outline in self.checkpoints.values()}
+        """Return the last checkpoint of each branch that has delta channels to rebuild, and those."""
+        parents = {shape.parent for shape in self.checkpoints.values()}
         needed = {ref: self.delta[ref[0]] & each.unstored for ref, each in self.checkpoints.items()}
         return {ref: rebuilt for ref, rebuilt in needed.items() if rebuilt and ref not in parents}
 
 
-async def plan_for(source: SavedThread, outlines: Outlines) -> Plan:
-    if any(outline.has_transcript for outline in outlines.values()):
-        raise ConfigurationError("It has a TranscriptChannel, whose messages cannot be moved.")
-    plan = Plan()
-    for (ns, _), outline in outlines.items():
-        plan.delta[ns] |= outline.delta
-    latest = dict(sorted(outlines))
-    for ref in with_ancestors(outlines, sorted(outlines, key=lambda ref: ref[::-1])):
-        (ns, checkpoint_id), outline = ref, outlines[ref]
-        if outline.parent and outline.parent not in plan.checkpoints:
+async def plan_for(source: SavedThread, lineage: Lineage) -> TransferPlan:
+    if any(shape.has_transcript for shape in lineage.values()):
+        raise ConfigurationError("The thread has a TranscriptChannel, whose messages cannot be moved.")
+    plan = TransferPlan()
+    for (ns, _), shape in lineage.items():
+        plan.delta[ns] |= shape.delta
+    latest = dict(sorted(lineage))
+    for ref in with_ancestors(lineage, sorted(lineage, key=lambda ref: ref[::-1])):
+        (ns, checkpoint_id), shape = ref, lineage[ref]
+        if shape.parent and shape.parent not in plan.checkpoints:
             try:
-                histories = await _histories(source, ref, outline.unstored, plan.delta[ns])
+                histories = await _histories(source, ref, shape.unstored, plan.delta[ns])
             except DamagedThreadError:
                 if checkpoint_id == latest[ns]:
                     raise
                 continue
             if histories:
-                plan.stand_ins.setdefault(outline.parent, {}).update(histories)
+                plan.stand_ins.setdefault(shape.parent, {}).update(histories)
                 plan.delta[ns].update(histories)
-        plan.checkpoints[ref] = outline
-    if left_out := len(outlines) - len(plan.checkpoints):
+        plan.checkpoints[ref] = shape
+    if left_out := len(lineage) - len(plan.checkpoints):
         logger.warning(
             "Thread %r: %d old checkpoints are not transferred, as their own past was pruned or expired.",
             source.thread_id,
@@ -127,7 +131,7 @@ async def _histories(
 
 
 def stand_in(child: CheckpointTuple, histories: Mapping[str, DeltaChannelHistory]) -> CheckpointTuple:
-    """A first checkpoint with the ID of `child`'s parent, which holds these histories and no other state."""
+    """Make a checkpoint to replace `child`'s parent. It holds these histories and no other state."""
     assert child.parent_config
     seeds = {channel: each["seed"] for channel, each in histories.items() if "seed" in each}
     checkpoint = child.checkpoint.copy()

@@ -1,7 +1,8 @@
-"""One thread in one saver. The work is written once, as coroutines, which for sync savers never wait."""
+"""Calls any LangGraph saver. A transfer is written once, as coroutines, which for sync savers never wait."""
 
+import copy
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -18,12 +19,15 @@ from ..errors import ConfigurationError
 from ..format.entries import CheckpointRef
 from ..saver import FoundryCheckpointSaver
 from ..threads import Threads, config_of
+from .objects import refusing_lost_objects
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Saver:
+    """A saver is called through either its sync or its async methods."""
+
     saver: BaseCheckpointSaver[Any]
     is_async: bool
 
@@ -35,7 +39,10 @@ class Saver:
     async def visit(
         self, config: RunnableConfig | None, visitor: Callable[[CheckpointTuple], object]
     ) -> None:
-        """Some savers hold a lock while they list, so `visitor` must neither call one nor raise."""
+        """Call `visitor` with each checkpoint that the saver lists.
+
+        Some savers hold a lock while they list, so `visitor` must neither call one nor raise.
+        """
         if self.is_async:
             async for each in self.saver.alist(config):
                 visitor(each)
@@ -44,7 +51,7 @@ class Saver:
                 visitor(each)
 
     async def thread_ids(self) -> dict[str, bool]:
-        """With whether each is surely an id, and not a hash that hides one."""
+        """Map each thread's id to True, or to False if it may be only the hash of a longer id."""
         if isinstance(own := self.saver, FoundryCheckpointSaver):
             # Its `list(None)` would fetch every checkpoint, and pass over a thread that it cannot read.
             return await own._arun(Threads.ids) if self.is_async else own._run(Threads.ids)
@@ -57,8 +64,19 @@ class Saver:
 
 @dataclass(frozen=True)
 class SavedThread:
+    """This is one thread in one saver: either end of a transfer."""
+
     saver: Saver
     thread_id: str
+
+    def refusing_lost_objects(self) -> "SavedThread":
+        """Return a view of the thread whose reads raise if an object in it cannot be rebuilt."""
+        return self._through_copy(serde=refusing_lost_objects(self.saver.saver.serde))
+
+    def without_pruning(self) -> "SavedThread":
+        """Return a view of the thread that ignores `keep_last`, which would prune what is still needed."""
+        is_ours = isinstance(self.saver.saver, FoundryCheckpointSaver)
+        return self._through_copy(_keep_last=None) if is_ours else self
 
     async def visit(self, visitor: Callable[[CheckpointTuple], object]) -> None:
         await self.saver.visit({"configurable": {"thread_id": self.thread_id}}, visitor)
@@ -91,6 +109,13 @@ class SavedThread:
 
     async def delete(self) -> None:
         await self.saver.call("delete_thread", self.thread_id)
+
+    def _through_copy(self, **attributes: object) -> "SavedThread":
+        # A shallow copy shares the saver's storage. LangGraph makes one too, to give a saver another serde.
+        saver = copy.copy(self.saver.saver)
+        for name, value in attributes.items():
+            setattr(saver, name, value)
+        return replace(self, saver=replace(self.saver, saver=saver))
 
 
 def finish(work: Work[T]) -> T:

@@ -1,4 +1,4 @@
-"""Transferring one thread.
+"""Transfers one thread.
 
 What the target already has is compared with the source before anything is stored. Checkpoints then go oldest
 first, each after its writes, so an interrupted transfer leaves an earlier state of the thread for the next
@@ -16,47 +16,48 @@ from langgraph.checkpoint.serde.types import RESUME
 from ..errors import ConfigurationError, DamagedThreadError, StateTooLargeError
 from ..format.entries import CheckpointRef
 from ..format.tasks import NULL_TASK_ID
-from .history import Outlines, Plan, outlines_of, parent_of, plan_for, stand_in, with_ancestors
+from .history import Lineage, TransferPlan, lineage_of, parent_of, plan_for, stand_in, with_ancestors
 from .savers import SavedThread
-from .translation import Tasks, by_task, task_paths, with_versions_for
+from .translation import WritesByTask, by_task, task_paths, with_versions_for
 
-# What is wrong with one thread, where any other error is likely to be wrong with all.
+# These errors concern one thread. Any other is likely to meet every thread, and so stops the transfer.
 REFUSALS = (ConfigurationError, DamagedThreadError, StateTooLargeError)
 
 
 async def transfer_thread(source: SavedThread, target: SavedThread) -> int:
-    """Gives the number of checkpoints that were new to the target."""
-    if not (outlines := await outlines_of(source)):
+    """Store what the target lacks, and return the number of checkpoints that were new to it."""
+    source, target = source.refusing_lost_objects(), target.without_pruning()
+    if not (lineage := await lineage_of(source)):
         raise ConfigurationError("The source has no such thread. Is it another user's? See acting_as.")
-    plan, present = await plan_for(source, outlines), await outlines_of(target)
-    _require_no_others(outlines, present)
-    shared = [ref for ref in plan.checkpoints if ref in present and not outlines[ref].is_stand_in]
+    plan, present = await plan_for(source, lineage), await lineage_of(target)
+    _require_no_others(lineage, present)
+    shared = [ref for ref in plan.checkpoints if ref in present and not lineage[ref].is_stand_in]
     absent = plan.checkpoints.keys() - present.keys()
-    parents = {outlines[ref].parent for ref in absent}
+    parents = {lineage[ref].parent for ref in absent}
     # A thread that comes back has no use for the stand-ins that it was given on its way out.
-    new = {ref for ref in absent if ref in parents or not outlines[ref].is_stand_in}
+    new = {ref for ref in absent if ref in parents or not lineage[ref].is_stand_in}
     behind = {ref for ref in shared if not present[ref].is_stand_in and await _is_behind(source, target, ref)}
     try:
         await _store_plan(source, target, plan, present, new, behind)
         for ref, channels in plan.branch_ends().items():
             await _require_same_history(source, target, ref, channels)
     except REFUSALS:
-        if not present:  # all that it holds came from here, and may read as a shorter state
+        if not present:  # All that the target holds came from here, and may read as a shorter state.
             with suppress(NotImplementedError):
                 await target.delete()
         raise
     return len(new)
 
 
-def _require_no_others(source: Outlines, target: Outlines) -> None:
+def _require_no_others(source: Lineage, target: Lineage) -> None:
     """Besides the source's checkpoints, the target may only have ancestors that the source has pruned."""
-    parents = (outline.parent for outline in source.values())
+    parents = (shape.parent for shape in source.values())
     if others := target.keys() - set(with_ancestors(target, [*source, *parents])):
         raise _diverged(f"it has checkpoint {max(each for _, each in others)}, and the source has not")
 
 
 async def _is_behind(source: SavedThread, target: SavedThread, ref: CheckpointRef) -> bool:
-    """Whether the source has stored writes on this checkpoint since it was transferred."""
+    """Tell whether the source has stored writes on this checkpoint since it was transferred."""
     new, old = await source.get(ref), await target.get(ref)
     values = (each.checkpoint["channel_values"] for each in (new, old))
     if parent_of(new) != parent_of(old) or not _same(*values):
@@ -67,8 +68,11 @@ async def _is_behind(source: SavedThread, target: SavedThread, ref: CheckpointRe
     return not _same(new_tasks, old_tasks)
 
 
-def _grew_into(task_id: str, old: Sequence[tuple[str, Any]], tasks: Tasks) -> bool:
-    """A task's results and its answers are only added to. Its error or its question is replaced."""
+def _grew_into(task_id: str, old: Sequence[tuple[str, Any]], tasks: WritesByTask) -> bool:
+    """Tell whether a task's writes in `tasks` can be a later state of its `old` ones.
+
+    Its results and its answers are only added to. Its error or its question is replaced.
+    """
 
     def lists(writes: Sequence[tuple[str, Any]]) -> tuple[list[Any], list[Any]]:
         answers = dict(writes).get(RESUME) if task_id != NULL_TASK_ID else None
@@ -83,19 +87,19 @@ def _grew_into(task_id: str, old: Sequence[tuple[str, Any]], tasks: Tasks) -> bo
 async def _store_plan(
     source: SavedThread,
     target: SavedThread,
-    plan: Plan,
-    present: Outlines,
+    plan: TransferPlan,
+    present: Lineage,
     new: set[CheckpointRef],
     behind: set[CheckpointRef],
 ) -> None:
     stand_ins = {ref: histories for ref, histories in plan.stand_ins.items() if ref not in present}
-    for ref, outline in plan.checkpoints.items():
+    for ref, shape in plan.checkpoints.items():
         if ref in behind:
             await _store_writes(target, ref, await source.get(ref), again=True)
         elif ref in new:
             saved = await source.get(ref)
-            if outline.parent in stand_ins:
-                await _store(target, outline.parent, stand_in(saved, stand_ins.pop(outline.parent)))
+            if shape.parent in stand_ins:
+                await _store(target, shape.parent, stand_in(saved, stand_ins.pop(shape.parent)))
             await _store(target, ref, saved)
 
 
@@ -113,7 +117,7 @@ async def _store_writes(
     for task_id, writes in tasks.items():
         await target.put_writes(ref, writes, task_id, paths[task_id])
         special = [write for write in writes if write[0] in WRITES_IDX_MAP]
-        if again and 0 < len(special) < len(writes):  # some savers replace these only if they come alone
+        if again and 0 < len(special) < len(writes):  # Some savers replace these only if they come alone.
             await target.put_writes(ref, special, task_id, paths[task_id])
 
 
@@ -127,18 +131,19 @@ async def _require_same_history(
         )
         if not _same(*given):
             raise ConfigurationError(
-                f"The target does not rebuild the DeltaChannel {channel!r} as the source does. Older savers "
-                "replay the writes of parallel nodes in another order: upgrade the target's package, "
-                "delete the thread there if it exists, and transfer it again."
+                f"The target does not rebuild the DeltaChannel {channel!r} as the source does. Either "
+                "its serde reads the values differently, or it replays parallel writes in another order, as "
+                "savers did before langgraph-checkpoint 4.3. Once that is mended, delete the thread there if "
+                "it exists, and transfer it again."
             )
 
 
 def _same(first: Any, second: Any) -> bool:
-    """Also for values that are not equal to themselves, such as NaN, and for arrays."""
+    """Compare two values, even such as NaN and arrays, for which `==` does not tell."""
     with suppress(ValueError):
         if first == second:
             return True
-    if isinstance(first, dict) and isinstance(second, dict):  # a database may reorder its keys
+    if isinstance(first, dict) and isinstance(second, dict):  # A database may reorder the keys.
         return first.keys() == second.keys() and all(_same(first[key], second[key]) for key in first)
     serde = JsonPlusSerializer(pickle_fallback=True)
     return serde.dumps_typed(first) == serde.dumps_typed(second)

@@ -1,21 +1,22 @@
-"""What a saver needs to be given, beyond what another saver gives back: its own versions, and task paths."""
+"""Works out what one saver must be given and another does not give back: its own versions, and task paths."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, Checkpoint, PendingWrite
-from langgraph.checkpoint.serde.types import TASKS
 
 from ..errors import ConfigurationError
 from ..format import channels, names
+from ..format.langgraph import PULL, PUSH, TASKS
 from ..format.tasks import NULL_TASK_ID
 
-Tasks = dict[str, list[tuple[str, Any]]]  # each task's channels and values
+WritesByTask = dict[str, list[tuple[str, Any]]]  # A write is a channel and a value.
 
 
 def with_versions_for(target: BaseCheckpointSaver[Any], checkpoint: Checkpoint) -> Checkpoint:
-    """LangGraph compares a channel's version with the target's next one, so they must be of one type.
+    """Return the checkpoint with its channel versions in the target's form.
 
+    LangGraph compares a channel's version with the target's next one, so they must be of one type.
     Savers with text versions may store each value once for its version. Two forks can have reached the
     same number, so the text is given the value's digest: otherwise one fork would read the other's state.
     """
@@ -56,20 +57,24 @@ def _accepts(target: BaseCheckpointSaver[Any], version: Any) -> bool:
 def _number(version: Any) -> int:
     number = version.partition(".")[0] if isinstance(version, str) else str(version)
     if not number.isdecimal():
-        raise ConfigurationError("Its channel versions are not whole numbers, so the target cannot count on.")
+        raise ConfigurationError(
+            f"The thread has the channel version {version!r}, which does not begin with a whole number. "
+            "It cannot be converted to the form of version that the target uses."
+        )
     return int(number)
 
 
-def by_task(writes: Sequence[PendingWrite] | None) -> Tasks:
-    tasks: Tasks = {}
+def by_task(writes: Sequence[PendingWrite] | None) -> WritesByTask:
+    tasks: WritesByTask = {}
     for task_id, channel, value in writes or ():
         tasks.setdefault(task_id, []).append((channel, value))
     return tasks
 
 
-def task_paths(checkpoint: Checkpoint, tasks: Tasks) -> Mapping[str, str]:
-    """Savers replay a step's writes in order of task path, and give back that order without the paths.
+def task_paths(checkpoint: Checkpoint, tasks: WritesByTask) -> Mapping[str, str]:
+    """Return a path for each task, such that the target keeps the order of their writes.
 
+    Savers replay a step's writes in order of task path, and give back that order without the paths.
     Where each task that the checkpoint schedules has written, their paths follow from the order. If not,
     paths are made up that keep it, with room after the first unfinished task for the path it will be given.
     """
@@ -77,12 +82,12 @@ def task_paths(checkpoint: Checkpoint, tasks: Tasks) -> Mapping[str, str]:
     values = checkpoint["channel_values"]
     pulled = checkpoint.copy()
     pulled["channel_values"] = {name: value for name, value in values.items() if name != TASKS}
-    paths = [f"~__pregel_pull, {node}" for node in sorted(set(channels.next_nodes(pulled)))]
-    paths += [f"~__pregel_push, {index:010}, {0:010}" for index in range(len(values.get(TASKS) or ()))]
+    paths = [f"~{PULL}, {node}" for node in sorted(set(channels.next_nodes(pulled)))]
+    paths += [f"~{PUSH}, {index:010}, {0:010}" for index in range(len(values.get(TASKS) or ()))]
     if len(paths) != len(real):
         paths, start = [], ""
         for number, task_id in enumerate(real):
             if all(channel in WRITES_IDX_MAP for channel, _ in tasks[task_id]):
-                start = "~~"  # sorts after every path that LangGraph makes
+                start = "~~"  # This sorts after every path that LangGraph makes.
             paths.append(f"{start}{number:010}")
     return {NULL_TASK_ID: "", **dict(zip(real, paths, strict=True))}

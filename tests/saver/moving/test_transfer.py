@@ -1,10 +1,13 @@
 """`transfer` and `atransfer`, between this saver and LangGraph's own."""
 
 import asyncio
+import json
 import operator
 import threading
 import uuid
 from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, make_dataclass
+from enum import Enum
 from typing import Annotated, TypedDict
 
 import psycopg
@@ -14,10 +17,12 @@ from langgraph.checkpoint import base
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
+from pydantic import BaseModel
 
 from foundry_saver import (
     ConfigurationError,
@@ -84,7 +89,7 @@ def opened(request, emulator):
 
 
 def everything(saver):
-    """All that a saver lists, but for the versions, which are its own."""
+    """Return all that a saver lists, but for the versions, which are its own."""
     found = sorted(saver.list(None), key=lambda each: list(each.config["configurable"].values()))
     return [
         (
@@ -216,6 +221,17 @@ def test_a_target_that_would_replay_in_another_order_is_refused_and_left_empty(o
     assert everything(target) == []
 
 
+def test_a_refusal_leaves_what_the_target_already_had(opened, monkeypatch):
+    source, target = opened("foundry"), opened("sqlite")
+    say(chat(source), 0)
+    transfer(source, target)
+    before = everything(target)
+    say(chat(source), 1)
+    monkeypatch.setattr(target, "get_delta_channel_history", lambda **_: {"log": {"writes": []}})
+    assert "does not rebuild" in refusal(source, target)["t"]
+    assert everything(target)[: len(before)] == before
+
+
 @pytest.mark.parametrize(("other", "keep_last"), [("sqlite", 1), ("postgres", 12), ("foundry", 1)])
 async def test_a_thread_whose_ancestors_were_pruned_keeps_its_whole_state(opened, other, keep_last):
     source = opened("foundry", store_name_prefix="source", keep_last=keep_last)
@@ -250,6 +266,21 @@ async def test_a_target_that_prunes_as_it_goes_keeps_the_whole_state(opened):
         "found",
         "yes",
     ]
+
+
+def test_a_forked_thread_arrives_whole_in_a_target_with_keep_last(opened):
+    source, target = InMemorySaver(), opened("foundry", keep_last=1)
+    say(chat(source), *range(4))
+    start = chat(source).get_state(config()).config
+    say(chat(source), *range(4, 10))
+    say(chat(source), 4, to=start)
+    say(chat(source), *range(5, 10))
+    transfer(source, target)
+    target.close()
+    assert everything(target) == everything(source)
+    assert say(chat(target), 10) == transcript(11)
+    target.close()
+    assert len(everything(target)) < 10
 
 
 def test_pruned_history_is_asked_for_where_no_checkpoint_names_its_delta_channel(opened, monkeypatch):
@@ -307,6 +338,14 @@ def test_a_diverged_target_is_refused_untouched_and_the_rest_go_on(opened, ends)
     assert chat(target).get_state(config("behind")).values["log"] == transcript(2)
 
 
+def test_the_same_checkpoint_under_another_parent_has_diverged(opened):
+    source, target = opened("sqlite"), opened("foundry")
+    say(line(source, Plain, {"reply": says("ok")}), 0)
+    latest = source.get_tuple(config())
+    target.put(config(), latest.checkpoint, latest.metadata, {})
+    assert "has diverged" in refusal(source, target)["t"]
+
+
 def test_a_target_may_keep_what_the_source_has_since_pruned(opened):
     source, target = (line(opened(each), Plain, {"reply": says("ok")}) for each in ("foundry", "sqlite"))
     say(source, 0)
@@ -339,6 +378,8 @@ def test_it_can_be_repeated_after_a_failure_at_any_write(opened, ends, monkeypat
         allowed = failing_call
         with pytest.raises(ConnectionError):
             transfer(source, target)
+        # A checkpoint that came before its writes would run its finished tasks again.
+        assert all(each in everything(source) for each in everything(target))
         transfer(source, target)
         assert everything(target) == everything(source)
 
@@ -416,6 +457,55 @@ def test_values_that_are_not_equal_to_themselves_have_not_diverged(opened):
     source, target = opened("sqlite"), opened("foundry")
     say(chat(source, 2), float("nan"), float("nan"))
     assert [transfer(source, target) for _ in range(2)] == [{"t": 6}, {"t": 0}]
+
+
+@dataclass
+class Order:
+    count: int
+
+
+class Customer(BaseModel):
+    name: str
+
+
+class Size(Enum):
+    SMALL = 1
+
+
+@pytest.mark.parametrize("value", [Order(2), Customer(name="Ada"), Size.SMALL], ids=str)
+@pytest.mark.parametrize("kind", ["sqlite", "foundry", "encrypted"])
+def test_an_object_arrives_whole_or_its_thread_is_refused(opened, kind, value, monkeypatch):
+    source = opened("foundry", **ENCRYPTED) if kind == "encrypted" else opened(kind)
+    target, name = InMemorySaver(), type(value).__name__
+    say(chat(source, 1), {"nested": Send("node", value)})
+    say(chat(source), "plain", to=config("other"))
+    with monkeypatch.context() as patch:
+        patch.delitem(globals(), name)
+        refused = refusal(source, target)
+    assert list(refused) == ["t"]
+    assert f"holds a {__name__}.{name} that" in refused["t"]
+    assert list(target.list(config())) == []
+    assert transfer(source, target) == {"other": 0, "t": 3}
+    assert chat(target, 1).get_state(config()).values["log"][0]["nested"].arg == value
+
+
+def test_a_class_that_is_not_allowed_or_has_other_fields_now_is_refused(monkeypatch):
+    source = InMemorySaver()
+    say(chat(source), Order(2))
+    source.serde = JsonPlusSerializer(allowed_msgpack_modules=None)
+    assert "allowed_msgpack_modules" in refusal(source, InMemorySaver())["t"]
+    source.serde = JsonPlusSerializer(allowed_msgpack_modules=[Order])
+    assert transfer(source, InMemorySaver()) == {"t": 3}
+    monkeypatch.setitem(globals(), "Order", make_dataclass("Order", ["quantity"]))
+    assert ".Order that" in refusal(source, InMemorySaver())["t"]
+
+
+def test_an_object_that_an_older_langgraph_stored_as_json_is_checked_too(opened):
+    source = opened("sqlite")
+    say(line(source, Plain, {"reply": says("ok")}), 0)
+    stored = json.dumps([{"lc": 2, "type": "constructor", "id": ["shop", "Order"], "kwargs": {"count": 2}}])
+    source.conn.execute("UPDATE writes SET type = 'json', value = ? WHERE channel = 'log'", [stored.encode()])
+    assert "holds a shop.Order that" in refusal(source, InMemorySaver())["t"]
 
 
 def test_a_transcript_is_refused(opened):
