@@ -145,8 +145,8 @@ def draw(seed):
         is_async=rng.random() < 0.3,
     )
     names = (f"n{number:02}" for number in itertools.count())
-    # With the default durability LangGraph can store a join wrongly: see test_langgraph_faults.py.
-    graph = _graph(rng, names, depth=0, joins=settings.durability != "async", may_last=True)
+    # With any other durability LangGraph can store a join wrongly: see test_langgraph_faults.py.
+    graph = _graph(rng, names, depth=0, joins=settings.durability == "sync", may_last=True)
     return Case(graph, _actions(rng, graph), settings)
 
 

@@ -172,7 +172,7 @@ class Oracle(Side):
         needs = self._delta_chain(thread, "", checkpoint_id)
         # A replay gives a lasting subgraph its state from before this checkpoint, or a fork's parent.
         bounds = [checkpoint_id]
-        if saved.metadata["source"] in ("update", "fork") and saved.parent_config:
+        if saved.metadata.get("source") in ("update", "fork") and saved.parent_config:
             bounds.append(saved.parent_config["configurable"]["checkpoint_id"])
         for ns, checkpoints in self.saver.storage[thread].items():
             for bound in bounds if ns and ":" not in ns else ():

@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 import foundry_saver
@@ -107,11 +108,12 @@ class Sqlite:
 
 
 class Forwarding(BaseCheckpointSaver):
-    """A wrapper that forwards only what every saver must have, as LangGraph's server does."""
+    """Like LangGraph's server, this forwards only what every saver must have, and makes its own versions."""
+
+    get_next_version = InMemorySaver.get_next_version
 
     def __init__(self, saver):
         super().__init__(serde=saver.serde)
         for name in ("get_tuple", "list", "put", "put_writes", "delete_thread"):
             setattr(self, name, getattr(saver, name))
             setattr(self, f"a{name}", getattr(saver, f"a{name}"))
-        self.get_next_version = saver.get_next_version
