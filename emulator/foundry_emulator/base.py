@@ -184,12 +184,16 @@ class BaseEmulator:
         try:
             call = parse(request, self._users, self.profile)
         except Refusal as refusal:
-            status = refusal.response.status
-            if status == HTTPStatus.NOT_IMPLEMENTED:  # a host shows only "internal server error" for it
-                logger.warning("foundry-emulator: %s", refusal)
-            self.journal.record(Entry(self.clock.now(), "invalid", "", "", {}, "", status, (), str(refusal)))
-            return refusal.response
+            return self._refuse(refusal)
         return await self._submit(call)
+
+    def _refuse(self, refusal: Refusal) -> Response:
+        """Answer a request that is no valid call, and record it in the journal."""
+        status = refusal.response.status
+        if status == HTTPStatus.NOT_IMPLEMENTED:  # a host shows only "internal server error" for it
+            logger.warning("foundry-emulator: %s", refusal)
+        self.journal.record(Entry(self.clock.now(), "invalid", "", "", {}, "", status, (), str(refusal)))
+        return refusal.response
 
     async def _submit(self, call: Call) -> Response:
         """Answer a valid call, under the armed rules, and record it in the journal."""
@@ -221,7 +225,7 @@ class BaseEmulator:
                     progress.effects.append(rule.fault.effect)
                     proceed = partial(self._run, progress, rules[passed:], rule)
                     return await EFFECTS[rule.fault.effect](Hit(rule, firing, call, self.clock, proceed))
-            return await self._database.run(self._serve, progress)
+            return await (call.forward() if call.forward else self._database.run(self._serve, progress))
         except Refusal as refusal:
             return refusal.response
         except sqlite3.DatabaseError as error:

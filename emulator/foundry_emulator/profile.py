@@ -11,9 +11,16 @@ from .errors import EmulatorError, invalid
 
 MAX_SETTINGS_BYTES = 1_048_576
 
+# The service is reported to behave so. These are not the defaults, which let tests use ids of their own.
+_REPORTED = {"unseen_conversation": "error", "malformed_id": "refused", "null_item_id": "refused"}
+
 
 class Profile(BaseModel):
-    """One answer to each open question. The defaults are the `hosted` profile."""
+    """A profile gives one answer to each question that the service's contract leaves open.
+
+    Each keyword argument is a setting of docs/fidelity.md, and the defaults are the `hosted` profile.
+    An unknown setting or a wrong value raises pydantic's `ValidationError`.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
 
@@ -37,8 +44,10 @@ class Profile(BaseModel):
     max_tag_length: PositiveInt = 256
     long_store_names: bool = False
 
-    # Responses storage.
+    # These are for Responses storage.
     unseen_conversation: Literal["empty", "error"] = "empty"
+    malformed_id: Literal["accepted", "refused"] = "accepted"
+    null_item_id: Literal["accepted", "refused"] = "accepted"
     unknown_item_cursor: Literal["error", "ignored"] = "error"
     missing_call_id: Literal["accepted", "refused"] = "accepted"
     unknown_call_id: Literal["accepted", "refused"] = "accepted"
@@ -47,7 +56,10 @@ class Profile(BaseModel):
 
     @classmethod
     def load(cls, name_or_file: str | os.PathLike[str]) -> "Profile":
-        """A built-in profile, or a TOML file of settings."""
+        """Return the built-in profile of this name, or read the TOML file of settings at this path.
+
+        Raises `EmulatorError` if it is neither, or if the file holds a wrong setting.
+        """
         if isinstance(name_or_file, str) and name_or_file in PROFILES:
             return PROFILES[name_or_file]
         path = Path(name_or_file)
@@ -59,14 +71,14 @@ class Profile(BaseModel):
             raise invalid(str(path), error) from None
 
     def but(self, **settings: Any) -> Self:
-        """This profile with some settings changed."""
+        """Return a copy with these settings changed. Raises `EmulatorError` for a wrong one."""
         try:
-            return self.model_validate(self.model_dump() | settings)
+            return self.model_validate(self.model_dump(exclude_unset=True) | settings)
         except ValidationError as error:
             raise invalid("Profile", error) from None
 
     def relaxed(self) -> Self:
-        """This profile with limits that ordinary use never meets."""
+        """Return a copy with limits on size that ordinary use never meets."""
         return self.but(
             max_key_length=4096,
             max_value_bytes=128 << 20,
@@ -74,6 +86,16 @@ class Profile(BaseModel):
             max_tag_length=4096,
             max_response_bytes=128 << 20,
         )
+
+
+def with_defaults(profile: Profile, **settings: Any) -> Profile:
+    """Return the profile with those of these settings that its author has not chosen."""
+    return profile.but(**{name: settings[name] for name in settings.keys() - profile.model_fields_set})
+
+
+def at_front_door(profile: Profile) -> Profile:
+    """Return the profile for a turn that came through the platform's front door."""
+    return with_defaults(profile, **_REPORTED)
 
 
 PROFILES = {

@@ -127,6 +127,12 @@ class Responses:
         return await self.send("GET", "/history/item_ids", query=query)
 
 
+def conversations(client, user):
+    """Return a client whose paths are those under the front door's `conversations`."""
+    base = "agents/helper/endpoint/protocols/openai/conversations"
+    return Client(client.transport, client.endpoint, base, {"x-ms-user-identity": user})
+
+
 def message(name):
     return {"id": name, "type": "message", "content": f"text of {name}"}
 

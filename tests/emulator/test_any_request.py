@@ -5,7 +5,7 @@ import ssl
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from http.client import HTTPResponse, HTTPSConnection
-from itertools import product
+from itertools import count, product
 from urllib.parse import quote_from_bytes, urlsplit
 
 import pytest
@@ -14,11 +14,13 @@ from hypothesis import strategies as st
 
 from foundry_emulator.server.control import PREFIX, Controls
 from foundry_emulator.service.calls import OPERATIONS
+from foundry_emulator.service.conversations import calls as conversation_calls
 from tests.emulator.client import item_path, message, segment
 
 STORAGE = "/api/projects/local/storage"
 STORES = f"{STORAGE}/state_stores"
 STORE, ITEM = f"{STORES}/{segment('s')}", STORES + item_path("k")
+CONVERSATIONS = "/api/projects/local/agents/a/endpoint/protocols/openai/conversations"
 PAGING = {"limit": "2", "order": "asc"}
 
 
@@ -52,6 +54,7 @@ CREATIONS = [
         f"{STORAGE}/responses",
         {"response": RESPONSE, "input_items": [message("in")], "history_item_ids": ["in"]},
     ),
+    service("POST", CONVERSATIONS, {"metadata": {"a": "1"}, "items": [{"role": "user", "content": "Hi"}]}),
 ]
 SERVICES = [
     service("GET", STORES, **PAGING, after="s"),
@@ -66,6 +69,9 @@ SERVICES = [
     service("POST", f"{STORAGE}/items/batch/retrieve", {"item_ids": ["in"]}),
     service("GET", f"{STORAGE}/history/item_ids", limit="-1", previous_response_id="r", conversation_id="c"),
     service("DELETE", f"{STORAGE}/responses/r"),
+    service("GET", f"{CONVERSATIONS}/conv_0"),
+    service("GET", f"{CONVERSATIONS}/conv_0/items", **PAGING, after="msg_1"),
+    service("DELETE", f"{CONVERSATIONS}/conv_0"),
     service("DELETE", ITEM),
     service("DELETE", STORE),
 ]
@@ -98,6 +104,7 @@ CONTROLS = [
 ]
 HEADERS = [
     *("Authorization", "If-Match", "x-ms-user-id", "x-agent-foundry-call-id", "x-ms-client-request-id"),
+    "x-ms-user-identity",
     *("Host", "Origin", "Accept", "Content-Type", "Content-Encoding", "Cookie", "Expect", "Upgrade"),
 ]
 NUMBERS = [0, -1, 2**31, 2**63, -(2**63) - 1, 10**400, 1e308, 5e-324, float("nan")]
@@ -166,7 +173,9 @@ def malformed(draw, good):
 
 
 @pytest.fixture
-def send(foundry_server):
+def send(foundry_server, monkeypatch):
+    numbers = count()
+    monkeypatch.setattr(conversation_calls, "new_id", lambda prefix, beside="": f"{prefix}_{next(numbers)}")
     url, trust = urlsplit(foundry_server.endpoint), ssl.create_default_context(cafile=foundry_server.ca_file)
 
     def send(request, *, raw_query=False):
@@ -188,7 +197,7 @@ def send(foundry_server):
 def test_the_good_requests_succeed_and_reach_every_operation_and_control(send, emulator):
     for request in CREATIONS + SERVICES + CREATIONS:
         assert send(request)[0] in (200, 201), request
-    assert {entry.operation for entry in emulator.journal} == OPERATIONS
+    assert {entry.operation for entry in emulator.journal} == OPERATIONS - {"call_model", "call_project"}
     for request in CONTROLS:
         assert send(request)[0] in (200, 201), request
     changing = [route for route in Controls(emulator, dict).routes() if route.method != "GET"]

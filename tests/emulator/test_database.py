@@ -58,8 +58,8 @@ def overwrite_a_page(path):
         (lambda path: path.write_bytes(path.read_bytes()[:20_000]), "damaged"),
         (overwrite_a_page, "damaged"),
         (lambda path: execute(path, "DROP TABLE tagged"), "damaged.*lacks tagged"),
-        (lambda path: execute(path, "PRAGMA user_version = 3"), "version 3, newer than 2"),
-        (lambda path: execute(path, "DROP TABLE responses"), "damaged.*lacks responses"),
+        (lambda path: execute(path, "PRAGMA user_version = 4"), "version 4, newer than 3"),
+        (lambda path: execute(path, "DROP TABLE responses"), "damaged.*lacks .*responses"),
     ],
     ids=[
         "foreign",

@@ -11,7 +11,7 @@ import pytest
 
 from foundry_emulator import Clock, Emulator, EmulatorError
 from foundry_emulator.storage.schema import VERSION
-from tests.emulator.client import Client, Responses, ok
+from tests.emulator.client import Client, Responses, conversations, ok
 from tests.emulator.stored import make
 
 STORED = Path(make.__file__).parent
@@ -36,17 +36,19 @@ async def test_a_stored_database_answers_as_it_did_and_gains_the_current_schema(
         assert await make.everything(emulator, version) == answered
         client = Client.of(emulator)
         ok(await Responses(client).create("new", ["question"]))
+        ok(await conversations(client, "ann").send("POST"))
         assert ok(await client.put("k24"))["etag"] not in {item["etag"] for item in answered["default s"]}
     Emulator(tmp_path / "new.db").close()
     assert schema(path) == schema(tmp_path / "new.db")
 
 
-def test_a_migration_that_fails_at_its_last_table_changes_nothing(tmp_path):
-    path = copy_of(1, tmp_path)
+@pytest.mark.parametrize("version", range(1, VERSION))
+def test_a_migration_that_fails_at_its_last_table_changes_nothing(tmp_path, version):
+    path = copy_of(version, tmp_path)
     with closing(sqlite3.connect(path)) as connection:
-        connection.execute("CREATE TABLE responses (mine)")
+        connection.execute("CREATE TABLE sessions (mine)")
     before = schema(path)
-    with pytest.raises(EmulatorError, match="responses already exists"):
+    with pytest.raises(EmulatorError, match="sessions already exists"):
         Emulator(path)
     assert schema(path) == before
 

@@ -12,7 +12,9 @@ _IDENTITY = {
     "FOUNDRY_AGENT_ID": "00000000-0000-4000-8000-000000000001",
     "FOUNDRY_AGENT_SESSION_ID": "local-session",
 }
-# Each of our switches, and the starts of the names by which a user asks for what it would turn off.
+# The project's routes for resilient tasks are not emulated, so the host keeps its tasks in files.
+_DEFAULTS = _IDENTITY | {"AGENTSERVER_TASKS_BACKEND": "local"}
+# A variable that starts with one of these names asks for the telemetry that our switch would turn off.
 _ASKED_FOR_BY = {
     "OTEL_SDK_DISABLED": (
         "APPLICATIONINSIGHTS_CONNECTION_STRING",
@@ -26,12 +28,14 @@ _ASKED_FOR_BY = {
 
 
 def agent_environment(own: Mapping[str, str], server: Mapping[str, str], port: int) -> dict[str, str]:
-    """The user's `own` variables win, except over those that lead to the server."""
+    """Return the agent's variables. The user's `own` win, except over those that lead to the server."""
     chosen = {name for name, value in own.items() if value}
+    # Agent Framework's Invocations host serves many sessions only if it is given none.
+    chosen |= own.keys() & {"FOUNDRY_AGENT_SESSION_ID"}
     yielding = {
         name
-        for name in (*NO_TELEMETRY, *_IDENTITY)
+        for name in (*NO_TELEMETRY, *_DEFAULTS)
         if name in chosen or any(each.startswith(_ASKED_FOR_BY.get(name, ())) for each in chosen)
     }
-    ours = {name: value for name, value in {**server, **_IDENTITY}.items() if name not in yielding}
+    ours = {name: value for name, value in {**server, **_DEFAULTS}.items() if name not in yielding}
     return {**own, **ours, "PORT": str(port)}

@@ -1,52 +1,48 @@
-"""The platform's gateway. It gives each request a user and a new call id, and changes nothing else."""
+"""The gateway, which stands between callers and an agent as the platform's does.
+
+It has two doors. The front door has the platform's routes and rules. Any other request goes to the agent
+with a user and a new call id, and is otherwise unchanged.
+"""
 
 import asyncio
+import re
 import socket
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack
 from typing import Self
 
-import aiohttp
 from aiohttp import web
-from multidict import CIMultiDict, CIMultiDictProxy
-from yarl import URL
 
+from ..server.app import LocalAgent, Server
+from ..server.forwarding import PROJECT_PATH
 from ..server.listening import ServingThread
-from ..service.calls import DEFAULT_USER
-from ..service.users import CALL_ID, new_call_id
-from ..service.wire import Refusal, bad_request
+from ..server.relay import body_stream, deliver, end_to_end, relay_session, streamed
+from ..service.users import CALL_ID, STORAGE_USER, USER_IDENTITY, user_of_call
+from ..service.wire import Refusal, Request, Response
+from .callers import USER_ID, platform_headers, user_named_in
+from .connection import AgentConnection
+from .front_door import FrontDoor, no_such_route
 
-USER_ID = "x-agent-user-id"
-MAX_USER_LENGTH = 256
-PROTOCOL_ROUTES = ("/responses", "/invocations")
-POLL_SECONDS = 0.1
-POLL_TIMEOUT = aiohttp.ClientTimeout(total=5)
-
-# These belong to one connection.
-_NOT_FORWARDED = frozenset(
-    ("connection", "expect", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade")
-)
+# A turn stores a response, or items of State Store.
+_STORES_A_TURN = re.compile(r"POST .*/(?:storage/responses|items)|PUT .*/items/[^/]+")
 
 
 class Gateway:
-    """Serves from construction until `close()`. A request that comes before the agent is ready waits."""
+    """Serves on `listener`, and has `server` pass the platform's routes on to it, until `close()`."""
 
-    def __init__(self, listener: socket.socket, agent_url: str) -> None:
+    def __init__(self, listener: socket.socket, agent_port: int, agent_name: str, server: Server) -> None:
         self.url = "http://{}:{}".format(*listener.getsockname())
-        self.agent_url = agent_url
-        self.route: str | None = None  # the protocol's route that the agent has, known once it is ready
-        self._ready = asyncio.Event()
+        self.agent = AgentConnection(agent_port)
+        self._server = server
+        self._front_door = FrontDoor(server.emulator, self.agent, server.warn_once)
         app = web.Application()
         app.cleanup_ctx.append(self._connected)
         app.add_routes([web.route("*", "/{path:(?s:.*)}", self._handle)])
         with ExitStack() as stack:
-            # A host cancels a response whose caller has left, so the agent must see the caller leave.
-            ServingThread(stack).serve(app, listener, handler_cancellation=True, auto_decompress=False)
+            ServingThread(stack).serve(app, listener, auto_decompress=False)
+            server.agent = LocalAgent(agent_name, self.url, self._warn_if_bypassed)
+            stack.callback(setattr, server, "agent", None)
             self._resources = stack.pop_all()
-
-    @property
-    def ready(self) -> bool:
-        return self._ready.is_set()
 
     def close(self) -> None:
         self._resources.close()
@@ -58,81 +54,44 @@ class Gateway:
         self.close()
 
     async def _connected(self, _: web.Application) -> AsyncIterator[None]:
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, force_close=True),  # an idle connection may be stale
-            timeout=aiohttp.ClientTimeout(),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-        ) as self._session:
-            waiting = asyncio.create_task(self._wait_for_agent())
+        async with relay_session() as session:
+            watching = asyncio.create_task(self.agent.watch(session))
             yield
-            waiting.cancel()
-
-    async def _wait_for_agent(self) -> None:
-        while await self._status("GET", "/readiness") != 200:  # noqa: ASYNC110
-            await asyncio.sleep(POLL_SECONDS)
-        for route in PROTOCOL_ROUTES:
-            if await self._status("OPTIONS", route) not in (None, 404):
-                self.route = route
-                break
-        self._ready.set()
-
-    async def _status(self, method: str, path: str) -> int | None:
-        with suppress(aiohttp.ClientError, TimeoutError):
-            url = self.agent_url + path
-            async with self._session.request(
-                method, url, timeout=POLL_TIMEOUT, allow_redirects=False
-            ) as reply:
-                return reply.status
-        return None
+            watching.cancel()
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        try:
-            return await self._forward(request)
-        except Refusal as refusal:
-            reply = refusal.response
-            return web.Response(status=reply.status or 500, body=reply.body, headers=reply.headers)
+        async with AsyncExitStack() as until_sent:
+            try:
+                response = await self._answer(request, until_sent)
+            except Refusal as refusal:
+                response = refusal.response
+            return await deliver(request, response)
 
-    async def _forward(self, request: web.Request) -> web.StreamResponse:
+    async def _answer(self, request: web.Request, until_sent: AsyncExitStack) -> Response:
         if request.headers.get("Upgrade", "").lower() == "websocket":
             raise Refusal(
-                501, f"The gateway carries no WebSockets. Connect to the agent at {self.agent_url}."
+                501, f"The gateway carries no WebSockets. Connect to the agent at {self.agent.url}."
             )
-        if request.path == "/readiness" and not self.ready:
-            raise Refusal(503, "The agent is not ready yet.")
-        headers, user = _forwarded(request.headers), _user(request)
-        headers.update({USER_ID: user, CALL_ID: new_call_id(user)})
-        await self._ready.wait()
-        try:
-            answer = await self._session.request(
-                request.method,
-                URL(self.agent_url + request.rel_url.raw_path_qs, encoded=True),
-                headers=headers,
-                data=request.content if request.body_exists else None,
-                allow_redirects=False,
+        if request.path.startswith(f"{PROJECT_PATH}/"):
+            return await self._front_door.answer(request, until_sent)
+        headers = end_to_end(request.headers)
+        headers.update(platform_headers(user_named_in(request, USER_IDENTITY, USER_ID, STORAGE_USER)))
+        path, body = request.rel_url.raw_path_qs, body_stream(request)
+        answer = await self.agent.request(request.method, path, headers, body)
+        await until_sent.enter_async_context(answer)
+        # A 404 in which the agent explains itself is passed on.
+        if answer.status == 404 and answer.content_length in (0, len("Not Found")):
+            raise no_such_route("The agent has nothing at this path.")
+        return streamed(answer)
+
+    def _warn_if_bypassed(self, request: Request) -> None:
+        """Look at a request to storage for signs of a turn that did not come through the gateway."""
+        call_id = request.headers.get(CALL_ID, "")
+        if STORAGE_USER in request.headers or user_of_call(call_id, self._server.emulator._users):
+            return
+        if self.agent.ready and _STORES_A_TURN.fullmatch(f"{request.method} {request.url.partition('?')[0]}"):
+            self._server.warn_once(
+                "Storage was written without a call id from the gateway, as happens when a client calls the"
+                f" agent's own port. All such callers share one user's threads and memories. Call {self.url}"
+                " instead. For `azd ai agent invoke --local`, start with --gateway-port 8088."
             )
-        except (aiohttp.ClientError, ValueError) as error:
-            raise Refusal(502, f"The agent at {self.agent_url} did not answer: {error}") from None
-        async with answer:
-            reply = web.StreamResponse(status=answer.status, headers=_forwarded(answer.headers))
-            try:
-                await reply.prepare(request)
-                async for chunk in answer.content.iter_any():
-                    await reply.write(chunk)
-            except (aiohttp.ClientError, ConnectionError):
-                if request.transport:
-                    request.transport.abort()  # a stream that was cut must not look whole
-            return reply
-
-
-def _forwarded(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in _NOT_FORWARDED)
-
-
-def _user(request: web.Request) -> str:
-    user = request.headers.get(USER_ID) or request.headers.get("x-ms-user-id") or DEFAULT_USER
-    # A host reads headers as Latin-1, so in any other text it and the emulator would see different users.
-    if not (user.isascii() and user.isprintable() and len(user) <= MAX_USER_LENGTH):
-        raise bad_request(USER_ID, f"must be printable ASCII, of at most {MAX_USER_LENGTH} characters")
-    return user

@@ -1,5 +1,6 @@
 """The ports of an agent and its gateway. One that the user chose must be free; a default gives way."""
 
+import errno
 import socket
 from contextlib import ExitStack
 
@@ -12,7 +13,7 @@ GATEWAY_PORT = 8089
 
 
 def choose_ports(variable: str, gateway_port: int | None, stack: ExitStack) -> tuple[int, socket.socket]:
-    """A free port for the agent, given the user's `PORT`, and the gateway's socket."""
+    """Return a free port for the agent, given the user's `PORT`, and the gateway's socket."""
     agent_port = _number(variable) if variable.strip() else None
     if agent_port is not None and agent_port == gateway_port:
         raise EmulatorError(f"PORT and --gateway-port are both {agent_port}. The gateway needs its own.")
@@ -20,7 +21,10 @@ def choose_ports(variable: str, gateway_port: int | None, stack: ExitStack) -> t
         if agent_port is None:
             agent = _default_agent_socket(stack, avoiding=gateway_port)
         else:
-            agent = _chosen(agent_port, "Stop what is using it, or set PORT to another.")
+            advice = "Stop what is using it, or set PORT to another."
+            if _is_taken_on_ipv6(agent_port):
+                raise EmulatorError(f"Port {agent_port} is in use on ::1. {advice}")
+            agent = _chosen(agent_port, advice)
         until_chosen.enter_context(agent)
         if gateway_port is None:
             gateway = listen_or_any(LOOPBACK, GATEWAY_PORT)
@@ -49,4 +53,14 @@ def _default_agent_socket(stack: ExitStack, avoiding: int | None) -> socket.sock
         stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind((LOOPBACK, AGENT_PORT))
     except OSError:
         return listen(LOOPBACK, 0)
-    return listen_or_any(LOOPBACK, 0 if avoiding == AGENT_PORT else AGENT_PORT)
+    taken = avoiding == AGENT_PORT or _is_taken_on_ipv6(AGENT_PORT)
+    return listen_or_any(LOOPBACK, 0 if taken else AGENT_PORT)
+
+
+def _is_taken_on_ipv6(port: int) -> bool:
+    """The gateway looks for the agent on ::1 too, where it must not find another server."""
+    try:
+        socket.create_server(("::1", port), family=socket.AF_INET6).close()
+    except OSError as error:
+        return error.errno == errno.EADDRINUSE
+    return False

@@ -57,6 +57,26 @@ RelaxedOption = Annotated[
         " and values and responses of 128 MiB.",
     ),
 ]
+ModelsOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL",
+        help="Send requests for the project's models to this OpenAI-compatible server, such as"
+        " http://localhost:11434/v1. Its key, if any, is read from FOUNDRY_EMULATOR_MODELS_KEY.",
+    ),
+]
+ModelOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Use this model, whichever is asked for. Embeddings keep theirs."),
+]
+UpstreamOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PROJECT_URL",
+        help="Send what is not emulated, such as models and toolboxes, to this Foundry project,"
+        " signed in by your DefaultAzureCredential. Storage stays here.",
+    ),
+]
 PortOption = Annotated[
     int, typer.Option(min=0, max=65535, help="HTTPS port of the emulator; 0 picks a free one.")
 ]
@@ -72,6 +92,9 @@ def serve(
     faults: FaultsOption = None,
     page_size: PageSizeOption = None,
     relaxed: RelaxedOption = False,
+    models: ModelsOption = None,
+    model: ModelOption = None,
+    upstream: UpstreamOption = None,
     host: Annotated[
         str,
         typer.Option(help="Address of the HTTPS port. Beyond loopback, whoever reaches it can use all data."),
@@ -116,8 +139,9 @@ def serve(
         ),
     ] = False,
 ) -> None:
-    """Serve over HTTPS until SIGINT or SIGTERM, and print the variables that lead clients here."""
+    """Serve over HTTPS until SIGINT, SIGTERM or SIGHUP, and print the variables that lead clients here."""
     from ..server.app import Server
+    from ..server.destinations import destinations_of
     from . import serving
     from .settings import emulator_of
     from .signals import Signals
@@ -134,6 +158,7 @@ def serve(
             names=name or (),
             certificates=certificates,
             control_token=control_token,
+            destinations=destinations_of(models, model, upstream),
         ) as server,
     ):
         serving.serve(server, signals, as_json=as_json)
@@ -167,6 +192,9 @@ def run(
     faults: FaultsOption = None,
     page_size: PageSizeOption = None,
     relaxed: RelaxedOption = False,
+    models: ModelsOption = None,
+    model: ModelOption = None,
+    upstream: UpstreamOption = None,
     port: PortOption = 0,
 ) -> None:
     """Run a command with Azure's SDK pointed at a fresh server.
@@ -174,6 +202,8 @@ def run(
     Exits with the command's status, or 128 + N if signal N killed it.
     Exits 127 if there is no such command, 126 if it cannot be started, and 2 for a mistake in the options.
     """
+    from ..server.app import Server
+    from ..server.destinations import destinations_of
     from . import running
     from .settings import emulator_of
 
@@ -181,7 +211,11 @@ def run(
         if gateway_port is not None and not agent:
             raise EmulatorError("--gateway-port needs --agent.")
         settings = (database, embedded, profile, seed, clock, faults, page_size, relaxed)
-        with emulator_of(*settings, for_agent=agent) as emulator, emulator.serve(port=port) as server:
+        destinations = destinations_of(models, model, upstream)
+        with (
+            emulator_of(*settings, for_agent=agent) as emulator,
+            Server(emulator, port=port, destinations=destinations) as server,
+        ):
             status = (
                 running.run_agent(command, server, gateway_port) if agent else running.run(command, server)
             )

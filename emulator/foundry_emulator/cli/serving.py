@@ -22,6 +22,11 @@ def serve(server: Server, signals: Signals, *, as_json: bool) -> None:
         pass
 
 
+def forwarding_lines(server: Server) -> list[str]:
+    places = {"Models": server.destinations.models, "Upstream": server.destinations.upstream}
+    return [f"{label:13}{url}" for label, url in places.items() if url]
+
+
 def _as_json(server: Server) -> str:
     return json.dumps(
         {
@@ -43,6 +48,7 @@ def _greeting(server: Server) -> str:
             *(f"Also at      {endpoint}" for endpoint in server.named_endpoints),
             f"Inspector    {server.control_url}/{token}",
             f"Certificate  {server.ca_file}",
+            *forwarding_lines(server),
             "\nTo send Azure's SDK here, paste this into another shell:\n",
             *exports,
         ]

@@ -7,7 +7,7 @@ from ..emulator import Emulator
 from ..errors import EmulatorError
 from ..faults.spec import load_faults
 from ..paths import embedded_database
-from ..profile import Profile
+from ..profile import Profile, with_defaults
 
 
 def emulator_of(
@@ -25,8 +25,8 @@ def emulator_of(
     if database and embedded:
         raise EmulatorError("Give either --database or --embedded.")
     profile = Profile.load(profile_name)
-    if for_agent and "long_store_names" not in profile.model_fields_set:
-        profile = profile.but(long_store_names=True)
+    if for_agent:
+        profile = with_defaults(profile, long_store_names=True)
     if page_size:
         profile = profile.but(max_page_size=page_size)
     faults = load_faults(faults_file) if faults_file else []

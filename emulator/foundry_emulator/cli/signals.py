@@ -1,22 +1,28 @@
-"""The signals that ask a command to end."""
+"""Catches the signals that would end a command, so that it can decide what to do."""
 
-import os
 import signal
+import sys
 from queue import Empty, SimpleQueue
 
 POLL_SECONDS = 0.02
 
+if sys.platform == "win32":
+    ENDING: tuple[int, ...] = (signal.SIGINT, signal.SIGTERM)
+    OTHERS: tuple[int, ...] = ()
+else:
+    ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    OTHERS = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)  # A program gives these a meaning of its own.
+
 
 class Signals:
-    """From construction on, they wait here and no longer end the process."""
+    """From construction on, these signals wait here and no longer end the process."""
 
-    def __init__(self, *, with_hangup: bool = False) -> None:
+    def __init__(self, numbers: tuple[int, ...] = ENDING) -> None:
         self._received: SimpleQueue[int] = SimpleQueue()
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        if with_hangup and os.name == "posix" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
-            numbers.append(signal.SIGHUP)
         for number in numbers:
-            signal.signal(number, lambda received, _: self._received.put(received))
+            # A signal that is ignored, as SIGHUP is under nohup, must stay so for the command too.
+            if number in (signal.SIGINT, signal.SIGTERM) or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, lambda received, _: self._received.put(received))
 
     def next(self, timeout_seconds: float = POLL_SECONDS) -> int | None:
         # A wait without a timeout misses signals that another thread receives.

@@ -19,7 +19,7 @@ from pydantic import (
 from ..clock import LATEST
 from ..errors import EmulatorError, invalid
 from ..profile import read_toml
-from ..service.calls import OPERATIONS, SERVICES, WRITES, Call, Operation, Service
+from ..service.calls import OPERATIONS, SERVICES, STORAGE, WRITES, Call, Operation, Service
 
 Effect = Literal[
     "status",
@@ -36,7 +36,9 @@ Effect = Literal[
 ]
 
 _ITEM_WRITES: frozenset[Operation] = frozenset({"create_item", "put_item"})
-_GROUPS = {"read": OPERATIONS - WRITES, "write": WRITES}
+# A forwarded request may do either, so it counts as both a read and a write.
+_FORWARDED = SERVICES["models"] | SERVICES["project"]
+_GROUPS = {"read": OPERATIONS - WRITES, "write": WRITES | _FORWARDED}
 _APPLIES_TO: dict[Effect, frozenset[Operation]] = {
     "vanish": frozenset({"get_item", "list_keys", "get_response"}),
     "backfill": _ITEM_WRITES,
@@ -44,11 +46,11 @@ _APPLIES_TO: dict[Effect, frozenset[Operation]] = {
 }
 _MATCHES_BY_DEFAULT: dict[Effect, frozenset[Operation]] = {
     "vanish": frozenset({"get_item"}),
-    "lose_reply": WRITES,
-    "outage": WRITES,
-    "hold": WRITES,
+    "lose_reply": _GROUPS["write"],
+    "outage": _GROUPS["write"],
+    "hold": _GROUPS["write"],
 }
-# Each parameter, and the effects that take it: True where it is required.
+# These effects take each parameter, and those marked True require it.
 _PARAMETERS: dict[str, dict[Effect, bool]] = {
     "status": {"status": True, "outage": False},
     "retry_after_seconds": {"status": False, "outage": False},
@@ -112,14 +114,25 @@ class Fault(BaseModel):
 
     @cached_property
     def operations(self) -> frozenset[Operation]:
-        named = {each for name in self.operation for each in _GROUPS.get(name, [name])}
-        chosen = named or _MATCHES_BY_DEFAULT.get(self.effect, OPERATIONS)
+        """Return the operations to match. Those outside storage must be named, or their service must be."""
+        scope = STORAGE | SERVICES[self.service] if self.service else STORAGE
+        chosen: set[str] = set()
+        for name in self.operation:
+            chosen |= _GROUPS[name] & scope if name in _GROUPS else {name}
+        if not chosen:
+            chosen |= _MATCHES_BY_DEFAULT.get(self.effect, OPERATIONS) & scope
         return frozenset(name for name in _APPLIES_TO.get(self.effect, OPERATIONS) if name in chosen)
 
+    @cached_property
+    def _covered(self) -> frozenset[Operation]:
+        if self.service:
+            return SERVICES[self.service]
+        groups = (STORAGE, *SERVICES.values())
+        return frozenset(name for group in groups if group & self.operations for name in group)
+
     def covers(self, call: Call) -> bool:
-        """Whether an outage of this rule would reach the call."""
-        in_service = self.service is None or call.operation in SERVICES[self.service]
-        return in_service and _like(call.store, self.store)
+        """Tell whether an outage of this rule would reach the call."""
+        return call.operation in self._covered and _like(call.store, self.store)
 
     def matches(self, call: Call, tags: Mapping[str, str]) -> bool:
         if self.effect == "vanish" and call.operation == "list_keys" and not call.cursor:
@@ -136,7 +149,7 @@ class Fault(BaseModel):
 
 
 def _like(text: str, pattern: str) -> bool:
-    """Only `*` is special, since keys hold brackets and question marks."""
+    """Match a pattern in which only `*` is special, since keys hold brackets and question marks."""
     return fnmatchcase(text, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 

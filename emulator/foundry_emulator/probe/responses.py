@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import EmulatorError
 from ..profile import Profile
+from ..service.responses.ids import new_id
 from ..service.users import CALL_ID
 from ..service.wire import Json
 from .answers import Answer, largest
@@ -15,6 +16,8 @@ from .client import Client, Refused, StatusError, compact
 
 SETTINGS = (
     "unseen_conversation",
+    "malformed_id",
+    "null_item_id",
     "unknown_item_cursor",
     "missing_call_id",
     "unknown_call_id",
@@ -23,15 +26,11 @@ SETTINGS = (
 )
 
 
-def _new_id(prefix: str) -> str:
-    return f"{prefix}_{secrets.token_hex(25)}"  # as long as a host's
-
-
 class ScratchResponse:
     """`url` is a project's storage, or None where the probe has only an agent's endpoint."""
 
     def __init__(self, url: str | None, client: Client, call_id: str | None) -> None:
-        self.id = _new_id("caresp")
+        self.id = new_id("caresp")
         self.left_behind = False
         self._url = url or ""
         self._client = client
@@ -40,7 +39,7 @@ class ScratchResponse:
 
     @asynccontextmanager
     async def answers(self) -> AsyncIterator[Mapping[str, Answer]]:
-        """They are whole once the block has ended, since the response is watched for expiry until then."""
+        """Give the answers. The last comes when the block ends, as expiry is watched for until then."""
         creation = asyncio.create_task(self._create())
         try:
             if obstacle := await asyncio.shield(creation):
@@ -48,6 +47,8 @@ class ScratchResponse:
                 return
             answers = {
                 "unseen_conversation": await self._unseen_conversation(),
+                "malformed_id": await self._malformed_id(),
+                "null_item_id": await self._null_item_id(),
                 "unknown_item_cursor": await self._unknown_item_cursor(),
                 "missing_call_id": await self._call_id({}),
                 "unknown_call_id": await self._call_id({CALL_ID: secrets.token_hex(16)}),
@@ -62,7 +63,7 @@ class ScratchResponse:
                     await self._delete()
 
     async def _create(self) -> str | None:
-        """What keeps the probe from asking, if anything does."""
+        """Create the response. If that cannot be done, return the reason."""
         if not self._url:
             return "needs a project's endpoint"
         try:
@@ -84,15 +85,36 @@ class ScratchResponse:
     async def _unseen_conversation(self) -> Answer:
         try:
             await self._send(
-                "GET", "/history/item_ids", query={"limit": "-1", "conversation_id": _new_id("conv")}
+                "GET", "/history/item_ids", query={"limit": "-1", "conversation_id": new_id("conv")}
             )
         except Refused:
             return Answer("error")
         return Answer("empty")
 
+    async def _malformed_id(self) -> Answer:
+        query = {"limit": "-1", "conversation_id": f"probe-{secrets.token_hex(4)}"}
+        try:
+            await self._send("GET", "/history/item_ids", query=query)
+        except Refused as refusal:
+            if refusal.status != 404:  # which says only that the conversation is unseen
+                return Answer("refused")
+        return Answer("accepted")
+
+    async def _null_item_id(self) -> Answer:
+        item = {"id": None, "type": "function_call_output", "call_id": "probe", "output": ""}
+        try:
+            await self._send("POST", self._path, body=self._response("") | {"output": [item]})
+        except StatusError as error:
+            if error.status not in (400, 422, 500):
+                raise
+            # A 500 is about the item only if the same write succeeds without it.
+            await self._send("POST", self._path, body=self._response(""))
+            return Answer("refused")
+        return Answer("accepted")
+
     async def _unknown_item_cursor(self) -> Answer:
         try:
-            await self._send("GET", f"{self._path}/input_items", query={"after": _new_id("msg")})
+            await self._send("GET", f"{self._path}/input_items", query={"after": new_id("msg")})
         except Refused:
             return Answer("error")
         return Answer("ignored")

@@ -7,12 +7,15 @@ on loopback, stands in for the managed identity endpoint. The controls are on bo
 import asyncio
 import ipaddress
 import os
+import re
 import secrets
 import ssl
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack, ExitStack
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,19 +23,23 @@ from aiohttp import web
 from azure.core.pipeline.transport import AioHttpTransport
 
 from ..base import BaseEmulator
+from ..service.conversations.calls import PATH as CONVERSATIONS
 from ..service.routing import largest_body_bytes
-from ..service.wire import Request, bad_request, with_request_id
+from ..service.wire import Request, Response, bad_request, with_request_id
 from .certificates import Certificates
 from .control import PREFIX, Controls, control_app
+from .destinations import Destinations
+from .forwarding import PROJECT_PATH, Forwarder, is_forwarded
 from .guard import Guard, same_secret
-from .listening import ServingThread, listen, listen_or_any
+from .listening import ServingThread, listen, listen_or_any, logger
+from .relay import deliver, lower_case
 
 INSPECTOR_PORT = 8444  # `http_port=None` prefers this one, so that bookmarks outlast a restart.
 LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
 TOKEN_LIFETIME_SECONDS = 86_400
 TOKEN_PATH = "/msi/token"
 
-# What Azure's and LangChain's libraries need in order to stay on this machine.
+# Azure's and LangChain's libraries need these in order to stay on this machine.
 NO_TELEMETRY = {
     "APPLICATIONINSIGHTS_STATSBEAT_DISABLED_ALL": "true",
     "APPLICATIONINSIGHTS_CONTROLPLANE_DISABLED": "true",
@@ -40,6 +47,16 @@ NO_TELEMETRY = {
     "OTEL_SDK_DISABLED": "true",
     "LANGSMITH_TRACING": "false",
 }
+_AGENT_ROUTE = re.compile(rf"{PROJECT_PATH}/agents/(?P<name>[^/]+)/endpoint/protocols/")
+
+
+@dataclass(frozen=True)
+class LocalAgent:
+    """Tells a server of the agent that runs beside it. `observe` is shown each request to storage."""
+
+    name: str
+    gateway_url: str
+    observe: Callable[[Request], None]
 
 
 class Server:
@@ -55,10 +72,15 @@ class Server:
         names: Sequence[str] = (),
         certificates: Path | None = None,
         control_token: str | None = None,
+        destinations: Destinations | None = None,
     ) -> None:
         self.emulator = emulator
         self.credential = emulator.credential
-        self._identity_secret = secrets.token_urlsafe()
+        self.destinations = destinations or Destinations()
+        self.agent: LocalAgent | None = None
+        self.warn_once = lru_cache(_warn)
+        self._identity_header = secrets.token_urlsafe()
+        self._secret = secrets.token_urlsafe()  # Whoever has it can use the destinations.
         with ExitStack() as stack:
             secure = stack.enter_context(listen(host, port))
             plain = stack.enter_context(
@@ -81,21 +103,38 @@ class Server:
             folder = certificates or Path(stack.enter_context(tempfile.TemporaryDirectory()))
             self._certificates = Certificates(folder)
             self.ca_file = self._certificates.ca_file
-            controls = Controls(emulator, self.environment)
+            controls = Controls(emulator, self._public_environment)
             context = self._certificates.server_context(self._names)
-            for_other_machines = (web.get(TOKEN_PATH, _token), web.get("/ca.pem", self._authority))
-            services = web.route("*", "/{path:(?s:.*)}", self._services)
+            guard = Guard(self._names, token=None)
+            self._forwarder = Forwarder(emulator, self.destinations, self._secret, guard, self.warn_once)
+            for_other_machines = (web.get(TOKEN_PATH, self._token), web.get("/ca.pem", self._authority))
+            app = self._app(controls, *for_other_machines, web.route("*", "/{path:(?s:.*)}", self._project))
+            app.cleanup_ctx.append(self._forwarder.connected)
             thread = ServingThread(stack)
-            thread.serve(self._app(controls, *for_other_machines, services), secure, context)
+            thread.serve(app, secure, context)
             thread.serve(self._app(controls, web.get(TOKEN_PATH, self._local_token)), plain)
             self._resources = stack.pop_all()
 
     def transport(self) -> AioHttpTransport:
-        """An azure-core transport that trusts this server."""
+        """Return an azure-core transport that trusts this server."""
         return _TrustingTransport(ssl.create_default_context(cafile=self.ca_file))
 
     def environment(self) -> dict[str, str]:
-        """The variables that send unmodified Azure SDK code in a new process to this server."""
+        """Return the variables that send unmodified Azure SDK code in a new process to this server."""
+        return self._public_environment() | ({"IDENTITY_HEADER": self._secret} if self.destinations else {})
+
+    def close(self) -> None:
+        """Stop serving. The emulator stays open."""
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _public_environment(self) -> dict[str, str]:
+        """Return the variables without the secret, so that the inspector may show them."""
         return {
             "FOUNDRY_HOSTING_ENVIRONMENT": "1",
             "FOUNDRY_PROJECT_ENDPOINT": self.endpoint,
@@ -104,20 +143,11 @@ class Server:
             # These three go together: the first alone sends azure-identity to the VM metadata address.
             "AZURE_TOKEN_CREDENTIALS": "ManagedIdentityCredential",
             "IDENTITY_ENDPOINT": self._plain_origin + TOKEN_PATH,
-            "IDENTITY_HEADER": self._identity_secret,
+            "IDENTITY_HEADER": self._identity_header,
             "NO_PROXY": self._no_proxy("NO_PROXY"),
             "no_proxy": self._no_proxy("no_proxy"),
             **NO_TELEMETRY,
         }
-
-    def close(self) -> None:
-        self._resources.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _no_proxy(self, variable: str) -> str:
         own = os.environ.get(variable) or os.environ.get(variable.swapcase(), "")
@@ -129,52 +159,64 @@ class Server:
         app.add_routes(routes)
         return app
 
-    async def _services(self, request: web.Request) -> web.StreamResponse:
-        headers = {name.lower(): value for name, value in request.headers.items()}
+    async def _project(self, request: web.Request) -> web.StreamResponse:
+        async with AsyncExitStack() as until_sent:
+            path = request.rel_url.raw_path
+            if self.agent and self._is_for(self.agent, request):
+                response = await self._forwarder.to_gateway(self.agent.gateway_url, request, until_sent)
+            elif is_forwarded(path) and (self.destinations.upstream or not CONVERSATIONS.fullmatch(path)):
+                response = await self._forwarder.forward(request, until_sent)
+            else:
+                response = await self._storage(request)
+            return await deliver(request, response)
+
+    def _is_for(self, agent: LocalAgent, request: web.Request) -> bool:
+        """Any name leads to the local agent, except when that agent calls another of the real project."""
+        route = _AGENT_ROUTE.match(request.path)
+        calls_out = self.destinations.upstream and self._forwarder.has_secret(request)
+        return bool(route and (route["name"] == agent.name or not calls_out))
+
+    async def _storage(self, request: web.Request) -> Response:
+        headers = lower_case(request.headers)
         try:
             body = await request.content.readexactly(request.client_max_size + 1)
         except asyncio.IncompleteReadError as within_limit:
             body = within_limit.partial
         except (web.RequestPayloadError, ConnectionError):
-            unread = with_request_id(bad_request("body", "could not be read").response, headers)
-            return web.Response(status=400, body=unread.body, headers=unread.headers)
-        response = await self.emulator._handle(Request(request.method, request.raw_path, headers, body))
-        reply = web.Response(status=response.status or 500, body=response.body, headers=response.headers)
-        if response.delivery == "whole" or (connection := request.transport) is None:
-            return reply
-        if response.delivery == "reset":
-            connection.abort()
-            return reply
-        cut = web.StreamResponse(status=reply.status, headers=response.headers)
-        cut.content_length = len(response.body)
-        await cut.prepare(request)
-        await cut.write(response.body[: len(response.body) // 2])
-        connection.close()
-        return cut
+            return with_request_id(bad_request("body", "could not be read").response, headers)
+        received = Request(request.method, request.raw_path, headers, body)
+        if self.agent:
+            self.agent.observe(received)
+        return await self.emulator._handle(received)
 
     async def _authority(self, request: web.Request) -> web.Response:
         return web.Response(body=self._certificates.ca_pem, content_type="application/x-pem-file")
 
     async def _local_token(self, request: web.Request) -> web.Response:
-        if not same_secret(request.headers.get("X-IDENTITY-HEADER", ""), self._identity_secret):
+        offered = request.headers.get("X-IDENTITY-HEADER", "")
+        if not (same_secret(offered, self._identity_header) or same_secret(offered, self._secret)):
             return web.json_response({"error": "X-IDENTITY-HEADER must equal IDENTITY_HEADER"}, status=401)
-        return await _token(request)
+        return await self._token(request)
+
+    async def _token(self, request: web.Request) -> web.Response:
+        """Give the secret to a caller that knows it. Any other gets a token that serves only for storage."""
+        knows_secret = same_secret(request.headers.get("X-IDENTITY-HEADER", ""), self._secret)
+        return web.json_response(
+            {
+                "access_token": self._secret if knows_secret else "emulator",
+                "token_type": "Bearer",
+                "resource": request.query.get("resource", ""),
+                "expires_on": str(int(time.time()) + TOKEN_LIFETIME_SECONDS),  # Clients judge by real time.
+            }
+        )
 
 
-async def _token(request: web.Request) -> web.Response:
-    """On HTTPS this is for other machines, which know no secret of ours. Any other token would do as well."""
-    return web.json_response(
-        {
-            "access_token": "emulator",
-            "token_type": "Bearer",
-            "resource": request.query.get("resource", ""),
-            "expires_on": str(int(time.time()) + TOKEN_LIFETIME_SECONDS),  # clients judge by real time
-        }
-    )
+def _warn(message: str) -> None:
+    logger.warning("Warning: %s", message)
 
 
 def _endpoint(host: str, port: int) -> str:
-    return f"https://{f'[{host}]' if ':' in host else host}:{port}/api/projects/local"
+    return f"https://{f'[{host}]' if ':' in host else host}:{port}{PROJECT_PATH}"
 
 
 class _TrustingTransport(AioHttpTransport):  # type: ignore[misc]  # azure-core exports it untyped

@@ -17,6 +17,7 @@ from ..errors import EmulatorError
 
 SHUTDOWN_SECONDS = 2
 MAX_URL_BYTES = 65_536
+MAX_HEADER_BYTES = 262_144  # A browser sends the cookies of every server that it has met on 127.0.0.1.
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ def listen_or_any(host: str, port: int) -> socket.socket:
 
 
 class ServingThread:
-    """An event loop that runs, with all that it serves, until `stack` is closed."""
+    """Runs an event loop, with all that it serves, until `stack` is closed."""
 
     def __init__(self, stack: ExitStack) -> None:
         runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
@@ -60,8 +61,16 @@ class ServingThread:
     def serve(
         self, app: web.Application, listener: socket.socket, tls: ssl.SSLContext | None = None, **options: Any
     ) -> None:
-        options |= {"shutdown_timeout": SHUTDOWN_SECONDS, "max_line_size": MAX_URL_BYTES}
-        runner = web.AppRunner(app, access_log=None, logger=logger, **options)
+        runner = web.AppRunner(
+            app,
+            access_log=None,
+            logger=logger,
+            shutdown_timeout=SHUTDOWN_SECONDS,
+            max_line_size=MAX_URL_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
+            handler_cancellation=True,  # An agent or a model stops its work when it sees its caller leave.
+            **options,
+        )
         self._wait_for(runner.setup())
         self._stack.callback(lambda: self._wait_for(runner.cleanup()))
         assert runner.server

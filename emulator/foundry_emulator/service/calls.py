@@ -1,7 +1,7 @@
-"""What all calls share, and the steps of reading one. No I/O, and every malformed input becomes a 4xx."""
+"""What all calls share, and the steps of reading one. They do no I/O, and turn bad input into a 4xx."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar, get_args
 from urllib.parse import parse_qsl
@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from ..errors import first_problem
 from ..storage.records import Address
-from .wire import Json, Refusal, Request, bad_request
+from .wire import Json, Refusal, Request, Response, bad_request
 
 StoreOperation = Literal[
     "create_store",
@@ -34,14 +34,21 @@ ResponseOperation = Literal[
     "get_response_items",
     "get_history",
 ]
-Operation = Literal[StoreOperation, ResponseOperation]
-Service = Literal["state_store", "responses"]
+ConversationOperation = Literal[
+    "create_conversation", "get_conversation", "delete_conversation", "list_conversation_items"
+]
+Operation = Literal[StoreOperation, ResponseOperation, ConversationOperation, "call_model", "call_project"]
+Service = Literal["state_store", "responses", "conversations", "models", "project"]
 OPERATIONS: frozenset[Operation] = frozenset(get_args(Operation))
 SERVICES: dict[Service, frozenset[Operation]] = {
     "state_store": frozenset(get_args(StoreOperation)),
     "responses": frozenset(get_args(ResponseOperation)),
+    "conversations": frozenset(get_args(ConversationOperation)),
+    "models": frozenset({"call_model"}),
+    "project": frozenset({"call_project"}),
 }
-WRITES = frozenset(name for name in OPERATIONS if not name.startswith(("get", "list")))
+STORAGE = SERVICES["state_store"] | SERVICES["responses"]
+WRITES = frozenset(name for name in OPERATIONS if name.startswith(("create", "put", "update", "delete")))
 DEFAULT_USER = "default"
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -56,7 +63,7 @@ class Paging(BaseModel):
 
 @dataclass(slots=True)
 class Call:
-    """A request as fault rules and the journal see it. Each service adds what it needs."""
+    """Holds a request as fault rules and the journal see it. Each service adds what it needs."""
 
     operation: Operation
     user: str
@@ -64,7 +71,8 @@ class Call:
     key: str = ""
     tags: Mapping[str, str] = field(default_factory=dict)  # those written, or a listing's filter
     paging: Paging | None = None
-    # Set by faults.
+    forward: Callable[[], Awaitable[Response]] | None = None  # asks another server, in place of storage
+    # Fault rules set these.
     created_at: int | None = None
     lag_seconds: float = 0
     vanishes: bool = False
@@ -89,6 +97,14 @@ def header(headers: Mapping[str, str], name: str) -> str | None:
     if value is not None and not value.isprintable():
         raise bad_request(name, "must be printable text")
     return value
+
+
+def bearer_token(headers: Mapping[str, str]) -> str:
+    """Return the request's token, or refuse a request without one."""
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not token.strip():
+        raise Refusal(401, "A bearer token is required.", headers={"WWW-Authenticate": "Bearer"})
+    return token.strip()
 
 
 def query_of(request: Request) -> dict[str, str]:
@@ -118,7 +134,7 @@ def json_object(text: bytes) -> Json:
 
 
 def serialize(value: Json, param: str = "value") -> str:
-    """The form in which JSON is stored and measured."""
+    """Return the form in which JSON is stored and measured."""
     try:
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
     except ValueError:

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from ..clock import Clock
 from ..profile import Profile
 from ..storage.database import Database
-from .calls import SERVICES, Call
+from .calls import SERVICES, Call, bearer_token
+from .conversations import calls as conversation_calls
+from .conversations.operations import Conversations
 from .responses import calls as response_calls
 from .responses.operations import ResponsesStorage
 from .state_store import calls as store_calls
@@ -18,26 +20,26 @@ _TASKS = re.compile(r".*/tasks(?:/[^/]*)?")
 
 
 def parse(request: Request, users: Mapping[str, str], profile: Profile) -> Call:
-    """The validated call, or a raised `Refusal`. `users` maps call ids to the users they stand for."""
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not token.strip():
-        raise Refusal(401, "A bearer token is required.", headers={"WWW-Authenticate": "Bearer"})
+    """Return the validated call, or raise a `Refusal`. `users` maps call ids to the users they stand for."""
+    bearer_token(request.headers)
     path = request.url.partition("?")[0]
     if route := store_calls.PATH.fullmatch(path):
         return store_calls.parse(request, route, users, profile)
     if route := response_calls.PATH.fullmatch(path):
         return response_calls.parse(request, route, users, profile)
+    if route := conversation_calls.PATH.fullmatch(path):
+        return conversation_calls.parse(request, route, users, profile)
     if _TASKS.fullmatch(path):
         raise Refusal(
             501,
             "Resilient tasks are not emulated."
             " Set AGENTSERVER_TASKS_BACKEND=local, and the host keeps them in files.",
         )
-    raise Refusal(404, "No such route. The emulator serves State Store and Responses storage, and no models.")
+    raise Refusal(404, "No such route. The emulator serves State Store, Responses storage and conversations.")
 
 
 def largest_body_bytes(profile: Profile) -> int:
-    """Every service refuses a body that is longer, so the rest of it need not be read."""
+    """Return the size past which every service refuses a body, so that the rest need not be read."""
     return max(max_body_bytes(profile), profile.max_response_bytes)
 
 
@@ -46,18 +48,24 @@ class Services:
         self._clock = clock
         self._state_store = StateStore(database, profile, seed)
         self._responses = ResponsesStorage(database, profile)
+        self.conversations = Conversations(self._responses)
 
     def run(self, call: Call, *, expire: bool = True) -> Response:
-        """The reply to a call, or a raised `Refusal`. The inspector reads without deleting expired items."""
+        """Answer a call, or raise a `Refusal`. The inspector reads without deleting expired items."""
         now = int(self._clock.now())
-        service = self._responses if call.operation in SERVICES["responses"] else self._state_store
+        service = self._service_of(call)
         if expire:
             service.records.expire(now)
         response: Response = getattr(service, call.operation)(call, now)
         return response
 
     def tags_of(self, call: Call) -> Mapping[str, str]:
-        """The tags that a request carries or, if it reads or deletes an item, that the item has."""
+        """Return the tags that a request carries or, if it reads or deletes an item, that the item has."""
         if call.operation in ("get_item", "delete_item"):
             return self._state_store.stored_tags(call)
         return call.tags
+
+    def _service_of(self, call: Call) -> StateStore | ResponsesStorage | Conversations:
+        if call.operation in SERVICES["state_store"]:
+            return self._state_store
+        return self._responses if call.operation in SERVICES["responses"] else self.conversations

@@ -5,25 +5,31 @@ import secrets
 from collections.abc import Mapping
 
 from .calls import DEFAULT_USER, header
-from .wire import Request
 
 CALL_ID = "x-agent-foundry-call-id"
+STORAGE_USER = "x-ms-user-id"  # how a trusted caller names its user to storage
+USER_IDENTITY = "x-ms-user-identity"  # how a caller names its user to the platform's front door
 
-_OWN_CALL_ID = re.compile(r"emulator-((?:[0-9a-f]{2})+)-[0-9a-f]{16}")
+_OWN_CALL_ID = re.compile(r"emulator-(?P<user>(?:[0-9a-f]{2})+)-[0-9a-f]{16}(?P<front_door>-front)?")
 
 
-def new_call_id(user: str) -> str:
-    """It holds its user, so it takes no memory, and outlives a reset or a restart as a host may need."""
-    return f"emulator-{user.encode().hex()}-{secrets.token_hex(8)}"
+def new_call_id(user: str, *, front_door: bool = False) -> str:
+    """Make a call id that holds its user, so that it takes no memory and outlives a reset or a restart."""
+    return f"emulator-{user.encode().hex()}-{secrets.token_hex(8)}{'-front' if front_door else ''}"
+
+
+def came_through_front_door(call_id: str) -> bool:
+    own = _OWN_CALL_ID.fullmatch(call_id)
+    return bool(own and own["front_door"])
 
 
 def user_of_call(call_id: str, users: Mapping[str, str]) -> str | None:
-    """`users` maps call ids to the users they stand for."""
+    """Return the user of a call id that the gateway made, or that `users` maps to one."""
     if call_id not in users and (own := _OWN_CALL_ID.fullmatch(call_id)):
-        return bytes.fromhex(own[1]).decode(errors="replace")
+        return bytes.fromhex(own["user"]).decode(errors="replace")
     return users.get(call_id)
 
 
-def user_of(request: Request, users: Mapping[str, str]) -> str:
-    named = header(request.headers, "x-ms-user-id")
-    return named or user_of_call(request.headers.get(CALL_ID, ""), users) or DEFAULT_USER
+def user_of(headers: Mapping[str, str], users: Mapping[str, str], named_in: str = STORAGE_USER) -> str:
+    named = header(headers, named_in)
+    return named or user_of_call(headers.get(CALL_ID, ""), users) or DEFAULT_USER

@@ -1,8 +1,8 @@
 """Requests and responses, whatever carried them."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterable, Mapping
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from typing import Any, Literal
 
@@ -24,6 +24,7 @@ class Response:
     body: bytes = b""
     headers: Mapping[str, str] = field(default_factory=dict)
     delivery: Literal["whole", "cut", "reset"] = "whole"
+    stream: AsyncIterable[bytes] | None = None  # the body of a forwarded reply, in place of `body`
 
 
 def reply(status: int, body: Json | str, headers: Mapping[str, str] | None = None) -> Response:
@@ -38,13 +39,11 @@ def with_request_id(response: Response, request_headers: Mapping[str, str]) -> R
     request_id = request_headers.get(REQUEST_ID)
     if not (request_id and request_id.isascii() and request_id.isprintable()):
         return response
-    return Response(
-        response.status, response.body, {**response.headers, REQUEST_ID: request_id}, response.delivery
-    )
+    return replace(response, headers={**response.headers, REQUEST_ID: request_id})
 
 
 class Refusal(Exception):
-    """An error in the service's envelope."""
+    """Carries an error reply, in the service's envelope."""
 
     def __init__(
         self,

@@ -96,6 +96,24 @@ response_items = Table(
     Column("item", Text, nullable=False),
 )
 
+conversations = Table(
+    "conversations",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("created_at", Integer, nullable=False),
+    Column("metadata", Text, nullable=False),
+    Column("item_ids", Text, nullable=False),  # a JSON array of the items that it was created with
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("member", Text, primary_key=True),  # the id of a conversation or of a response
+    Column("session", Text, nullable=False),
+)
+
 _INDEX_TAGS = """
     INSERT INTO tagged SELECT new.store, new.owner, value, new.position, new.pk FROM json_each(new.terms);"""
 _UNINDEX_TAGS = """
@@ -107,22 +125,28 @@ _TRIGGERS = {
     "item_removed": f"AFTER DELETE ON items BEGIN {_UNINDEX_TAGS} END",
     "store_removed": "AFTER DELETE ON stores BEGIN DELETE FROM items WHERE store = old.pk; END",
 }
-# The tables and triggers that each version added, from version 1 on.
+_LEAVE_SESSION = "BEGIN DELETE FROM sessions WHERE owner = old.owner AND member = old.id; END"
+_SESSION_TRIGGERS = {
+    "conversation_removed": f"AFTER DELETE ON conversations {_LEAVE_SESSION}",
+    "response_removed": f"AFTER DELETE ON responses {_LEAVE_SESSION}",
+}
+# Each version added these tables and triggers, from version 1 on.
 _ADDITIONS: list[tuple[list[Table], dict[str, str]]] = [
     ([items, stores, tagged], _TRIGGERS),
     ([response_items, responses], {}),
+    ([conversations, sessions], _SESSION_TRIGGERS),
 ]
 VERSION = len(_ADDITIONS)
 
 
 def required_names(version: int) -> set[str]:
-    """The tables and triggers that a whole database of this version has."""
+    """Return the tables and triggers that a whole database of this version has."""
     return {name for tables, triggers in _ADDITIONS[:version] for name in (*map(str, tables), *triggers)}
 
 
 @cache
 def upgrade_statements(version: int) -> list[str]:
-    """What brings a database of this version up to date. An empty one has version 0."""
+    """Return the SQL that brings a database of this version up to date. An empty one has version 0."""
     statements: list[str] = []
     for tables, triggers in _ADDITIONS[version:]:
         for table in tables:

@@ -8,10 +8,12 @@ by commit bc0695b.
 import asyncio
 import json
 from pathlib import Path
+from unittest.mock import patch
 
 from foundry_emulator import Clock, Emulator
+from foundry_emulator.service.conversations import calls as conversation_calls
 from foundry_emulator.storage.schema import VERSION
-from tests.emulator.client import Client, Responses, ok
+from tests.emulator.client import Client, Responses, conversations, ok
 
 USERS = ("default", "ann")
 
@@ -36,6 +38,17 @@ async def fill(emulator, version):
             responses = Responses(as_user(emulator, user))
             ok(await responses.create("r1", [f"in-{user}"], ["out1"], conversation={"id": "c"}))
             ok(await responses.create("r2", ["in2"], ["out2"], [f"in-{user}", "out1"]))
+        if version >= 3:
+            first = {"metadata": {"of": user}, "items": [{"role": "user", "content": "é"}]}
+            with patch.object(conversation_calls, "new_id", lambda prefix, beside="": f"{prefix}_1"):
+                ok(await conversations(client, user).send("POST", body=first))
+            await begin_turn(emulator, user, "r3", f"session of {user}")
+            ok(await responses.create("r3", ["in3"], ["out3"], conversation={"id": "conv_1"}))
+
+
+async def begin_turn(emulator, user, response_id, session):
+    begin = emulator._service.conversations.begin_turn
+    return await emulator._database.run(begin, user, "conv_1", response_id, session)
 
 
 async def everything(emulator, version):
@@ -52,6 +65,12 @@ async def everything(emulator, version):
                 ok(await responses.get("r2")),
                 ok(await responses.inputs("r2")),
                 ok(await responses.history(conversation_id="c")),
+            ]
+        if version >= 3:
+            seen[f"{user} conversation"] = [
+                ok(await conversations(client, user).send("GET", "/conv_1")),
+                ok(await conversations(client, user).send("GET", "/conv_1/items")),
+                await begin_turn(emulator, user, "r3", "another session"),
             ]
     return seen
 

@@ -1,4 +1,4 @@
-"""From a request to a validated call of Responses storage."""
+"""Turns a request into a validated call of Responses storage."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from ...profile import Profile
 from ...storage.responses import Turn
 from ..calls import Call, Operation, Paging, json_object, operation_of, query_of, serialize, validated
-from ..users import CALL_ID, user_of, user_of_call
+from ..users import CALL_ID, came_through_front_door, user_of, user_of_call
 from ..wire import Json, Refusal, Request, bad_request
 
 MAX_ID_LENGTH = 1024
@@ -20,7 +20,7 @@ PATH = re.compile(
     r".*?/storage/(?:(?P<batch>items/batch/retrieve)|(?P<history>history/item_ids)"
     r"|responses(?:/(?P<id>[^/]+)(?:/(?P<inputs>input_items))?)?)"
 )
-# By the innermost part of the path, then by method.
+# The innermost part of the path chooses the row, and the method chooses the operation.
 _ROUTES: dict[str | None, dict[str, Operation]] = {
     None: {"POST": "create_response"},
     "id": {"GET": "get_response", "POST": "update_response", "DELETE": "delete_response"},
@@ -46,9 +46,18 @@ def _as_object(conversation: object) -> object:
     return {"id": conversation} if isinstance(conversation, str) else conversation
 
 
-class _Response(_Body):
-    id: _Id
+class InConversation(_Body):
+    """Reads the conversation of a request or a response, which may be an id or an object with one."""
+
     conversation: Annotated[_Identified | None, BeforeValidator(_as_object)] = None
+
+    @property
+    def conversation_id(self) -> str | None:
+        return (self.conversation and self.conversation.id) or None
+
+
+class _Response(InConversation):
+    id: _Id
     output: list[_Identified] | None = None
 
 
@@ -75,28 +84,30 @@ class ResponseCall(Call):
     turn: Turn | None = None
     item_ids: Sequence[str] = ()
     history: History | None = None
+    through_front_door: bool = False
 
 
 def parse(request: Request, route: re.Match[str], users: Mapping[str, str], profile: Profile) -> Call:
     operation = operation_of(request, _ROUTES[route.lastgroup])
     query = query_of(request)
     _check_call_id(request.headers.get(CALL_ID), users, profile)
-    call = ResponseCall(operation, user_of(request, users), key=_segment(route["id"] or ""))
+    call = ResponseCall(operation, user_of(request.headers, users), key=id_in_path(route["id"] or ""))
+    call.through_front_door = came_through_front_door(request.headers.get(CALL_ID, ""))
     match operation:
         case "create_response":
-            body = _body(request, profile)
+            body = body_of(request, profile)
             new = validated(_NewResponse, body)
             call.key = new.response.id
             call.turn = _turn(new.response, body["response"], body.get("input_items"), new.history_item_ids)
         case "update_response":
-            body = _body(request, profile)
+            body = body_of(request, profile)
             call.turn = _turn(response := validated(_Response, body), body)
             if response.id != call.key:
                 raise bad_request("id", "must be the id in the path")
         case "list_input_items":
             call.paging = validated(Paging, query)
         case "get_response_items":
-            call.item_ids = validated(_Batch, _body(request, profile)).item_ids
+            call.item_ids = validated(_Batch, body_of(request, profile)).item_ids
         case "get_history":
             call.history = validated(History, query)
             call.key = call.history.previous_response_id or call.history.conversation_id
@@ -110,14 +121,14 @@ def _check_call_id(call_id: str | None, users: Mapping[str, str], profile: Profi
         raise Refusal(403, f"The header {CALL_ID} stands for no user.")
 
 
-def _segment(encoded: str) -> str:
+def id_in_path(encoded: str) -> str:
     try:
         return unquote_to_bytes(encoded).decode()
     except UnicodeError:
         raise bad_request("id", "must be percent-encoded UTF-8") from None
 
 
-def _body(request: Request, profile: Profile) -> Json:
+def body_of(request: Request, profile: Profile) -> Json:
     if len(request.body) > profile.max_response_bytes:
         raise bad_request("body", f"must have at most {profile.max_response_bytes} bytes")
     return json_object(request.body)
@@ -128,10 +139,11 @@ def _turn(
 ) -> Turn:
     return Turn(
         response_json=serialize(response, "response"),
-        conversation_id=(fields.conversation and fields.conversation.id) or None,
+        conversation_id=fields.conversation_id,
         history_ids=history_ids or [],
         inputs=_by_id(inputs, "input_items"),
         outputs=_by_id(response.get("output"), "response"),
+        has_output_without_id=not all(item.id for item in fields.output or []),
     )
 
 

@@ -2,13 +2,14 @@
 
 import json
 
-from ...profile import Profile
+from ...profile import Profile, at_front_door
 from ...storage.database import Database, Row
 from ...storage.responses import ResponseRecords, item_ids
 from ..calls import Paging
 from ..wire import Refusal, Response, bad_request, reply
 from . import shapes
 from .calls import History, ResponseCall
+from .ids import is_well_formed
 
 
 class ResponsesStorage:
@@ -17,20 +18,24 @@ class ResponsesStorage:
     def __init__(self, database: Database, profile: Profile) -> None:
         self.records = ResponseRecords(database, profile.response_ttl_seconds)
         self._profile = profile
+        self._front_door_profile = at_front_door(profile)
 
     def create_response(self, call: ResponseCall, now: int) -> Response:
         assert call.turn
         if not self.records.create(call.user, call.key, call.turn, now):
             raise Refusal(409, "A response with this id already exists.")
+        # The service is reported to fail after it has made the response, so that a retry gets a 409.
+        self._check_output_ids(call)
         return reply(201, call.turn.response_json)
 
     def get_response(self, call: ResponseCall, now: int) -> Response:
         if call.vanishes:
             self.records.delete(call.user, call.key)
-        return reply(200, (self._existing(call.user, call.key))["response"])
+        return reply(200, self._existing(call.user, call.key)["response"])
 
     def update_response(self, call: ResponseCall, now: int) -> Response:
         assert call.turn
+        self._check_output_ids(call)
         if not self.records.update(call.user, call.key, call.turn, now):
             raise _no_response(call.key)
         return reply(200, call.turn.response_json)
@@ -41,28 +46,42 @@ class ResponsesStorage:
         return reply(200, shapes.tombstone_shape(call.key))
 
     def list_input_items(self, call: ResponseCall, now: int) -> Response:
-        paging = call.paging or Paging()
         ids = item_ids([self._existing(call.user, call.key)], outputs=False)
-        ids = self._between_cursors(ids if paging.order == "asc" else ids[::-1], paging)
-        page = ids[: paging.limit]
-        items = self.records.items(call.user, page)
-        return reply(200, shapes.input_page_shape(page, items, has_more=len(ids) > len(page)))
+        return self.page_of_items(call.user, ids, call.paging or Paging())
 
     def get_response_items(self, call: ResponseCall, now: int) -> Response:
         return reply(200, shapes.items_text(self.records.items(call.user, call.item_ids)))
 
     def get_history(self, call: ResponseCall, now: int) -> Response:
-        asked = call.history or History()
-        responses = []
+        asked, profile = call.history or History(), self._profile_of(call)
+        for param in ("previous_response_id", "conversation_id"):
+            given = getattr(asked, param)
+            if given and profile.malformed_id == "refused" and not is_well_formed(given):
+                raise bad_request(param, f"{given!r} is a malformed identifier")
+        ids = []
         if asked.previous_response_id:
-            responses.append(self._existing(call.user, asked.previous_response_id))
+            ids += item_ids([self._existing(call.user, asked.previous_response_id)], outputs=True)
         if asked.conversation_id:
-            conversation = self.records.conversation(call.user, asked.conversation_id)
-            if not conversation and self._profile.unseen_conversation == "error":
-                raise Refusal(404, f"No conversation has the id {asked.conversation_id!r}.")
-            responses += conversation
-        ids = item_ids(responses, outputs=True)
+            of_conversation = self.records.conversation_item_ids(call.user, asked.conversation_id)
+            if of_conversation is None and profile.unseen_conversation == "error":
+                raise no_conversation(asked.conversation_id)
+            ids = list(dict.fromkeys(ids + (of_conversation or [])))
         return reply(200, json.dumps(ids if asked.limit == -1 else ids[max(0, len(ids) - asked.limit) :]))
+
+    def page_of_items(self, user: str, ids: list[str], paging: Paging) -> Response:
+        """Answer with one page of the items that `ids` names, oldest first."""
+        ids = self._between_cursors(ids if paging.order == "asc" else ids[::-1], paging)
+        page = ids[: paging.limit]
+        items = self.records.items(user, page)
+        return reply(200, shapes.item_page_shape(page, items, has_more=len(ids) > len(page)))
+
+    def _profile_of(self, call: ResponseCall) -> Profile:
+        return self._front_door_profile if call.through_front_door else self._profile
+
+    def _check_output_ids(self, call: ResponseCall) -> None:
+        assert call.turn
+        if call.turn.has_output_without_id and self._profile_of(call).null_item_id == "refused":
+            raise Refusal(500, "An output item has no id. Give each item of the response's output an id.")
 
     def _existing(self, user: str, response_id: str) -> Row:
         response = self.records.get(user, response_id)
@@ -73,9 +92,13 @@ class ResponsesStorage:
     def _between_cursors(self, ids: list[str], paging: Paging) -> list[str]:
         for param, cursor in (("after", paging.after), ("before", paging.before)):
             if cursor and cursor not in ids and self._profile.unknown_item_cursor == "error":
-                raise bad_request(param, "names none of this response's input items")
+                raise bad_request(param, "names no item of this listing")
         start = ids.index(paging.after) + 1 if paging.after in ids else 0
         return ids[start : ids.index(paging.before) if paging.before in ids else None]
+
+
+def no_conversation(conversation_id: str) -> Refusal:
+    return Refusal(404, f"No conversation has the id {conversation_id!r}.")
 
 
 def _no_response(response_id: str) -> Refusal:

@@ -10,7 +10,7 @@ def items_text(items_json: Sequence[str | None]) -> str:
     return f"[{','.join(item or 'null' for item in items_json)}]"
 
 
-def input_page_shape(ids: list[str], items_json: Sequence[str | None], *, has_more: bool) -> Json:
+def item_page_shape(ids: list[str], items_json: Sequence[str | None], *, has_more: bool) -> Json:
     return page_shape(json.loads(items_text(items_json)), ids, has_more=has_more)
 
 

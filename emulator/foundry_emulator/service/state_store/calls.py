@@ -75,7 +75,7 @@ def parse(request: Request, route: re.Match[str], users: Mapping[str, str], prof
     query = query_of(request)
     call = StoreCall(
         operation,
-        user=user_of(request, users),
+        user=user_of(request.headers, users),
         store=_segment("name", route["store"]),
         key=_segment("key", route["key"]),
         if_match=header(request.headers, "if-match"),
