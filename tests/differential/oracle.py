@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from langgraph.checkpoint.memory import InMemorySaver
 
+from foundry_saver.format.langgraph import is_delta_snapshot
+
 from .cases import TTL_DAYS
 from .savers import DAY
 from .sides import Side
@@ -55,6 +57,12 @@ class Oracle(Side):
         """Return the questions that wait for an answer at a checkpoint."""
         tasks = self.state(thread, label, subgraphs=False)["tasks"]
         return [each for task in tasks if not task["result"] for each in task["asks"]]
+
+    def has_second_answer(self, thread):
+        """Tell whether any task has had more than one question answered."""
+        _, writes = self.content(thread)
+        answers = (value for slot, (name, value) in writes.items() if name == RESUME and slot[2] != NULL_TASK)
+        return any(len(self.saver.serde.loads_typed(each)) > 1 for each in answers)
 
     def content(self, thread):
         """Return a thread's checkpoints, each with its parent, and its writes."""
@@ -184,8 +192,11 @@ class Oracle(Side):
         """Return the IDs of a checkpoint and of the ancestors from which its delta channels are rebuilt."""
         saved, chain = self._get(thread, ns, checkpoint_id), {checkpoint_id}
         unstored = saved.checkpoint["channel_versions"].keys() & LISTS
-        while (unstored := unstored - saved.checkpoint["channel_values"].keys()) and saved.parent_config:
-            saved = self.saver.get_tuple(saved.parent_config)
+        while saved.parent_config:
+            parent = self.saver.get_tuple(saved.parent_config)
+            if not (unstored := {each for each in unstored if not _stores(saved, parent, each)}):
+                break
+            saved = parent
             chain.add(saved.checkpoint["id"])
         return chain
 
@@ -205,3 +216,11 @@ class Oracle(Side):
             and own & self._delta_chain(thread, ns, each)
         }
         return {self.labels[each] if not ns else "a subgraph's" for ns, each in changed}
+
+
+def _stores(saved, parent, channel):
+    """Tell whether a checkpoint itself stores a value. `InMemorySaver` also shows an ancestor's snapshot."""
+    if (value := saved.checkpoint["channel_values"].get(channel)) is None:
+        return False
+    versions = [each.checkpoint["channel_versions"].get(channel) for each in (saved, parent)]
+    return not is_delta_snapshot(value) or versions[0] != versions[1]

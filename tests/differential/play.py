@@ -135,6 +135,8 @@ class Play:
         if not all((label, each) in self.tested.interrupt_ids for each in questions):
             return None  # the run that asked them failed, and gave no IDs
         is_latest = label == self.oracle.checkpoints(thread)[0]
+        if not self.place.keeps_last_answer and self.oracle.has_second_answer(thread):
+            return None
         self.reached["pauses answered late"] += not is_latest
         chosen = questions[:1] if action.only_first else questions if len(questions) > 1 else None
         pin = None if is_latest and action.back is None else label

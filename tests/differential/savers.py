@@ -19,7 +19,7 @@ DAY = 86_400
 class Foundry:
     """This saver, or an earlier release of it, on an emulator of its own."""
 
-    is_async = expires = prunes = copies = True
+    is_async = expires = prunes = copies = keeps_last_answer = True
 
     def __init__(self, settings, package=foundry_saver):
         profile = Profile.load(settings.profile).but(max_page_size=settings.page_size)
@@ -83,6 +83,7 @@ class Sqlite:
     """LangGraph's `SqliteSaver`, which shows that the check raises no false alarm."""
 
     is_async = expires = prunes = copies = renews = False
+    keeps_last_answer = False  # It ignores a second answer that comes together with the task's results.
     saver_class = SqliteSaver
     errors = ()
 
