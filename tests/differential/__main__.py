@@ -48,14 +48,13 @@ def run(chosen, subject, most_shrunk):
     return bool(failed)
 
 
-def main():
+def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m tests.differential", description=__doc__)
     parser.add_argument("--seeds", type=seed_range, default=range(100), help="one seed, or FIRST:END")
     parser.add_argument("--case", help="a case as a failure printed it, which is run as Python")
     parser.add_argument("--saver", help="'sqlite' or a released commit, in place of the saver in this tree")
     parser.add_argument("--shrink", type=int, default=1, help="how many failures of each kind to shrink")
-    options = parser.parse_args()
-    logging.disable()  # the saver logs each refusal
+    options = parser.parse_args(arguments)
     chosen = ((seed, cases.draw(seed)) for seed in options.seeds)
     if options.case:
         chosen = [(None, eval(options.case, vars(cases)))]
@@ -66,4 +65,5 @@ def main():
 
 
 if __name__ == "__main__":
+    logging.disable()  # The saver logs each refusal.
     sys.exit(main())

@@ -211,7 +211,7 @@ def _actions(rng, graph):
             Turn: {"ask": has_questions and rng.random() < 0.4},
             Resume: {"update": rng.random() < 0.35, "only_first": rng.random() < 0.3},
             Update: {"as_node": rng.randrange(4)},
-            Wait: {"days": rng.choice([3, 12, 20, 26, 26, 26, 31])},
+            Wait: {"days": rng.choice([2, 3, 12, 16, 26, 26, 26, 31])},
             Overlap: {
                 "node": rng.randrange(3),
                 "elsewhere": rng.random() < 0.5,

@@ -1,27 +1,61 @@
-"""The seeds that CI runs. `python -m tests.differential --help` tells how to run more."""
+"""The seeds that CI runs, and the proof that the check tells a sound saver from a faulty one.
+
+`python -m tests.differential --help` tells how to run more seeds.
+"""
+
+import re
+from functools import partial
 
 import pytest
 
-from .cases import draw
+from tests.releases import released_saver
+
+from . import cases
+from .__main__ import main
+from .known_faults import KNOWN_FAULTS, RELEASE
 from .play import Violation, play
 from .savers import Foundry, Sqlite
-from .shrinking import shrink
+from .shrinking import shrink, violation_of
+
+SEEDS = range(80)
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    return partial(Foundry, package=released_saver(RELEASE, tmp_path_factory.mktemp("release")))
 
 
 def require_pass(case, subject):
-    try:
-        return play(case, subject)
-    except Violation as violation:
-        smallest, found = shrink(case, violation, subject)
-        found.add_note(f'Replay with: python -m tests.differential --case "{smallest}"')
-        raise found from None
+    if violation := violation_of(case, subject):
+        smallest, violation = shrink(case, violation, subject)
+        violation.add_note(f'Replay with: python -m tests.differential --case "{smallest}"')
+        raise violation
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_the_saver_answers_as_the_oracle_does(seed):
-    require_pass(draw(seed), Foundry)
+    require_pass(cases.draw(seed), Foundry)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", SEEDS[:30])
 def test_sqlite_saver_raises_no_false_alarm(seed):
-    require_pass(draw(seed), Sqlite)
+    require_pass(cases.draw(seed), Sqlite)
+
+
+@pytest.mark.parametrize("name", KNOWN_FAULTS)
+def test_a_fault_of_the_release_is_found_there_and_not_here(name, release):
+    with pytest.raises(Violation):
+        play(KNOWN_FAULTS[name], release)
+    require_pass(KNOWN_FAULTS[name], Foundry)
+
+
+def test_the_release_fails_a_seed_that_then_shrinks_and_replays(release, capsys):
+    seed = 55
+    assert main(["--saver", RELEASE, "--seeds", str(seed)])
+    output = capsys.readouterr().out
+    [kind] = re.findall(rf"Seed {seed}: (.+)", output)
+    [smallest] = re.findall(r'Replay with --case "(.+)"', output)
+    assert len(smallest) < len(repr(cases.draw(seed))) / 2
+    assert main(["--saver", RELEASE, "--case", smallest])
+    assert kind in capsys.readouterr().out
+    assert not main(["--case", smallest])
