@@ -19,7 +19,7 @@ from foundry_saver.checks.graphs import chat, transcript
 from foundry_saver.client import retries
 from foundry_saver.format import export
 from foundry_saver.format.records import Blob, CheckpointRecord
-from foundry_saver.moving.exporting import ExportFile
+from foundry_saver.moving.exporting import ThreadFile
 from tests.saver.stored import export_1
 from tests.saver.stored_threads import (
     ENCRYPTED,
@@ -214,13 +214,13 @@ def test_right_checksums_do_not_excuse_a_record_that_cannot_be_stored(file, stat
 def test_a_file_that_changes_after_its_check_is_refused(file, monkeypatch):
     talk(1)
     command("export", "t", str(file))
-    store_in = ExportFile.store_in
+    store_in = ThreadFile.store_in
 
     def edit_first(*arguments):
         file.write_text(file.read_text().replace('"kind": "write"', '"kind": "wrote"', 1))
         return store_in(*arguments)
 
-    monkeypatch.setattr(ExportFile, "store_in", edit_first)
+    monkeypatch.setattr(ThreadFile, "store_in", edit_first)
     assert "changed while it was imported" in command("import", str(file), "new", status=2)
     with pytest.raises(DamagedThreadError):
         saved("new")
@@ -251,8 +251,9 @@ def test_paths_that_cannot_be_used_are_explained(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for name in (["export", "t"], ["import"]):
         assert "No such file" in command(*name, str(tmp_path / "no" / "file"), status=2)
-        for path in (tmp_path, tmp_path / "pipe"):
-            assert "not a regular file" in command(*name, str(path), status=2)
+        assert "not a regular file" in command(*name, str(tmp_path / "pipe"), status=2)
+    assert "not a regular file" in command("export", "t", str(tmp_path), status=2)
+    assert "has no backup.json" in command("import", str(tmp_path), status=2)
 
 
 def test_an_import_that_an_outage_stops_is_finished_by_the_next(file, foundry_emulator, served, monkeypatch):

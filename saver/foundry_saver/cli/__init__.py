@@ -3,18 +3,20 @@
 import typer
 
 from . import commands
+from .options import with_shared_flags
 
 app = typer.Typer(
-    help="Check a LangGraph saver on Foundry State Store, and look after its threads.",
+    help="Check a LangGraph saver on Foundry State Store, and look after threads and memories.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
 app.command()(commands.check)
 app.command()(commands.simulate)
-for looking in (commands.threads, commands.history, commands.show, commands.verify):
-    app.command(rich_help_panel="Look at threads")(looking)
-for removal in (commands.prune, commands.delete):
-    app.command(rich_help_panel="Remove threads")(removal)
-for name, moving in (("copy", commands.copy), ("export", commands.export), ("import", commands.import_)):
-    app.command(name, rich_help_panel="Move threads")(moving)
+for panel, group in {
+    "Look": (commands.threads, commands.history, commands.show, commands.verify, commands.memories),
+    "Keep or remove": (commands.prune, commands.delete),
+    "Move": (commands.copy, commands.export, commands.import_),
+}.items():
+    for command in group:
+        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(with_shared_flags(command))

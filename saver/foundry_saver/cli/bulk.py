@@ -1,186 +1,202 @@
-"""`prune --all` and `delete --all`.
+"""A command with `--all` works on threads side by side, through one client that waits out throttling.
 
-Threads are worked on side by side, through one client that bounds the requests and waits out throttling.
-Only a name and some counts are kept of each. After a question each thread is looked at again, since it may
-have come back into use.
+Only a name and a small result are kept of each thread, since there may be very many.
 """
 
+import hashlib
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
-
-import typer
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 from ..client.api import MAX_CONCURRENT_REQUESTS
 from ..client.concurrency import Work
 from ..client.connection import Json
 from ..errors import AccessDeniedError, SaverError, StoreUnavailableError
-from ..format.entries import Entry
+from ..format import names
 from ..inspection.catalog import Catalog
 from ..inspection.contents import for_each
-from ..inspection.summaries import last_activity
-from ..inspection.text import plain
-from ..progress import UNWATCHED, Progress
-from ..store.erasing import Erased, erase
+from ..inspection.summaries import last_activity, summary_of
 from ..threads import Listing, Thread, listed_address
-from .options import Mode, Place
-from .reports import Tally, confirm, default_user, located, print_json, spelled, tally, whose
-from .session import Session, opened, reaching
-from .terminal import count, progress_bar, say
+from .options import Choice
+from .reports import default_user, whose
+from .session import Invocation, reaching
+from .terminal import count, progress_bar
 
-NAMED_IN_A_QUESTION = 20
-FAILURES_IN_AN_OUTAGE = MAX_CONCURRENT_REQUESTS  # in a row: each thread that was being worked on
+T = TypeVar("T")
 
-_PREFIX_IS_CUT = (
-    "Its hashed name keeps only the start of a long prefix, so it may belong to another. "
-    "Name it as THREAD if it should go."
+FAILURES_IN_AN_OUTAGE = MAX_CONCURRENT_REQUESTS  # So many threads are being worked on when one begins.
+
+# LangGraph's Responses host hashes the user into the first of these. Its Invocations host hashes the user
+# and a session together into the second, so that the user's id alone does not tell whose such a thread is.
+_OF_A_USER, _OF_A_SESSION = (
+    re.compile("(user-[0-9a-f]{64}):.*", re.DOTALL),
+    re.compile("session-[0-9a-f]{64}"),
 )
 
 
-class Removal(NamedTuple):
-    select: Callable[[Listing], Work[list[Entry]]]  # what would go
-    apply: Callable[[Thread, Progress], Work[object]]
-    whole: bool  # then a thread need not be understood, and may be in a newer format
+class Doubt(StrEnum):
+    """These are the reasons why a sweep may be unable to tell whether a thread is among those asked for."""
+
+    HASHED_ID = (
+        "langchain-azure-ai's saver stored only a hash of the id. `foundry-saver threads` lists such hashes. "
+        "Give each thread that should be included as THREAD, by its id or its hash."
+    )
+    UNKNOWN_USER = "A host named each for its user, and a call id does not say who that is. Add --user."
+    UNKNOWN_SESSION = (
+        "The Invocations host named each `session-` and the SHA-256 of a user's id, a zero byte and a "
+        "session's id. Give those of this user's sessions as THREAD."
+    )
 
 
-class Outcome(NamedTuple):
+def hosts_name_for(user_id: str) -> str:
+    """Return what the Responses host puts before a colon at the start of this user's thread ids."""
+    return f"user-{hashlib.sha256(user_id.encode()).hexdigest()}"
+
+
+async def in_known_format(listing: Listing) -> Listing:
+    for entry in listing.entries:
+        entry.require_known_format()
+    return listing
+
+
+class ThreadOutcome(NamedTuple, Generic[T]):
     store: Json
     thread_id: str
-    deleted: Tally | None = None
-    error: str | None = None
+    result: T | None = None
+    error: SaverError | None = None
 
 
-def remove(place: Place, removal: Removal, idle_seconds: int | None, mode: Mode) -> None:
-    with opened() as session:
-        catalog = session.catalog(place)
-        with reaching(catalog), progress_bar("Listing threads"):
-            listed = session.run(catalog.stores()) if catalog.exists else []
-        # A store without user isolation is nobody's own.
-        stores = [store for store in listed if store["user_isolation"] or not whose(catalog.caller)]
-        job = _Job(catalog, removal, None if idle_seconds is None else time.time() - idle_seconds)
-        outcomes = job.run(session, stores, apply=mode.yes and not mode.dry_run)
-        job.erase_memories(session, apply=mode.yes and not mode.dry_run)
-        planned = [each for each in outcomes if each.deleted]
-        if not (mode.yes or mode.dry_run) and (planned or job.memories.items):
-            for line in _lines(planned, NAMED_IN_A_QUESTION):
-                typer.echo(plain(line).plain, err=True)
-            confirm(f"Delete {job.summary(planned)}?", yes=False)
-            failed = [each for each in outcomes if each.error]
-            outcomes = [*job.run(session, [each.store for each in planned], apply=True), *failed]
-            if job.memories.items:
-                job.erase_memories(session, apply=True)
-    _report(job, outcomes, len(listed) - len(stores), mode)
+def failures(outcomes: Sequence[ThreadOutcome[T]]) -> list[Json]:
+    return [{"thread_id": each.thread_id, "error": str(each.error)} for each in outcomes if each.error]
 
 
 @dataclass
-class _Job:
+class Sweep:
+    """A sweep visits the threads that a choice selects, and notes those that it leaves alone.
+
+    A store without user isolation is nobody's own. So `takes_shared` says which of those a sweep for a
+    user visits: none, those that a host has named for that user, or all.
+    """
+
+    session: Invocation
     catalog: Catalog
-    removal: Removal
-    idle_since: float | None
-    memories: Erased = field(default_factory=Erased)
+    choice: Choice
+    takes_shared: Literal["none", "named", "all"] = "named"
+    # These hold the ids of threads that were left alone. A thread may be in more than one.
+    shared: set[str] = field(default_factory=set)
+    named: set[str] = field(default_factory=set)  # They are shared, and named for the user.
+    undecided: dict[str, Doubt] = field(default_factory=dict)
     _unanswered: int = 0
 
-    def run(self, session: Session, stores: list[Json], *, apply: bool) -> list[Outcome]:
-        """Of the threads that match, or could not be dealt with."""
-        with progress_bar("Deleting" if apply else "Reading threads") as progress:
-            outcomes = session.run(for_each(stores, lambda store: self._attempt(store, apply), progress))
+    def stores(self) -> list[Json]:
+        with reaching(self.catalog), progress_bar("Listing threads"):
+            return self.session.run(self.catalog.stores()) if self.catalog.exists else []
+
+    def run(
+        self, doing: str, stores: Sequence[Json], action: Callable[[Listing, Json], Work[T | None]]
+    ) -> list[ThreadOutcome[T]]:
+        """Return the outcome of each thread for which `action` had a result, or that failed."""
+        with progress_bar(doing) as progress:
+            outcomes = self.session.run(for_each(stores, lambda store: self._visit(store, action), progress))
         return sorted(filter(None, outcomes), key=lambda each: each.thread_id)
 
-    def erase_memories(self, session: Session, *, apply: bool) -> None:
-        """They go only when a named user is erased whole."""
-        catalog = self.catalog
-        if self.removal.whole and self.idle_since is None and whose(catalog.caller) and catalog.exists:
-            with progress_bar("Deleting memories" if apply else "Listing memories"):
-                self.memories = session.run(erase(catalog.client, catalog.prefix, apply=apply))
+    def left_out(self, outcomes: Sequence[ThreadOutcome[T]]) -> Json:
+        """Return the fields of a JSON report that say what the command has not covered."""
+        return {
+            "failed": failures(outcomes),
+            "undecided": sorted(self.undecided),
+            "shared_threads_left": len(self.shared),
+        }
 
-    def summary(self, outcomes: list[Outcome]) -> str:
-        threads = located(count(len(outcomes), "thread"), self.catalog, whose(self.catalog.caller))
-        if not self.removal.whole:
-            return f"{spelled(_total(outcomes))} of {threads}"
-        shared = sum(not each.store["user_isolation"] for each in outcomes)
-        aside = f", of which all users share {shared:,}" if shared else ""
-        held = f", with {spelled(_total(outcomes))}" if outcomes else ""
-        number = self.memories.memories
-        memories = (
-            f", and {number:,} {'memory' if number == 1 else 'memories'}" if self.memories.items else ""
-        )
-        return f"{threads}{aside}{held}{memories}"
+    def doubts(self) -> Iterator[str]:
+        for doubt, number in sorted(Counter(self.undecided.values()).items()):
+            yield f"Could not tell whether to include {count(number, 'thread')}. {doubt}"
 
-    async def _attempt(self, store: Json, apply: bool) -> Outcome | None:
+    def remarks(self, outcomes: Sequence[ThreadOutcome[T]]) -> Iterator[str]:
+        """Say what the command has not covered."""
+        if failed := failures(outcomes):
+            yield from (f"{each['thread_id']!r}: {each['error']}" for each in failed)
+            yield f"{count(len(failed), 'thread')} could not be dealt with, for the reasons above."
+        if self.shared:
+            yield (
+                f"Left alone: {count(len(self.shared), 'thread')} without user isolation, which all users "
+                "share. To choose among those, give --match and name no user."
+            )
+        yield from self.doubts()
+        if not whose(self.catalog.caller):
+            yield (
+                "Where a store has user isolation, this covers only the items of "
+                f"{default_user(self.catalog)}. Other users' cannot be listed: name each with --user."
+            )
+
+    async def _visit(
+        self, store: Json, action: Callable[[Listing, Json], Work[T | None]]
+    ) -> ThreadOutcome[T] | None:
         thread_id = listed_address(self.catalog.prefix, store["name"]).thread_id
         try:
             thread = await self.catalog.thread_in(store)
             thread_id = thread.address.thread_id
-            if (selected := await self._select(thread)) and not store["prefix_is_sure"]:
-                return Outcome(store, thread_id, error=_PREFIX_IS_CUT)
-            if selected and apply:
-                await self.removal.apply(thread, UNWATCHED)
+            is_shared = bool(whose(self.catalog.caller)) and not store["user_isolation"]
+            listing = await self._select(thread, is_shared and self.takes_shared != "all")
+            result = await action(listing, store) if listing else None
         except SaverError as error:
             if isinstance(error, StoreUnavailableError | AccessDeniedError):
                 self._unanswered += 1
                 if self._unanswered >= FAILURES_IN_AN_OUTAGE:
-                    raise  # or each of thousands of threads would wait out its own retries
-            return Outcome(store, thread_id, error=str(error))
-        if selected or not apply:  # reads may work while writes do not
-            self._unanswered = 0
-        return Outcome(store, thread_id, tally(selected)) if selected else None
+                    raise  # Otherwise each of thousands of threads would wait out its own retries.
+            return ThreadOutcome(store, thread_id, error=error)
+        if result is None:
+            return None
+        self._unanswered = 0  # Only a result shows that the outage is over, since reads alone may still work.
+        return ThreadOutcome(store, thread_id, result)
 
-    async def _select(self, thread: Thread) -> list[Entry]:
-        listing = await Listing.of(thread, any_format=self.removal.whole)
-        if not listing.entries or (self.idle_since is not None and last_activity(listing) > self.idle_since):
-            return []
-        return await self.removal.select(listing)
+    async def _select(self, thread: Thread, is_shared: bool) -> Listing | None:
+        """List a thread if it is chosen. One that its id rules out costs no request."""
+        thread_id = thread.address.thread_id
+        is_hash = names.is_hash(thread_id)
+        is_match = self.choice.match is None or fnmatchcase(thread_id, self.choice.match)
+        if is_shared and is_match:
+            self.shared.add(thread_id)
+        if not (is_hash or (is_match and (not is_shared or self._may_be_the_users(thread_id)))):
+            return None
+        listing = await Listing.of(thread, any_format=True)
+        if not (listing.entries and self._is_idle(listing) and await self._has_status(listing)):
+            return None
+        if is_match and not is_shared:
+            return listing
+        if is_hash:
+            # This saver's checkpoints hold a long id, so with one of those the id only looks like a hash.
+            if all(entry.is_published for entry in listing.checkpoints):
+                self.undecided[thread_id] = Doubt.HASHED_ID
+        elif _OF_A_SESSION.fullmatch(thread_id):
+            self.undecided[thread_id] = Doubt.UNKNOWN_SESSION
+        elif not self.catalog.caller.user_id:
+            self.undecided[thread_id] = Doubt.UNKNOWN_USER
+        elif self.takes_shared == "named":
+            self.shared.discard(thread_id)
+            return listing
+        else:
+            self.named.add(thread_id)
+        return None
 
+    def _may_be_the_users(self, thread_id: str) -> bool:
+        user_id = self.catalog.caller.user_id
+        if named := _OF_A_USER.fullmatch(thread_id):
+            return not user_id or named[1] == hosts_name_for(user_id)
+        return bool(_OF_A_SESSION.fullmatch(thread_id))
 
-def _report(job: _Job, outcomes: list[Outcome], shared: int, mode: Mode) -> None:
-    done, failed = [each for each in outcomes if each.deleted], [each for each in outcomes if each.error]
-    if mode.as_json:
-        print_json(
-            {
-                "dry_run": mode.dry_run,
-                "deleted": _total(done),
-                "threads": [{"thread_id": each.thread_id, "deleted": each.deleted} for each in done],
-                "failed": [{"thread_id": each.thread_id, "error": each.error} for each in failed],
-                "shared_threads_left": shared,
-                "memories": job.memories.memories,
-                "shared_memories_left": job.memories.shared,
-            }
-        )
-    else:
-        say(
-            *_lines(done if mode.dry_run else []),
-            *_lines(failed),
-            *_verdict(job, done, len(failed), shared, mode),
-        )
-    raise typer.Exit(bool(failed))
+    def _is_idle(self, listing: Listing) -> bool:
+        return self.choice.idle is None or last_activity(listing) <= time.time() - self.choice.idle
 
-
-def _verdict(job: _Job, done: list[Outcome], failed: int, shared: int, mode: Mode) -> Iterator[str]:
-    catalog = job.catalog
-    if done or job.memories.items:
-        yield f"{'Would delete' if mode.dry_run else 'Deleted'} {job.summary(done)}."
-    else:
-        yield f"{located('Nothing to delete', catalog, whose(catalog.caller))}."
-    if failed:
-        yield f"{count(failed, 'thread')} could not be dealt with, for the reasons above."
-    if shared:
-        yield f"Left alone: {count(shared, 'thread')} without user isolation, which all users share."
-    if job.memories.shared:
-        yield "Left alone: the memories, which have no user isolation, so that all users share them."
-    if not whose(catalog.caller):
-        yield (
-            f"Where a store has user isolation, this covers only the items of {default_user(catalog)}. "
-            "Other users' cannot be listed: name each with --user."
-        )
-
-
-def _lines(outcomes: list[Outcome], most: int | None = None) -> Iterator[str]:
-    for each in outcomes[:most]:
-        yield f"{each.thread_id!r}: {each.error or spelled(each.deleted or {})}"
-    if most and len(outcomes) > most:
-        yield f"and {len(outcomes) - most:,} more, which --dry-run lists"
-
-
-def _total(outcomes: list[Outcome]) -> Tally:
-    return {kind: sum(each.deleted[kind] for each in outcomes if each.deleted) for kind in tally([])}
+    async def _has_status(self, listing: Listing) -> bool:
+        status, node = self.choice.status, self.choice.next
+        if status is None and node is None:
+            return True
+        if (summary := await summary_of(listing.thread, in_known_format(listing))) is None:
+            return False
+        return status in (None, *summary.statuses) and node in (None, *(summary.next or ()))

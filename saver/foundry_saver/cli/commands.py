@@ -1,4 +1,4 @@
-"""The commands' arguments and help. Each imports its work when it runs, so that `--help` answers at once."""
+"""These declare the commands. Each imports its work when it runs, so that `--help` answers at once."""
 
 from functools import partial
 from pathlib import Path
@@ -6,41 +6,9 @@ from typing import Annotated
 
 import typer
 
-from .options import (
-    AsJson,
-    CallId,
-    DryRun,
-    Endpoint,
-    Mode,
-    Place,
-    Prefix,
-    ThreadId,
-    User,
-    Yes,
-    argument,
-    named,
-    seconds,
-)
+from .options import All, AsJson, Choice, Mode, Place, ThreadId, argument, named, text
 
 OneThread = Annotated[str | None, argument("THREAD", "A thread's id or hash. Leave it out with --all.")]
-All = Annotated[
-    bool,
-    typer.Option(
-        "--all",
-        help="Every thread under the prefix that the caller can see, which never includes another user's "
-        "items. With --user or --call-id, threads that all users share are left alone, and "
-        "`delete` without --idle erases the user's memories too.",
-    ),
-]
-Idle = Annotated[
-    int | None,
-    typer.Option(
-        metavar="DURATION",
-        parser=seconds,
-        help="With --all, only threads that no run has written to for this long by this machine's clock, "
-        "such as 30d. The units are s, min, h, d and w.",
-    ),
-]
 NewThread = Annotated[str | None, argument("NEW_THREAD", "The id to store it under. By default, its own.")]
 _destination = partial(named, panel="Where to copy to")
 
@@ -94,17 +62,11 @@ def simulate(
     simulate(seed, runs)
 
 
-def threads(
-    endpoint: Endpoint = None,
-    prefix: Prefix = None,
-    user: User = None,
-    call_id: CallId = None,
-    as_json: AsJson = False,
-) -> None:
+def threads(*, choice: Choice, place: Place, as_json: AsJson = False) -> None:
     """List threads, the most recently active first."""
     from .threads import threads
 
-    threads(Place(endpoint, prefix, user, call_id), as_json)
+    threads(place, choice, as_json)
 
 
 def history(
@@ -129,16 +91,14 @@ def history(
             "Repeatable, and a JSON object gives several at once.",
         ),
     ] = None,
-    endpoint: Endpoint = None,
-    prefix: Prefix = None,
-    user: User = None,
-    call_id: CallId = None,
+    *,
+    place: Place,
     as_json: AsJson = False,
 ) -> None:
     """Draw a thread's checkpoints as a tree, oldest first, with its forks and subgraphs."""
     from .history import history
 
-    history(Place(endpoint, prefix, user, call_id), thread_id, limit, before, filters or [], as_json)
+    history(place, thread_id, limit, before, filters or [], as_json)
 
 
 def show(
@@ -155,98 +115,94 @@ def show(
     diff: Annotated[
         bool, typer.Option("--diff", help="Print only what the checkpoint changed from its parent.")
     ] = False,
-    endpoint: Endpoint = None,
-    prefix: Prefix = None,
-    user: User = None,
-    call_id: CallId = None,
+    *,
+    place: Place,
     as_json: AsJson = False,
 ) -> None:
     """Print one checkpoint's state and pending writes."""
     from .show import show
 
-    show(Place(endpoint, prefix, user, call_id), thread_id, checkpoint, ns, diff, as_json)
+    show(place, thread_id, checkpoint, ns, diff, as_json)
 
 
 def verify(
-    thread_id: ThreadId,
-    endpoint: Endpoint = None,
-    prefix: Prefix = None,
-    user: User = None,
-    call_id: CallId = None,
-    as_json: AsJson = False,
+    thread_id: OneThread = None, every: All = False, *, choice: Choice, place: Place, as_json: AsJson = False
 ) -> None:
-    """Look for damage in a thread. Exit status: 0 healthy, 1 damaged, 2 could not tell."""
-    from .verify import verify
+    """Look for damage in one thread or in many. Exit status: 0 healthy, 1 damaged, 2 could not tell."""
+    _require_one_choice(thread_id, every, choice)
+    from .verify import verify, verify_all
 
-    verify(Place(endpoint, prefix, user, call_id), thread_id, as_json)
+    if thread_id:
+        verify(place, thread_id, as_json)
+    else:
+        verify_all(place, choice, as_json)
+
+
+def memories(
+    labels: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[LABEL]...", help="A namespace, or the start of one.", show_default=False),
+    ] = None,
+    key: Annotated[str | None, typer.Option(metavar="TEXT", help="Only this memory, shown whole.")] = None,
+    delete: Annotated[bool, typer.Option("--delete", help="Delete those memories.")] = False,
+    *,
+    place: Place,
+    mode: Mode,
+) -> None:
+    """List a user's memories, show one, or delete a namespace."""
+    if not labels and (delete or key is not None):
+        raise typer.BadParameter("--key and --delete need a namespace, with one LABEL for each of its parts.")
+    from .memories import delete_memories, show_memories
+
+    if delete:
+        delete_memories(place, labels or [], key, mode)
+    else:
+        show_memories(place, labels or [], key, mode.as_json)
 
 
 def prune(
     thread_id: OneThread = None,
     every: All = False,
-    idle: Idle = None,
     keep_last: Annotated[
         int,
         typer.Option(
-            metavar="N",
-            min=1,
-            help="Keep the newest N checkpoints of each namespace, besides whatever they, a paused task or "
-            "a host's next turn may need.",
+            metavar="N", min=1, help="Keep the newest N checkpoints of each namespace, and what they need."
         ),
     ] = 1,
-    endpoint: Endpoint = None,
-    prefix: Prefix = None,
-    user: User = None,
-    call_id: CallId = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    as_json: AsJson = False,
+    *,
+    choice: Choice,
+    place: Place,
+    mode: Mode,
 ) -> None:
     """Delete the history of one thread or of many, and keep what each needs to go on."""
-    _require_one_choice(thread_id, every, idle)
+    _require_one_choice(thread_id, every, choice)
     from .removing import prune
 
-    prune(Place(endpoint, prefix, user, call_id), thread_id, idle, keep_last, Mode(dry_run, yes, as_json))
+    prune(place, thread_id, choice, keep_last, mode)
 
 
 def delete(
-    thread_id: OneThread = None,
-    every: All = False,
-    idle: Idle = None,
-    endpoint: Endpoint = None,
-    prefix: Prefix = None,
-    user: User = None,
-    call_id: CallId = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    as_json: AsJson = False,
+    thread_id: OneThread = None, every: All = False, *, choice: Choice, place: Place, mode: Mode
 ) -> None:
-    """Delete one thread or many: one user's items where a store has user isolation, and else the store."""
-    _require_one_choice(thread_id, every, idle)
+    """Delete one thread or many, or erase a user."""
+    _require_one_choice(thread_id, every, choice)
     from .removing import delete
 
-    delete(Place(endpoint, prefix, user, call_id), thread_id, idle, Mode(dry_run, yes, as_json))
+    delete(place, thread_id, choice, mode)
 
 
 def copy(
     thread_id: ThreadId,
     new_id: NewThread = None,
-    endpoint: Endpoint = None,
-    prefix: Prefix = None,
-    user: User = None,
-    call_id: CallId = None,
-    to: Annotated[
-        str | None, _destination("URL", "Another project, or `embedded`. By default the source's.")
-    ] = None,
-    to_prefix: Annotated[
-        str | None, _destination("TEXT", "Another store_name_prefix. By default the source's.")
-    ] = None,
+    to: Annotated[str | None, _destination("URL", "Another project, or `embedded`.")] = None,
+    to_database: Annotated[str | None, _destination("FILE", "Another emulator's SQLite file.")] = None,
+    to_prefix: Annotated[str | None, _destination("TEXT", "Another store_name_prefix.")] = None,
     to_user: Annotated[
         str | None,
         _destination(
             "ID",
-            "Whose the copy becomes. By default --user, except that a thread pulled into the embedded "
-            "database goes to the user that a saver with no arguments reads as.",
+            "Whose the copy becomes. By default --user, or the default user for a project's thread that is "
+            "copied to a file.",
             is_header=True,
         ),
     ] = None,
@@ -259,54 +215,67 @@ def copy(
             is_header=True,
         ),
     ] = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    as_json: AsJson = False,
+    *,
+    place: Place,
+    mode: Mode,
 ) -> None:
     """Copy a thread to another id, endpoint, prefix or user. Checkpoint IDs are kept."""
+    if to and to_database:
+        raise typer.BadParameter("Give either --to or --to-database.")
     from .copying import copy
 
-    origin, changes = Place(endpoint, prefix, user, call_id), Place(to, to_prefix, to_user, to_call_id)
-    copy(origin, thread_id, changes, new_id, Mode(dry_run, yes, as_json))
+    copy(place, thread_id, Place(to, to_database, to_prefix, to_user, to_call_id), new_id, mode)
 
 
 def export(
-    thread_id: ThreadId,
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="The file to write. Only its owner may read it.")
+    arguments: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="THREAD FILE | FOLDER",
+            help="A thread and the file to write or, with --all, a folder. Only their owner may read them.",
+        ),
     ],
-    endpoint: Endpoint = None,
-    prefix: Prefix = None,
-    user: User = None,
-    call_id: CallId = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Replace FILE without asking.")] = False,
+    every: All = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Replace an earlier export unasked.")] = False,
+    *,
+    choice: Choice,
+    place: Place,
     as_json: AsJson = False,
 ) -> None:
-    """Write a whole thread to one JSON Lines file."""
+    """Write a thread to a JSON Lines file, or all of a user's threads and memories to a folder."""
+    if len(arguments) != (1 if every else 2) or not all(arguments):
+        raise typer.BadParameter("Give either THREAD FILE or --all FOLDER. Neither may be empty.")
+    _require_one_choice(None if every else text(arguments[0]), every, choice)
+    from .backup import export_all
     from .copying import export
 
-    export(Place(endpoint, prefix, user, call_id), thread_id, file, Mode(False, yes, as_json))
+    if every:
+        export_all(place, choice, Path(arguments[0]), Mode(False, yes, as_json))
+    else:
+        export(place, arguments[0], Path(arguments[1]), Mode(False, yes, as_json))
 
 
 def import_(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file that `export` wrote.")],
+    path: Annotated[Path, typer.Argument(metavar="FILE | FOLDER", help="What `export` wrote.")],
     new_id: NewThread = None,
-    endpoint: Endpoint = None,
-    prefix: Prefix = None,
-    user: User = None,
-    call_id: CallId = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    as_json: AsJson = False,
+    *,
+    place: Place,
+    mode: Mode,
 ) -> None:
-    """Store the thread in an exported file. A file that was cut or edited is refused first."""
+    """Store what `export` wrote. Nothing is stored from a file that was cut or edited."""
     from .copying import import_
+    from .restoring import import_all
 
-    import_(Place(endpoint, prefix, user, call_id), file, new_id, Mode(dry_run, yes, as_json))
+    if not path.is_dir():
+        import_(place, path, new_id, mode)
+    elif new_id:
+        raise typer.BadParameter("A folder's threads keep their ids, so give no NEW_THREAD.")
+    else:
+        import_all(place, path, mode)
 
 
-def _require_one_choice(thread_id: str | None, every: bool, idle: int | None) -> None:
+def _require_one_choice(thread_id: str | None, every: bool, choice: Choice) -> None:
     if every == (thread_id is not None):
         raise typer.BadParameter("Give either a THREAD or --all.")
-    if idle is not None and not every:
-        raise typer.BadParameter("--idle narrows --all, and cannot be used with a THREAD.")
+    if choice.flags and not every:
+        raise typer.BadParameter(f"{choice.flags[0]} narrows --all, and cannot be used with a THREAD.")

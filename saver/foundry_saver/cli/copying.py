@@ -1,14 +1,14 @@
-"""`foundry-saver copy`, `export` and `import`. Each reads its whole source before it writes anything."""
+"""`copy`, `export` and `import` of one thread each read their whole source before they write anything."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from ..client.concurrency import Work
 from ..client.endpoint import EMBEDDED
 from ..errors import ConfigurationError, DamagedThreadError
+from ..format.export import Header
 from ..inspection.catalog import Catalog
 from ..inspection.findings import UNREADABLE, findings_of
 from ..moving import exporting
@@ -16,13 +16,13 @@ from ..progress import Progress
 from ..threads import Listing, Thread, copy_thread, require_fillable
 from .options import Mode, Place
 from .reports import Tally, confirm, default_user, described, located, report, spelled, tally, tally_of, whose
-from .session import Session, name_of, opened
-from .terminal import progress_bar
+from .session import Invocation, name_of, opened
+from .terminal import explaining_files, progress_bar
 
 
 class _Source(NamedTuple):
     name: str
-    header: exporting.Header
+    header: Header
     counts: Tally
     store_in: Callable[[Thread, Progress], Work[None]]
 
@@ -30,7 +30,7 @@ class _Source(NamedTuple):
 def copy(place: Place, thread_id: str, changes: Place, new_id: str | None, mode: Mode) -> None:
     with opened() as session:
         origin = session.catalog(place)
-        destination = session.catalog(_destination(place, origin, changes))
+        destination = session.catalog(_destination(place, origin, changes), may_create=True)
         listing = _whole(session, origin, thread_id)
         header = exporting.header_of(listing.thread)
         existing = session.find(destination, new_id or header.thread_id)
@@ -54,7 +54,7 @@ def copy(place: Place, thread_id: str, changes: Place, new_id: str | None, mode:
 
 
 def export(place: Place, thread_id: str, path: Path, mode: Mode) -> None:
-    with opened() as session, _explaining(path):
+    with opened() as session, explaining_files(path):
         catalog = session.catalog(place)
         listing = _whole(session, catalog, thread_id)
         if path.exists():
@@ -70,16 +70,16 @@ def export(place: Place, thread_id: str, path: Path, mode: Mode) -> None:
 
 
 def import_(place: Place, path: Path, new_id: str | None, mode: Mode) -> None:
-    with opened() as session, _explaining(path), exporting.opened(path) as file:
+    with opened() as session, explaining_files(path), exporting.opened(path, exporting.ThreadFile) as file:
         source = _Source(
             f"{file.header.thread_id!r} in {path}", file.header, tally_of(file.kinds), file.store_in
         )
-        destination = session.catalog(place)
+        destination = session.catalog(place, may_create=True)
         existing = session.find(destination, new_id or file.header.thread_id)
         _store(session, source, destination, new_id, existing, mode)
 
 
-def _whole(session: Session, catalog: Catalog, thread_id: str) -> Listing:
+def _whole(session: Invocation, catalog: Catalog, thread_id: str) -> Listing:
     listing = session.listing(catalog, thread_id)
     listing.require_finished()
     if not listing.checkpoints:
@@ -88,16 +88,16 @@ def _whole(session: Session, catalog: Catalog, thread_id: str) -> Listing:
 
 
 def _destination(source: Place, origin: Catalog, changes: Place) -> Place:
-    """The source's place, with these changes."""
-    place = changes._replace(
-        endpoint=changes.endpoint or source.endpoint, prefix=changes.prefix or source.prefix
-    )
+    """Return the source's place, with these changes."""
+    place = changes._replace(prefix=changes.prefix or source.prefix)
+    if not (changes.endpoint or changes.database):
+        place = place._replace(endpoint=source.endpoint, database=source.database)
     if changes.user:
         return place
     if changes.call_id:
         return place._replace(user=source.user)
-    if changes.endpoint == EMBEDDED and not origin.endpoint.database:
-        return place  # pulled down to debug, with a saver that names nobody
+    if (changes.endpoint == EMBEDDED or changes.database) and not origin.endpoint.database:
+        return place  # It is pulled down for debugging, with a saver that names nobody.
     if changes.endpoint in (None, source.endpoint, EMBEDDED, origin.endpoint.address):
         return place._replace(user=source.user, call_id=source.call_id)
     if source.call_id and not source.user:
@@ -110,17 +110,17 @@ def _destination(source: Place, origin: Catalog, changes: Place) -> Place:
 
 def _is_same(source: Listing, origin: Catalog, target: Listing, destination: Catalog) -> bool:
     """Two callers may be one user, which shows in their being given the same items."""
-    if (origin.endpoint.url, source.thread.store_name) != (
-        destination.endpoint.url,
-        target.thread.store_name,
-    ):
+    here, there = origin.endpoint, destination.endpoint
+    if here.url != there.url or source.thread.store_name != target.thread.store_name:
+        return False
+    if here.database and there.database and not here.database.samefile(there.database):
         return False
     by_key = {entry.key: entry for entry in source.entries}
     return any(by_key.get(entry.key) == entry for entry in target.entries)
 
 
 def _store(
-    session: Session,
+    session: Invocation,
     source: _Source,
     destination: Catalog,
     new_id: str | None,
@@ -154,11 +154,3 @@ def _store(
         copied=source.counts,
         already_there=held,
     )
-
-
-@contextmanager
-def _explaining(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ConfigurationError(f"Cannot use {path}: {error.strerror or error}.") from None

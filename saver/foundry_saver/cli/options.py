@@ -1,26 +1,19 @@
-"""The arguments that several commands share, and the checks that need no store."""
+"""Several commands share these arguments. Checking them needs no store, and no slow import."""
 
+import inspect
 import re
-from typing import Annotated, NamedTuple
+import shlex
+from collections.abc import Callable
+from enum import StrEnum
+from functools import wraps
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from ..client.caller import Caller, is_header_value
 
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
-
-
-class Place(NamedTuple):
-    """Where threads are, and whose. None is whatever a saver with no arguments would use."""
-
-    endpoint: str | None
-    prefix: str | None
-    user: str | None
-    call_id: str | None
-
-    @property
-    def caller(self) -> Caller:
-        return Caller(self.call_id, self.user)
+_WHICH = "Which threads"
 
 
 def text(value: str | None) -> str | None:
@@ -47,7 +40,7 @@ def seconds(duration: str) -> int:
 
 
 def named(
-    metavar: str, help: str, *, is_header: bool = False, panel: str = "Where the threads are"
+    metavar: str, help: str, *, is_header: bool = False, panel: str = "Where the data is"
 ) -> typer.models.OptionInfo:
     callback = header if is_header else text
     option: typer.models.OptionInfo = typer.Option(
@@ -64,43 +57,115 @@ def argument(metavar: str, help: str) -> typer.models.ArgumentInfo:
 
 
 ThreadId = Annotated[str, argument("THREAD", "A thread's id, or the hash that `threads` lists in its place.")]
-Endpoint = Annotated[
-    str | None,
-    named(
-        "URL",
-        "A project's or an agent's address, reached with DefaultAzureCredential, or `embedded` for the local "
-        "database. By default, the one that a saver with no arguments would choose.",
-    ),
-]
-Prefix = Annotated[
-    str | None,
-    named("TEXT", "The saver's store_name_prefix, if it was given one. Other prefixes are not looked at."),
-]
-User = Annotated[
-    str | None,
-    named(
-        "ID",
-        "The user to act for, in stores with user isolation. It is sent as x-ms-user-id, which hosted "
-        "storage is documented to honour for trusted callers only.",
-        is_header=True,
-    ),
-]
-CallId = Annotated[
-    str | None,
-    named(
-        "ID",
-        "Act for the user behind this hosted request. It is sent as x-agent-foundry-call-id.",
-        is_header=True,
-    ),
-]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, with times in UTC.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
+All = Annotated[
+    bool,
+    typer.Option(
+        "--all",
+        help="All of one user's threads, instead of THREAD. Unless narrowed, `export` and `delete --user` "
+        "take the memories too.",
+        rich_help_panel=_WHICH,
+    ),
+]
+
+
+class Place(NamedTuple):
+    """These flags say where the data is, and whose. None is whatever a saver with no arguments would use."""
+
+    endpoint: Annotated[
+        str | None,
+        named(
+            "URL",
+            "A project's or an agent's address, reached with DefaultAzureCredential, or `embedded`. "
+            "By default, that of a saver with no arguments.",
+        ),
+    ] = None
+    database: Annotated[str | None, named("FILE", "An emulator's SQLite file, instead of an endpoint.")] = (
+        None
+    )
+    prefix: Annotated[str | None, named("TEXT", "The saver's store_name_prefix, if it was given one.")] = None
+    user: Annotated[
+        str | None, named("ID", "The user to act for. It is sent as x-ms-user-id.", is_header=True)
+    ] = None
+    call_id: Annotated[
+        str | None, named("ID", "Act for the user behind this hosted request.", is_header=True)
+    ] = None
+
+    @property
+    def caller(self) -> Caller:
+        return Caller(self.call_id, self.user)
+
+    def command(self, name: str, *arguments: str) -> str:
+        """Return a command for this place, which can be pasted into a shell."""
+        given = {f"--{field.replace('_', '-')}": value for field, value in self._asdict().items() if value}
+        flags = (word for pair in given.items() for word in pair)
+        return shlex.join(["foundry-saver", name, *flags, *arguments])
+
+
+class StatusName(StrEnum):
+    PAUSED = "paused"
+    FAILED = "failed"
+    PENDING = "pending"
+    FINISHED = "finished"
+    UNKNOWN = "unknown"
+    DAMAGED = "damaged"
+    NEWER_FORMAT = "newer format"
+
+
+class Choice(NamedTuple):
+    """These flags narrow a command to some of the threads."""
+
+    match: Annotated[
+        str | None, named("PATTERN", "Only ids that match this shell pattern, as in 'chat-*'.", panel=_WHICH)
+    ] = None
+    idle: Annotated[
+        int | None,
+        typer.Option(
+            metavar="DURATION",
+            parser=seconds,
+            help="Only threads unwritten for this long, as in 30d. The units are s, min, h, d and w.",
+            rich_help_panel=_WHICH,
+        ),
+    ] = None
+    status: Annotated[
+        StatusName | None,
+        typer.Option(metavar="NAME", help="Only threads with this status.", rich_help_panel=_WHICH),
+    ] = None
+    next: Annotated[str | None, named("NODE", "Only threads that run this node next.", panel=_WHICH)] = None
+
+    @property
+    def flags(self) -> list[str]:
+        """The flags that were given."""
+        return [f"--{field}" for field, value in self._asdict().items() if value is not None]
 
 
 class Mode(NamedTuple):
-    """How a command that changes threads deals with its user."""
+    """These flags say how a command that changes data deals with its user."""
 
-    dry_run: bool
-    yes: bool
-    as_json: bool
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")
+    ] = False
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")] = False
+    as_json: AsJson = False
+
+
+def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each field of a `Place`, `Choice` or `Mode` parameter as a flag, and pass them on as one."""
+    own = inspect.signature(command).parameters
+    groups = {name: each.annotation for name, each in own.items() if each.annotation in (Place, Choice, Mode)}
+    parameters = [each for name, each in own.items() if name not in groups] + [
+        inspect.Parameter(
+            field, inspect.Parameter.KEYWORD_ONLY, default=group._field_defaults[field], annotation=kind
+        )
+        for group in groups.values()
+        for field, kind in inspect.get_annotations(group).items()
+    ]
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        grouped = {name: group(*map(values.pop, group._fields)) for name, group in groups.items()}
+        command(**values, **grouped)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run

@@ -1,4 +1,4 @@
-"""How the commands that change threads ask, and say what they did."""
+"""The commands that change data ask first, and then say what they did."""
 
 import json
 from collections import Counter
@@ -16,7 +16,7 @@ from .options import Mode
 from .session import name_of
 from .terminal import count, say
 
-Tally = dict[str, int]  # by the plural of a kind of item
+Tally = dict[str, int]  # Its keys are the plurals of kinds of item.
 
 
 def tally(entries: Iterable[Entry]) -> Tally:
@@ -26,6 +26,11 @@ def tally(entries: Iterable[Entry]) -> Tally:
 def tally_of(kinds: Iterable[str]) -> Tally:
     counts = Counter(kinds)
     return {f"{kind}s": counts[kind] for kind in (Kind.CHECKPOINT, Kind.WRITE, Kind.PART)}
+
+
+def total(tallies: Iterable[Tally | None]) -> Tally:
+    given = list(filter(None, tallies))
+    return {kind: sum(each[kind] for each in given) for kind in tally([])}
 
 
 def spelled(counts: Tally) -> str:
@@ -40,7 +45,7 @@ def whose(caller: Caller) -> str | None:
 
 
 def default_user(catalog: Catalog) -> str:
-    """Who a request is made for when it names nobody."""
+    """Say whom a request is made for when it names nobody."""
     return "the default user" if catalog.endpoint.database else "the credential's own identity"
 
 
@@ -68,4 +73,4 @@ def report(mode: Mode, sentence: str, **fields: object) -> None:
 
 
 def print_json(report: object) -> None:
-    typer.echo(json.dumps(jsonable(report), indent=2))  # ASCII, so no stored text can steer a terminal
+    typer.echo(json.dumps(jsonable(report), indent=2))  # It is ASCII, so no stored text can steer a terminal.

@@ -1,14 +1,16 @@
-"""What the thread commands share: one event loop, and the way to a thread."""
+"""One run of a command has one event loop, and closes the connections that it opened."""
 
 import asyncio
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 from foundry_emulator import awaits_import, embedded_database
 
 from ..client.concurrency import Work
-from ..client.endpoint import Endpoint
+from ..client.endpoint import EMBEDDED, Endpoint
 from ..errors import ConfigurationError, StoreUnavailableError
 from ..format.names import DEFAULT_PREFIX
 from ..inspection.catalog import Catalog
@@ -20,7 +22,7 @@ from .terminal import explaining_mistakes, progress_bar
 T = TypeVar("T")
 
 
-class Session:
+class Invocation:
     """Commands are plain functions that hand work to the loop, so Ctrl-C also works at a question."""
 
     def __init__(self, resources: ExitStack) -> None:
@@ -30,14 +32,17 @@ class Session:
     def run(self, work: Work[T]) -> T:
         return self._runner.run(work)
 
-    def catalog(self, place: Place) -> Catalog:
+    def catalog(self, place: Place, *, may_create: bool = False) -> Catalog:
+        """Open a place. A mistyped `--database` is an error, so that it cannot pass for an empty one."""
+        if place.database and not (may_create or Path(place.database).is_file()):
+            raise ConfigurationError(f"There is no database at {place.database}.")
         prefix = (place.prefix or DEFAULT_PREFIX).rstrip("/")
-        catalog = Catalog(Endpoint.choose(endpoint=place.endpoint), prefix, place.caller)
+        catalog = Catalog(_endpoint(place), prefix, place.caller)
         self._resources.callback(lambda: self.run(catalog.close()))
         return catalog
 
     def find(self, catalog: Catalog, thread_id: str, *, any_format: bool = False) -> Listing | None:
-        """None where the thread has no store."""
+        """List a thread, or return None if it has no store."""
         with reaching(catalog), progress_bar("Listing"):
             thread = self.run(catalog.find(thread_id))
             return self.run(Listing.of(thread, any_format=any_format)) if thread else None
@@ -55,17 +60,17 @@ class Session:
 
 
 @contextmanager
-def opened() -> Iterator[Session]:
+def opened() -> Iterator[Invocation]:
     with explaining_mistakes(), ExitStack() as resources:
         try:
-            yield Session(resources)
+            yield Invocation(resources)
         except StoreUnavailableError as error:
             raise StoreUnavailableError(f"{cause(error)} Run the command again.") from None
 
 
 @contextmanager
 def reaching(catalog: Catalog) -> Iterator[None]:
-    """Around the first requests, whose failure most likely means a wrong address."""
+    """Wrap the first requests, whose failure most likely means a wrong address."""
     try:
         yield
     except StoreUnavailableError as error:
@@ -78,11 +83,20 @@ def require_database(catalog: Catalog) -> None:
     if awaits_import(embedded_database()):
         advice = "`foundry-emulator import` brings in the threads that Azure's SDK keeps beside it."
     else:
-        advice = "Run a graph with FoundryCheckpointSaver(), or give --endpoint."
+        advice = "Run a graph with FoundryCheckpointSaver(), or give --endpoint or --database."
     raise ConfigurationError(f"There is no embedded database yet at {catalog.endpoint.database}. {advice}")
 
 
 def name_of(catalog: Catalog) -> str:
-    if catalog.endpoint.database:
+    database = catalog.endpoint.database
+    if database == embedded_database().absolute():
         return "the embedded database"
-    return catalog.endpoint.address
+    return str(database or catalog.endpoint.address)
+
+
+def _endpoint(place: Place) -> Endpoint:
+    if not place.database:
+        return Endpoint.choose(endpoint=place.endpoint)
+    if place.endpoint not in (None, EMBEDDED):
+        raise ConfigurationError("Give either --endpoint or --database.")
+    return replace(Endpoint.choose(endpoint=EMBEDDED), database=Path(place.database).absolute())

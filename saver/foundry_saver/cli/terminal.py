@@ -1,9 +1,10 @@
-"""How the commands speak."""
+"""The commands write to the terminal through these functions."""
 
 import logging
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 import rich.progress
 import typer
@@ -12,7 +13,7 @@ from rich.text import Text
 
 from foundry_emulator import EmulatorError, printable
 
-from ..errors import SaverError
+from ..errors import ConfigurationError, SaverError
 from ..inspection.text import plain
 from ..progress import Progress
 
@@ -20,7 +21,7 @@ from ..progress import Progress
 @contextmanager
 def explaining_mistakes() -> Iterator[None]:
     """Turn a user's mistake, or a store's failure, into one line and exit status 2."""
-    logging.getLogger().addHandler(logging.NullHandler())  # libraries would log the same failure at length
+    logging.getLogger().addHandler(logging.NullHandler())  # Libraries would log the same failure at length.
     try:
         yield
     except (SaverError, EmulatorError) as error:
@@ -28,14 +29,26 @@ def explaining_mistakes() -> Iterator[None]:
         raise typer.Exit(2) from None
 
 
+@contextmanager
+def explaining_files(path: Path) -> Iterator[None]:
+    """Turn a failure to read or write a file into an error that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise ConfigurationError(f"Cannot use {path}: {error.strerror or error}.") from None
+    except MemoryError:
+        raise ConfigurationError(f"Cannot use {path}: it needs more memory than this process has.") from None
+
+
 def say(*lines: Text | str) -> None:
-    """Lines are never cut or rewrapped, so that an ID can be copied."""
+    """Print lines without cutting or wrapping them, so that an ID can be copied."""
     console = Console(highlight=False, soft_wrap=True)
-    console.print(Text("\n").join(plain(line) if isinstance(line, str) else line for line in lines))
+    if lines:
+        console.print(Text("\n").join(plain(line) if isinstance(line, str) else line for line in lines))
 
 
 def columns(rows: Sequence[Sequence[Text]], *, right: Collection[int] = ()) -> list[Text]:
-    """The rows, aligned. The columns numbered in `right` hold numbers."""
+    """Align the rows. The columns numbered in `right` hold numbers."""
     widths = [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:
@@ -52,13 +65,17 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def count_memories(number: int) -> str:
+    return f"{number:,} {'memory' if number == 1 else 'memories'}"
+
+
 def local_time(unix_seconds: int, form: str = "%Y-%m-%d %H:%M:%S") -> str:
     return time.strftime(form, time.localtime(unix_seconds))
 
 
 @contextmanager
 def progress_bar(description: str) -> Iterator[Progress]:
-    """On standard error, if that is a terminal, and gone when the work is done."""
+    """Show a bar on standard error, if that is a terminal, until the work is done."""
     console = Console(stderr=True)
     with rich.progress.Progress(console=console, transient=True, disable=not console.is_terminal) as bars:
         bar = bars.add_task(description, total=None)

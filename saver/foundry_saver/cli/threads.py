@@ -1,53 +1,74 @@
-"""`foundry-saver threads`."""
+"""`foundry-saver threads` prints a row for each thread."""
+
+from typing import NamedTuple
 
 from rich.text import Text
 
-from ..inspection.summaries import Summary, summarize
+from ..client.connection import Json
+from ..inspection.summaries import Summary, summary_of
 from ..inspection.text import plain
 from ..inspection.values import iso_time
-from .options import Place
+from ..threads import Listing
+from .bulk import Sweep, in_known_format
+from .options import Choice, Place
 from .reports import print_json
-from .session import name_of, opened, reaching, require_database
-from .terminal import columns, local_time, progress_bar, say
+from .session import name_of, opened, require_database
+from .terminal import columns, local_time, say
 
 STYLES = {"paused": "yellow", "pending": "cyan", "finished": "green", "unknown": "dim"}
 LONGEST_ALIGNED_ID = 64
 
 
-def threads(place: Place, as_json: bool) -> None:
+class _Row(NamedTuple):
+    summary: Summary
+    items: int  # A listing does not tell their bytes.
+
+
+def threads(place: Place, choice: Choice, as_json: bool) -> None:
+    async def row_of(listing: Listing, store: Json) -> _Row | None:
+        summary = await summary_of(listing.thread, in_known_format(listing))
+        return _Row(summary, len(listing.entries)) if summary else None
+
     with opened() as session:
-        catalog = session.catalog(place)
-        require_database(catalog)
-        with reaching(catalog), progress_bar("Reading threads") as progress:
-            summaries = session.run(summarize(catalog, progress))
+        require_database(catalog := session.catalog(place))
+        sweep = Sweep(session, catalog, choice, takes_shared="all")
+        outcomes = sweep.run("Reading threads", sweep.stores(), row_of)
+        if errors := [each.error for each in outcomes if each.error]:
+            raise errors[0]
+    rows = sorted(
+        (each.result for each in outcomes if each.result), key=lambda row: -(row.summary.last_activity or 0)
+    )
     if as_json:
-        print_json({"threads": list(map(_as_json, summaries))})
-    elif summaries:
-        say(*_table(summaries))
+        print_json({"threads": list(map(_as_json, rows)), "undecided": sorted(sweep.undecided)})
+    elif rows:
+        say(*_table(rows), *sweep.doubts())
     else:
-        say(f"No threads in {name_of(catalog)}. Others may be under another --prefix, --user or --call-id.")
+        narrowed = f" match {' and '.join(choice.flags)}" if choice.flags else ""
+        advice = "Others may be under another --prefix, --user or --call-id."
+        say(f"No threads in {name_of(catalog)}{narrowed}. {advice}", *sweep.doubts())
 
 
-def _as_json(summary: Summary) -> dict[str, object]:
-    last_activity = iso_time(summary.last_activity)
-    return vars(summary) | {"last_activity": last_activity, "paused": summary.status == "paused"}
+def _as_json(row: _Row) -> Json:
+    summary = row.summary
+    status = {"status": summary.status, "statuses": summary.statuses, "paused": "paused" in summary.statuses}
+    return vars(summary) | {"last_activity": iso_time(summary.last_activity), "items": row.items} | status
 
 
-def _table(summaries: list[Summary]) -> list[Text]:
-    rows = [[plain(title, "bold") for title in ("thread", "checkpoints", "last activity", "status")]]
-    long_ids = {}  # each on a line of its own, so that it does not push every row off the screen
-    for number, summary in enumerate(summaries, 1):
+def _table(threads: list[_Row]) -> list[Text]:
+    rows = [[plain(title, "bold") for title in ("thread", "checkpoints", "items", "last activity", "status")]]
+    long_ids = {}  # Each gets a line of its own, so that it does not push every row off the screen.
+    for number, (summary, items) in enumerate(threads, 1):
         name = plain(summary.thread_id)
         if name.cell_len > LONGEST_ALIGNED_ID:
             long_ids[number], name = name, plain("  ╰─", "dim")
-        status = Text.assemble(plain(summary.status, STYLES.get(summary.status, "red")))
+        status = Text.assemble(plain(", ".join(summary.statuses), STYLES.get(summary.status, "red")))
         if summary.next:
             status += plain(f" at {', '.join(dict.fromkeys(summary.next))}")
         checkpoints = "" if summary.checkpoints is None else f"{summary.checkpoints:,}"
         last_activity = "" if summary.last_activity is None else local_time(summary.last_activity)
-        rows.append([name, plain(checkpoints), plain(last_activity), status])
+        rows.append([name, plain(checkpoints), plain(f"{items:,}"), plain(last_activity), status])
     return [
         line
-        for number, row in enumerate(columns(rows, right=[1]))
+        for number, row in enumerate(columns(rows, right=[1, 2]))
         for line in ([long_ids[number], row] if number in long_ids else [row])
     ]

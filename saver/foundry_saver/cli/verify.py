@@ -1,4 +1,4 @@
-"""`foundry-saver verify`."""
+"""`foundry-saver verify` reads every item of a thread, and prints what is wrong."""
 
 import textwrap
 import time
@@ -9,12 +9,16 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from ..client.connection import Json
 from ..inspection.findings import Finding, findings_of
 from ..inspection.text import plain
 from ..inspection.values import INDENT
-from .options import Place
+from ..progress import UNWATCHED
+from ..threads import Listing
+from .bulk import Sweep, failures, in_known_format
+from .options import Choice, Place
 from .reports import print_json
-from .session import opened
+from .session import opened, require_database
 from .terminal import count, progress_bar, say
 
 STYLES = {"damage": "bold red", "unchecked": "bold magenta", "warning": "bold yellow"}
@@ -32,8 +36,7 @@ def verify(place: Place, thread_id: str, as_json: bool) -> None:
         with progress_bar("Reading items") as progress:
             findings = session.run(findings_of(listing, now, progress))
     found = Counter(finding.severity for finding in findings)
-    status = "damaged" if found["damage"] else "unchecked" if found["unchecked"] else "healthy"
-    verdict, style, exit_status = VERDICTS[status]
+    verdict, style, exit_status = VERDICTS[status := _status(findings)]
     if as_json:
         print_json({"thread_id": listing.thread.address.thread_id, "status": status, "findings": findings})
     else:
@@ -43,6 +46,39 @@ def verify(place: Place, thread_id: str, as_json: bool) -> None:
         lines = (line for finding in findings for line in _lines(finding))
         say(*lines, Text.assemble(plain(verdict, style), f": {', '.join(totals)}."))
     raise typer.Exit(exit_status)
+
+
+def verify_all(place: Place, choice: Choice, as_json: bool) -> None:
+    async def check(listing: Listing, store: Json) -> list[Finding]:
+        return await findings_of(await in_known_format(listing), time.time(), UNWATCHED)
+
+    with opened() as session:
+        require_database(catalog := session.catalog(place))
+        sweep = Sweep(session, catalog, choice)
+        outcomes = sweep.run("Reading threads", sweep.stores(), check)
+    checked = [(each.thread_id, each.result) for each in outcomes if each.result is not None]
+    found, failed = Counter(_status(findings) for _, findings in checked), failures(outcomes)
+    is_unsure = found["unchecked"] or failed or sweep.undecided
+    status = "damaged" if found["damaged"] else "unchecked" if is_unsure else "healthy"
+    verdict, style, exit_status = VERDICTS[status]
+    if as_json:
+        threads = [{"thread_id": name, "status": _status(own), "findings": own} for name, own in checked]
+        print_json({"status": status, "threads": threads, **sweep.left_out(outcomes)})
+    else:
+        for thread_id, findings in checked:
+            if findings:
+                say(plain(repr(thread_id), "bold"), *(line for each in findings for line in _lines(each)))
+        totals = [
+            count(len(checked), "thread"),
+            *(f"{found[name]:,} {name}" for name in VERDICTS if found[name]),
+        ]
+        say(Text.assemble(plain(verdict, style), f": {', '.join(totals)}."), *sweep.remarks(outcomes))
+    raise typer.Exit(exit_status)
+
+
+def _status(findings: list[Finding]) -> str:
+    found = {finding.severity for finding in findings}
+    return "damaged" if "damage" in found else "unchecked" if "unchecked" in found else "healthy"
 
 
 def _lines(finding: Finding) -> Iterator[Text]:

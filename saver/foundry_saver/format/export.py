@@ -1,27 +1,40 @@
-"""A thread as JSON Lines: a header, a line for each record, and an end line. This is version 1.
+"""An export is JSON Lines: a header, a line for each record or memory, and an end line. This is version 1.
 
 Each line's checksum covers its own JSON value and the checksum before it. So the first line that was
 edited, moved or left out can be named, while spacing and line ends do not matter. Blobs are never opened.
 """
 
 import json
+import re
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from ..errors import ConfigurationError, SaverError
-from . import names, tags
+from . import memories, names, tags
 from .entries import Entry
+from .memories import MemoryName, MemoryRecord
 from .records import MAX_RECORD_BYTES, RECORD_TYPES, Record
 from .tags import Tags
 
-FORMAT, VERSION = "foundry-saver-thread", 1
-MAX_LINE_LENGTH = MAX_RECORD_BYTES * 3 // 2  # the largest record in base64, and room to spare
+THREAD, MEMORIES, VERSION = "foundry-saver-thread", "foundry-saver-memories", 1
+MAX_LINE_LENGTH = MAX_RECORD_BYTES * 3 // 2  # This holds the largest record in base64, with room to spare.
+MAX_TOKENS = 2_000_000  # Parsing takes up to 100 bytes of memory for each, however short it is in the file.
 
 _END = "end"
 _EDITED = "does not match its checksum: it was edited, or lines before it were removed or moved"
+_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[,\[{]')  # This is a string, a comma or an opening bracket.
+_LAST_SECOND = 253_402_300_799  # A datetime ends with the year 9999.
 
 
 class Header(NamedTuple):
     thread_id: str
+    user_isolation: bool
+    item_ttl_seconds: int
+
+
+class MemoriesHeader(NamedTuple):
     user_isolation: bool
     item_ttl_seconds: int
 
@@ -31,47 +44,57 @@ class BadLine(ConfigurationError):
 
 
 class Writer:
+    """It gives the lines of one file, in order."""
+
     def __init__(self) -> None:
         self._checksum = ""
 
-    def header(self, header: Header) -> str:
-        return self._line({"format": FORMAT, "version": VERSION, **header._asdict()})
+    def header(self, header: Header | MemoriesHeader) -> str:
+        name = THREAD if isinstance(header, Header) else MEMORIES
+        return self._line({"format": name, "version": VERSION, **header._asdict()})
 
     def record(self, record: Record, portable: Tags) -> str:
         return self._line({"kind": record.kind, "tags": portable, "record": record.to_json()})
+
+    def memory(self, record: MemoryRecord) -> str:
+        """Raise `BadLine` if an import would refuse the line. The writer can then go on without it."""
+        fields = {"kind": "memory", **record.name._asdict(), "value": record.value, "index": record.fields}
+        times = {"created_at": record.created_at, "updated_at": record.updated_at}
+        vectors = {"dims": record.dims, "vectors": memories.encode_vectors(record.vectors)}
+        return self._line(fields | times | vectors)
 
     def end(self) -> str:
         return self._line({"kind": _END})
 
     def _line(self, fields: dict[str, Any]) -> str:
-        self._checksum = _checksum(self._checksum, fields)
-        return json.dumps(fields | {"checksum": self._checksum}) + "\n"
+        checksum = _checksum(self._checksum, fields)
+        _require_within_limits(line := json.dumps(fields | {"checksum": checksum}) + "\n")
+        self._checksum = checksum
+        return line
 
 
 class Reader:
-    """Takes lines in order, or from any line on if it is given the checksum of the one before."""
+    """It takes lines in order, or from any line on if it is given the checksum of the one before."""
 
     def __init__(self, checksum: str = "") -> None:
         self.checksum = checksum
 
     def header(self, line: str) -> Header:
-        try:
-            fields = _parsed(line)
-        except BadLine:
-            fields = {}
-        if fields.get("format") != FORMAT:
-            raise BadLine("is not the header of a file that `foundry-saver export` wrote, in UTF-8")
-        if type(version := fields.get("version")) is int and version > VERSION:
-            raise BadLine(f"names version {version}, which needs a newer foundry-statestore")
-        match self._checked(fields):
+        match self._checked(parse_header(line, THREAD)):
             case {"thread_id": str(name), "user_isolation": bool(isolated), "item_ttl_seconds": int(ttl)} if (
                 name
             ):
                 return Header(name, isolated, ttl)
         raise BadLine("lacks a thread_id, user_isolation or item_ttl_seconds")
 
+    def memories_header(self, line: str) -> MemoriesHeader:
+        match self._checked(parse_header(line, MEMORIES)):
+            case {"user_isolation": bool(isolated), "item_ttl_seconds": int(ttl)}:
+                return MemoriesHeader(isolated, ttl)
+        raise BadLine("lacks user_isolation or item_ttl_seconds")
+
     def record(self, line: str) -> tuple[Record, Tags] | None:
-        """None for the end line."""
+        """Return None for the end line."""
         match self._checked(_parsed(line)):
             case {"kind": kind} if kind == _END:
                 return None
@@ -81,6 +104,11 @@ class Reader:
                 return _record(kind, value, own)
         raise BadLine("lacks a kind, tags or a record")
 
+    def memory(self, line: str) -> MemoryRecord | None:
+        """Return None for the end line."""
+        fields = self._checked(_parsed(line))
+        return None if fields.get("kind") == _END else _memory(fields)
+
     def _checked(self, fields: dict[str, Any]) -> dict[str, Any]:
         claimed = fields.pop("checksum", None)
         self.checksum = _checksum(self.checksum, fields)
@@ -89,9 +117,30 @@ class Reader:
         return fields
 
 
-def _parsed(line: str) -> dict[str, Any]:
+def parse_header(text: str, name: str) -> dict[str, Any]:
+    """Parse a JSON object that must name this format, in a version that this release knows."""
+    try:
+        fields = _parsed(text)
+    except BadLine:
+        fields = {}
+    if fields.get("format") == MEMORIES != name:
+        raise BadLine("begins a file of memories. Import the folder that holds it")
+    if fields.get("format") != name:
+        raise BadLine("is not the header of a file that `foundry-saver export` wrote, in UTF-8")
+    if type(version := fields.get("version")) is int and version > VERSION:
+        raise BadLine(f"names version {version}, which needs a newer foundry-statestore")
+    return fields
+
+
+def _require_within_limits(line: str) -> None:
     if len(line) > MAX_LINE_LENGTH:
         raise BadLine(f"is longer than {MAX_LINE_LENGTH >> 20} MiB")
+    if len(line) > MAX_TOKENS and next(islice(_TOKEN.finditer(line), MAX_TOKENS, None), None):
+        raise BadLine(f"holds more than {MAX_TOKENS:,} strings, commas and brackets")
+
+
+def _parsed(line: str) -> dict[str, Any]:
+    _require_within_limits(line)
     try:
         fields = json.loads(line)
     except (ValueError, RecursionError):
@@ -124,3 +173,19 @@ def _record(kind: str, value: dict[str, Any], own: dict[str, Any]) -> tuple[Reco
     except (SaverError, UnicodeError):
         pass
     raise BadLine(f"does not hold a {kind} that can be stored")
+
+
+def _memory(fields: dict[str, Any]) -> MemoryRecord:
+    """As for a record, a right checksum does not show that the line can be stored."""
+    match fields:
+        case {"kind": "memory", "namespace": list(labels), "key": str(key), "dims": int(dims)}:
+            with suppress(SaverError, AttributeError, KeyError, TypeError, ValueError):
+                times = {name: fields[name] for name in ("created_at", "updated_at")}
+                if all(type(time) is int and 0 <= time <= _LAST_SECOND for time in times.values()):
+                    texts = [names.require_text("Text", text) for text in (*labels, key)]
+                    record = MemoryRecord.of(
+                        MemoryName(tuple(texts[:-1]), key), fields["value"], fields["index"]
+                    )
+                    vectors = memories.decode_vectors(fields["vectors"], dims)
+                    return memories.require_storable(replace(record, vectors=vectors, **times))
+    raise BadLine("does not hold a memory that can be stored")

@@ -41,6 +41,9 @@ class MemoryName(NamedTuple):
     namespace: Labels
     key: str
 
+    def __str__(self) -> str:
+        return f"{self.key!r} in {self.namespace!r}"
+
     @property
     def item_key(self) -> str:
         return f"memory/{names.digest(_text(self))}"
@@ -312,7 +315,7 @@ def listed_part(entry: Mapping[str, Any]) -> MemoryPart | None:
 
 def damaged(item: Mapping[str, Any], reason: str) -> DamagedThreadError:
     name = ListedMemory(item).name
-    which = f"{name.key!r} in {name.namespace!r}" if name else f"in the item {item['key']!r}"
+    which = name or f"in the item {item['key']!r}"
     return DamagedThreadError(f"The memory {which} {reason}. Put it again, or delete it.")
 
 

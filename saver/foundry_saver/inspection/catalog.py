@@ -5,6 +5,8 @@ from ..client.caller import Caller
 from ..client.connection import Connection, Json
 from ..client.endpoint import Endpoint
 from ..format import names
+from ..store.maintenance import find_memories
+from ..store.memories import Memories
 from ..threads import (
     NEVER_EXPIRES,
     Registry,
@@ -61,6 +63,10 @@ class Catalog:
     async def thread_in(self, store: Json, thread_id: str | None = None) -> Thread:
         ttl = store.get("item_ttl_seconds") or NEVER_EXPIRES
         return await self._threads(bool(store.get("user_isolation")), ttl).in_store(store, thread_id)
+
+    async def memories(self) -> Memories | None:
+        """Return the memories under the prefix, or None if none was ever put."""
+        return await find_memories(self.connection, self.client, self.prefix) if self.exists else None
 
     def new_thread(self, thread_id: str, user_isolation: bool, item_ttl_seconds: int) -> Thread:
         """Its store is made by the first write."""

@@ -1,4 +1,4 @@
-"""`transfer` and `atransfer`: some threads at a time, where one that is refused does not stop the rest."""
+"""`transfer` and `atransfer` move threads or memories. One that is refused does not stop the rest."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -6,9 +6,11 @@ from contextvars import copy_context
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.store.base import BaseStore
 
 from ..client.concurrency import gather
 from ..errors import ConfigurationError, TransferError
+from .memories import MemoryTransfer
 from .savers import SavedThread, Saver, finish
 from .thread import REFUSALS, transfer_thread
 
@@ -18,34 +20,46 @@ _ID_IS_HIDDEN = "This may be the hash of a long id, which its saver did not stor
 
 
 def transfer(
-    source: BaseCheckpointSaver[Any],
-    target: BaseCheckpointSaver[Any],
+    source: BaseCheckpointSaver[Any] | BaseStore,
+    target: BaseCheckpointSaver[Any] | BaseStore,
     thread_ids: Iterable[object] | None = None,
     *,
+    namespace_prefix: tuple[str, ...] = (),
     progress: OnProgress | None = None,
     max_concurrency: int = 4,
 ) -> dict[str, int]:
-    """Copy threads from one LangGraph saver to another, so that they go on there as they would have here.
+    """Copy threads between two LangGraph savers, or memories between two LangGraph stores.
 
-    The source is only read. Repeating a transfer stores what the target still lacks.
+    A thread goes on in the target as it would have in the source. A memory is read back once it is stored.
+    The source is only read, and repeating a transfer stores what the target still lacks.
 
     Args:
-        thread_ids: By default, every thread that the source lists for the current user.
-        progress: Called in the caller's thread after each thread, with the number done and the total.
+        source: The saver or store to read.
+        target: The saver or store to write.
+        thread_ids: The threads to copy. By default, all that the source lists for the current user.
+        namespace_prefix: Limits the memories to those under this prefix.
+        progress: Called in the caller's thread after each thread or namespace, with the number done and
+            the total.
         max_concurrency: How many threads are worked on at once.
 
     Returns:
-        For each thread, the number of checkpoints that were new to the target.
+        For each thread, the number of checkpoints that were new to the target. For each namespace, with
+        its labels joined by dots, the number of memories that were stored.
 
     Raises:
-        TransferError: After the others are done, if a thread is missing or damaged in the source, or has
-            diverged in the target. An outage stops the transfer at once, with the saver's own error.
+        ConfigurationError: An argument is wrong.
+        TransferError: Some were refused, and the others are done. A thread is refused if it is missing or
+            damaged in the source, or has diverged in the target. A memory is refused if the target cannot
+            hold it, or has a later value. An outage stops the transfer at once, with its own error.
     """
-    job = _Transfer(Saver(source, False), Saver(target, False), progress, max_concurrency)
+    _check(source, target, thread_ids, namespace_prefix)
+    if isinstance(source, BaseStore) and isinstance(target, BaseStore):
+        return finish(MemoryTransfer(source, target, is_async=False).run(namespace_prefix, progress))
+    job = _ThreadTransfer(source, target, progress, max_concurrency, is_async=False)
     chosen = finish(job.choose(thread_ids))
     pool = ThreadPoolExecutor(max_concurrency, "foundry-saver-transfer")
     try:
-        # Each in a copy of this context, which says whom the calls are made for.
+        # Each runs in a copy of this context, which says whom the calls are made for.
         futures = [pool.submit(copy_context().run, job.move_now, each) for each in chosen]
         for future in as_completed(futures):
             future.result()
@@ -56,15 +70,19 @@ def transfer(
 
 
 async def atransfer(
-    source: BaseCheckpointSaver[Any],
-    target: BaseCheckpointSaver[Any],
+    source: BaseCheckpointSaver[Any] | BaseStore,
+    target: BaseCheckpointSaver[Any] | BaseStore,
     thread_ids: Iterable[object] | None = None,
     *,
+    namespace_prefix: tuple[str, ...] = (),
     progress: OnProgress | None = None,
     max_concurrency: int = 4,
 ) -> dict[str, int]:
-    """As `transfer`, through the savers' async methods."""
-    job = _Transfer(Saver(source, True), Saver(target, True), progress, max_concurrency)
+    """Do as `transfer` does, through the async methods of the savers or stores."""
+    _check(source, target, thread_ids, namespace_prefix)
+    if isinstance(source, BaseStore) and isinstance(target, BaseStore):
+        return await MemoryTransfer(source, target, is_async=True).run(namespace_prefix, progress)
+    job = _ThreadTransfer(source, target, progress, max_concurrency, is_async=True)
     queue = iter(await job.choose(thread_ids))
 
     async def drain() -> None:
@@ -76,19 +94,27 @@ async def atransfer(
     return job.result()
 
 
-class _Transfer:
+def _check(source: object, target: object, thread_ids: object, namespace_prefix: object) -> None:
+    for name, each in (("source", source), ("target", target)):
+        if not isinstance(each, BaseCheckpointSaver | BaseStore):
+            raise ConfigurationError(
+                f"The {name} must be a LangGraph saver or store, not a {type(each).__name__}. "
+                "A from_conn_string() gives its saver or store in a `with` block."
+            )
+    if isinstance(source, BaseStore) != isinstance(target, BaseStore):
+        raise ConfigurationError("Give two savers, to move threads, or two stores, to move memories.")
+    if thread_ids is not None if isinstance(source, BaseStore) else namespace_prefix:
+        raise ConfigurationError("thread_ids is only for savers, and namespace_prefix only for stores.")
+
+
+class _ThreadTransfer:
     def __init__(
-        self, source: Saver, target: Saver, progress: OnProgress | None, max_concurrency: int
+        self, source: Any, target: Any, progress: OnProgress | None, max_concurrency: int, *, is_async: bool
     ) -> None:
-        for name, each in (("source", source), ("target", target)):
-            if not isinstance(each.saver, BaseCheckpointSaver):
-                raise ConfigurationError(
-                    f"The {name} must be a LangGraph saver, not a {type(each.saver).__name__}. "
-                    "A from_conn_string() gives its saver in a `with` block."
-                )
         if max_concurrency < 1:
             raise ConfigurationError("max_concurrency must be 1 or more.")
-        self._source, self._target, self._progress = source, target, progress
+        self._source, self._target = Saver(source, is_async), Saver(target, is_async)
+        self._progress = progress
         self._stored: dict[str, int] = {}
         self._refused: dict[str, str] = {}
         self._done = self._total = 0

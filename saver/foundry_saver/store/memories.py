@@ -5,7 +5,7 @@ other write has, and then replaces the item on condition that it is still the on
 that exists has its parts, and the parts of a write that can no longer land are safe to delete.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -92,6 +92,9 @@ class Memories:
     async def delete(self, item_key: str) -> None:
         await self._replace(item_key, self._client.delete_item(self._store, item_key))
 
+    async def remove_items(self, keys: Iterable[str]) -> None:
+        await gather(self._client.delete_item(self._store, key) for key in keys)
+
     def renew_soon(self, record: MemoryRecord, renewed_at: int) -> None:
         """Restart a memory's expiry in the background, unless that was only just done."""
         collection = self.collection
@@ -164,7 +167,7 @@ class Memories:
             await self._remove([part for part in parts if current not in (part.write, part.replaces)])
 
     async def _remove(self, parts: Sequence[MemoryPart]) -> None:
-        await gather(self._client.delete_item(self._store, part.key) for part in parts)
+        await self.remove_items(part.key for part in parts)
 
     async def _renew(self, record: MemoryRecord) -> None:
         def rewrite(found: Json, value: Json, tags: dict[str, str]) -> Work[object]:

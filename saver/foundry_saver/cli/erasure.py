@@ -1,0 +1,73 @@
+"""Erasing a user deletes the items that State Store holds as theirs. This finds what that cannot reach.
+
+A thread or a memory may name the user although all users share it, or although it was stored by a call that
+named nobody. It is not deleted unasked, since a name is only a convention.
+"""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..client.connection import Json
+from ..errors import AccessDeniedError, StoreRefusedError
+from ..format.memories import Labels
+from ..inspection.catalog import Catalog
+from ..store.maintenance import names_under
+from ..threads import Listing
+from .bulk import Sweep, hosts_name_for
+from .options import Choice, Place
+from .terminal import count, progress_bar
+
+# Hosted storage may refuse a call that names no user. Then it has stored nothing for one either.
+_REFUSALS = (AccessDeniedError, StoreRefusedError)
+
+
+class Remainder(NamedTuple):
+    what: str
+    command: str  # It deletes them.
+
+
+def remainders(sweep: Sweep, stores: list[Json], place: Place, consent: list[str]) -> list[Remainder]:
+    """Return what is named for the user whom `sweep` has erased, and still there."""
+    if not place.user:
+        return []
+    nobody, name = place._replace(user=None, call_id=None), hosts_name_for(place.user)
+    unowned = Sweep(sweep.session, sweep.session.catalog(nobody), Choice(match=f"{name}:*"))
+    found = []
+    strays = _threads(unowned, [store for store in stores if store["user_isolation"]])
+    if threads := strays | sweep.named:
+        command = (nobody if strays else place).command("delete", "--all", "--match", f"{name}:*", *consent)
+        found.append(Remainder(count(len(threads), "thread"), command))
+    labels = {place.user, name, name.removeprefix("user-")}
+    with progress_bar("Listing memories"):
+        own = sweep.session.run(sweep.catalog.memories())
+        where, catalog = (
+            (nobody, unowned.catalog) if own and own.collection.user_isolation else (place, sweep.catalog)
+        )
+        namespaces = sweep.session.run(_namespaces(catalog, labels)) if own else []
+    for namespace in namespaces:
+        command = where.command("memories", "--delete", *consent, "--", *namespace)
+        found.append(Remainder(f"the memories in {namespace!r}", command))
+    return found
+
+
+def _threads(sweep: Sweep, stores: list[Json]) -> set[str]:
+    async def exists(listing: Listing, store: Json) -> bool:
+        return True
+
+    with suppress(*_REFUSALS):
+        outcomes = sweep.run("Looking for what remains", stores, exists)
+        for each in outcomes:
+            if each.error and not isinstance(each.error, _REFUSALS):
+                raise each.error
+        return {each.thread_id for each in outcomes if each.result}
+    return set()
+
+
+async def _namespaces(catalog: Catalog, labels: set[str]) -> list[Labels]:
+    """Return the namespaces that have one of these labels, each cut after it."""
+    with suppress(*_REFUSALS):
+        memories = await catalog.memories()
+        namespaces = {name.namespace for name in await names_under(memories, ())} if memories else set()
+        depths = {ns: [n for n, label in enumerate(ns, 1) if label in labels] for ns in namespaces}
+        return sorted({ns[: own[0]] for ns, own in depths.items() if own})
+    return []

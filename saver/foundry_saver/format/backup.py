@@ -1,0 +1,54 @@
+"""A backup is a folder with an export of each thread, one of the memories, and a manifest that lists them.
+
+Every path is computed here. Neither a thread's id nor anything in a manifest chooses one.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from . import names
+from .export import VERSION, BadLine, parse_header
+
+FORMAT = "foundry-saver-backup"
+MANIFEST, MEMORIES_FILE = "backup.json", "memories.jsonl"
+THREAD_FILES = f"thread-{'[0-9a-f]' * 32}.jsonl"
+
+
+def thread_file(thread_id: str) -> str:
+    return f"thread-{names.digest(json.dumps(thread_id))}.jsonl"
+
+
+class Manifest(NamedTuple):
+    user_id: str | None
+    prefix: str
+    finished: bool = False
+    threads: Sequence[str] = ()
+    memories: bool = False
+    missing: Sequence[str] = ()  # These sentences say what the export could not write.
+
+    @classmethod
+    def parse(cls, text: str) -> "Manifest":
+        match parse_header(text, FORMAT):
+            case {
+                "user_id": str() | None as user_id,
+                "prefix": str(prefix),
+                "finished": bool(finished),
+                "threads": dict(threads),
+                "memories": bool(memories),
+                "missing": list(missing),
+            }:
+                return cls(user_id, prefix, finished, list(threads), memories, list(map(str, missing)))
+        raise BadLine("begins a manifest that lacks some of its fields")
+
+    def to_json(self) -> str:
+        files = {
+            thread_id: thread_file(thread_id) for thread_id in self.threads
+        }  # This helps a human reader.
+        return json.dumps(
+            {"format": FORMAT, "version": VERSION, **self._asdict(), "threads": files}, indent=2
+        )
+
+    @property
+    def files(self) -> set[str]:
+        return {*map(thread_file, self.threads), *([MEMORIES_FILE] if self.memories else [])}

@@ -1,0 +1,46 @@
+"""The commands reach memories here, whatever settings their store was created with."""
+
+from ..client.api import Client
+from ..client.concurrency import gather
+from ..client.connection import Connection
+from ..client.stores import NEVER_EXPIRES
+from ..format import memories as layout
+from ..format.memories import Labels, ListedMemory, MemoryName
+from .collection import Collection
+from .memories import Memories
+
+
+async def find_memories(connection: Connection, client: Client, prefix: str) -> Memories | None:
+    """Return None if no memory was ever put under the prefix."""
+    if (described := await client.get_store(layout.store_name(prefix))) is None:
+        return None
+    isolated, ttl = bool(described.get("user_isolation")), described.get("item_ttl_seconds") or NEVER_EXPIRES
+    collection = Collection(connection, prefix, isolated, ttl)
+    collection.store.accept(described)
+    return Memories(collection, client)
+
+
+async def names_under(memories: Memories, prefix: Labels) -> list[MemoryName]:
+    """List memories in order. Only those whose tags do not name them are read, so damage is no obstacle."""
+
+    async def name_of(listed: ListedMemory) -> MemoryName | None:
+        if listed.name:
+            return listed.name
+        record = await memories.get(listed.item_key)
+        return record.name if record else None
+
+    found = await gather(map(name_of, await memories.listed(prefix)))
+    return sorted(name for name in found if name and name.is_under(prefix))
+
+
+async def erase(memories: Memories, *, apply: bool) -> tuple[int, int]:
+    """Delete all of the caller's items, in whatever format, or without `apply` only count them.
+
+    Return the number of memories, and that of items, since a failed write may leave parts with no memory.
+    """
+    listed = await memories.entries({})
+    own = [entry["key"] for entry in listed if not layout.listed_part(entry)]
+    parts = [entry["key"] for entry in listed if layout.listed_part(entry)]
+    for keys in (own, parts) if apply else ():  # In this order, a memory that is left is whole.
+        await memories.remove_items(keys)
+    return len(own), len(listed)

@@ -1,0 +1,93 @@
+"""The flags that choose a database and some of its threads, and `verify --all`."""
+
+import random
+
+import pytest
+import typer
+
+from foundry_emulator import Emulator
+from foundry_saver.checks.graphs import chat
+from foundry_saver.cli import app
+from tests.saver.stored_threads import command, entries, keep, listed, lose, overwrite, pause, publish, report
+
+CHOICES = [
+    (["--match", "chat-*"], ["chat-1", "chat-2"]),
+    (["--match", "chat"], []),
+    (["--match", "*[x]"], ["x" * 150]),
+    (["--status", "paused"], ["chat-2", "refund"]),
+    (["--next", "research"], ["chat-2", "refund"]),
+    (["--next", "plan"], []),
+    (["--status", "finished", "--match", "chat-?"], ["chat-1"]),
+]
+
+
+def ids(done):
+    return sorted(each["thread_id"] for each in done["threads"])
+
+
+@pytest.mark.parametrize(
+    "name", ["threads", "verify --all", "prune --all --dry-run", "delete --all --dry-run"]
+)
+def test_each_bulk_command_chooses_the_same_threads(name):
+    for thread_id in ("chat-1", "x" * 150):
+        keep("something", thread_id)
+    for thread_id in ("chat-2", "refund"):
+        pause(thread_id)
+    assert [(flags, ids(report(*name.split(), *flags))) for flags, _ in CHOICES] == CHOICES
+
+
+def test_a_pattern_that_cannot_be_tried_on_a_hashed_id_is_no_success():
+    publish(chat, [0], "x" * 150)
+    assert "only a hash of the id" in command("delete", "--all", "--match", "x*", "--yes", status=1)
+    assert "1 thread" in command("threads", "--match", "x*").partition("Could not tell")[2]
+
+
+def test_a_wrong_status_lists_the_right_ones():
+    assert "'finished'" in command("threads", "--status", "done", status=2)
+
+
+def test_threads_shows_how_many_items_each_has():
+    keep("something")
+    assert listed()["t"]["items"] == len(entries())
+    assert command("threads").splitlines()[1].split()[:3] == ["t", "3", str(len(entries()))]
+
+
+def test_verify_all_gives_the_worst_verdict():
+    keep("something", "whole")
+    assert "Healthy: 1 thread" in command("verify", "--all")
+    keep("something", "newer")
+    overwrite(entries("newer", kind="checkpoint")[0], tags={"fmt": "99"}, thread="newer")
+    assert "'newer': " in command("verify", "--all", status=2)
+    keep(random.Random(0).randbytes(900_000))
+    lose(entries(kind="part")[0])
+    assert "missing part" in command("verify", "--all", status=1)
+    done = report("verify", "--all", status=1)
+    assert {each["thread_id"]: each["status"] for each in done["threads"]} == {
+        "t": "damaged",
+        "whole": "healthy",
+    }
+
+
+def test_every_command_that_opens_data_takes_a_database():
+    commands = typer.main.get_command(app).commands
+    without = {name for name, own in commands.items() if "database" not in [each.name for each in own.params]}
+    assert without == {"check", "simulate"}
+
+
+def test_a_database_is_opened_and_a_mistyped_one_is_an_error(tmp_path, monkeypatch, state_root):
+    monkeypatch.chdir(tmp_path)
+    with Emulator("agent.db") as emulator:
+        keep("something", transport=emulator.transport())
+    command("copy", "t", "--database", "agent.db", "--to-database", "other.db")
+    command("delete", "t", "--database", "agent.db", "--yes")
+    assert [list(listed("--database", name)) for name in ("agent.db", "other.db")] == [[], ["t"]]
+    assert "no database at agnet.db" in command("delete", "--all", "--database", "agnet.db", "-y", status=2)
+    assert "onto itself" in command(
+        "copy", "t", "--database", "other.db", "--to-database", "./other.db", status=2
+    )
+    assert "either" in command(
+        "threads", "--database", "agent.db", "--endpoint", "https://localhost", status=2
+    )
+    (tmp_path / "notes.txt").write_text("These are notes. " * 20)
+    assert "notes.txt" in command("threads", "--database", "notes.txt", status=2)
+    assert not state_root.exists()
