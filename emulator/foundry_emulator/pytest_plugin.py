@@ -1,10 +1,14 @@
-"""pytest fixtures for a fresh emulator. Every suite loads this module, so it imports nothing heavy."""
+"""These pytest fixtures give each test an empty emulator.
+
+Every suite in the environment loads this module. So it imports nothing heavy, and uses only what old
+versions of pytest and pluggy have too.
+"""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -13,7 +17,7 @@ if TYPE_CHECKING:
     from .server.app import Server
 
 JOURNAL_TAIL = 20
-_EMULATOR: pytest.StashKey[Emulator] = pytest.StashKey()
+_EMULATORS: dict[pytest.Item, Emulator] = {}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -28,7 +32,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture
 def foundry_emulator(request: pytest.FixtureRequest) -> Iterator[Emulator]:
-    """An empty in-memory State Store on a manual clock."""
+    """Give an empty emulator, in memory and on a manual clock."""
     from . import Clock, Emulator, EmulatorError
 
     settings = {name: request.config.getoption(f"foundry_{name}") for name in ("profile", "seed")}
@@ -41,33 +45,31 @@ def foundry_emulator(request: pytest.FixtureRequest) -> Iterator[Emulator]:
     except EmulatorError as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
     with emulator:
-        request.node.stash[_EMULATOR] = emulator
+        _EMULATORS[request.node] = emulator
         yield emulator
-        del request.node.stash[_EMULATOR]
+        del _EMULATORS[request.node]
 
 
 @pytest.fixture
 def foundry_server(foundry_emulator: Emulator) -> Iterator[Server]:
-    """`foundry_emulator`, served over HTTPS on loopback."""
+    """Serve `foundry_emulator` over HTTPS on loopback, for subprocesses and other clients."""
     with foundry_emulator.serve() as server:
         yield server
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    yield
-    if emulator := item.stash.get(_EMULATOR, None):
+@pytest.hookimpl(trylast=True)  # It runs after the test, and only if that has passed.
+def pytest_runtest_call(item: pytest.Item) -> None:
+    if emulator := _EMULATORS.get(item):
         idle = [rule for rule in emulator.rules if rule.fault.required and not rule.fired]
         if idle:
             pytest.fail(f"Armed but never fired: {', '.join(map(repr, idle))}", pytrace=False)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    report = yield
-    if report.failed and (emulator := item.stash.get(_EMULATOR, None)):
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    if report.failed and (emulator := _EMULATORS.get(item)):
         profile = shlex.quote(item.config.getoption("foundry_profile"))
         replay = f"--foundry-seed={emulator.seed} --foundry-profile={profile}"
         tail = map(str, list(emulator.journal)[-JOURNAL_TAIL:])
         report.sections.append(("foundry emulator", "\n".join([f"Replay with {replay}", *tail])))
-    return report

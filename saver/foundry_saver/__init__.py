@@ -7,6 +7,7 @@ from .client.caller import acting_as
 from .errors import (
     AccessDeniedError,
     ConfigurationError,
+    CrashRunError,
     DamagedThreadError,
     SaverError,
     StateTooLargeError,
@@ -16,6 +17,7 @@ from .errors import (
 )
 
 if TYPE_CHECKING:
+    from .crashes.runs import CrashRun, acrash_runs, crash_runs
     from .moving.api import atransfer, transfer
     from .saver import FoundryCheckpointSaver
     from .store.store import FoundryStore
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 __all__ = [
     "AccessDeniedError",
     "ConfigurationError",
+    "CrashRun",
+    "CrashRunError",
     "DamagedThreadError",
     "FoundryCheckpointSaver",
     "FoundryStore",
@@ -31,13 +35,18 @@ __all__ = [
     "StoreRefusedError",
     "StoreUnavailableError",
     "TransferError",
+    "acrash_runs",
     "acting_as",
     "atransfer",
+    "crash_runs",
     "transfer",
 ]
 _HOMES = {
+    "CrashRun": ".crashes.runs",
     "FoundryCheckpointSaver": ".saver",
     "FoundryStore": ".store.store",
+    "acrash_runs": ".crashes.runs",
+    "crash_runs": ".crashes.runs",
     "atransfer": ".moving.api",
     "transfer": ".moving.api",
 }

@@ -43,3 +43,12 @@ class TransferError(SaverError):
         super().__init__(message)
         self.refused = refused or {}
         """The reason for each, by its id."""
+
+
+class CrashRunError(SaverError):
+    """A run of `crash_runs` could not be finished. If the graph raised an error, that is the cause."""
+
+    def __init__(self, message: str, point: str = "") -> None:
+        super().__init__(message)
+        self.point = point
+        """Pass this as `only` to replay the run."""

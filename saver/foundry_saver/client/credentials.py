@@ -1,13 +1,17 @@
-"""Getting tokens from a user's credential.
+"""A user's credential is asked for tokens on an event loop where it can answer.
 
 An async credential's connections belong to the event loop on which it was first used, and it raises
 `RuntimeError` on any other. Users share one with their other clients, so it is asked on their loop if at
 all possible.
+
+That loop may have ended, as after `asyncio.run`, or be blocked by the very call that needs the token.
+azure-core has no way to move a credential to another loop, and one that has connected cannot be copied.
+So a copy is set aside while it is still unused, and a copy of that one answers when no loop can.
 """
 
 import asyncio
+import copy
 import inspect
-import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -24,26 +28,19 @@ Credential = AsyncTokenCredential | TokenCredential
 BLOCKED_LOOP_SECONDS = 1
 
 
-class EmulatorCredential:
-    """An emulator accepts any token."""
-
-    async def get_token(self, *scopes: str, **options: Any) -> AccessToken:
-        return AccessToken("emulator", 2**37)
-
-
 class UserCredential:
-    """Asks a credential, sync or async, where it can answer, and never closes it."""
+    """This asks a credential, sync or async, where it can answer, and never closes it."""
 
     def __init__(self, credential: Credential) -> None:
         self._credential: Any = credential
-        self._loop: asyncio.AbstractEventLoop | None = None  # where it last answered, or was handed in
-        self._unused_copy: bytes | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None  # It last answered on this one.
+        self._unused_copy: Any = None
         self._is_async = inspect.iscoroutinefunction(getattr(credential, "get_token", None))
         if self._is_async:
             with suppress(RuntimeError):
                 self._loop = asyncio.get_running_loop()
-            with suppress(Exception):  # azure-identity's can be pickled, until they have connected
-                self._unused_copy = pickle.dumps(credential)
+            with suppress(Exception):  # Without a copy, only the original is asked.
+                self._unused_copy = copy.deepcopy(credential)
 
     async def get_token(self, *scopes: str, **options: Any) -> AccessToken:
         ask: Callable[[], Any] = partial(self._credential.get_token, *scopes, **options)
@@ -60,12 +57,11 @@ class UserCredential:
                     return token
             except RuntimeError as error:
                 failure = error
-        # Its loop has ended, or this very call is blocking it.
         if self._unused_copy is not None:
             with suppress(RuntimeError):
-                return await _ask_once(pickle.loads(self._unused_copy), scopes, options)
+                return await _ask_once(copy.deepcopy(self._unused_copy), scopes, options)
         raise ConfigurationError(
-            "The async credential failed on every event loop that could ask it (RuntimeError). "
+            "The async credential gave no token: the event loop that it belongs to has ended or is blocked. "
             "Give a sync credential, which needs no loop."
         ) from failure
 

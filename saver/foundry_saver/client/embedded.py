@@ -1,4 +1,7 @@
-"""The offline default: an emulator in this process, on a file."""
+"""Offline, the default is an emulator in this process, on a file.
+
+The emulator is imported late, because that is slow and a hosted agent never needs it.
+"""
 
 import logging
 from contextlib import AsyncExitStack
@@ -13,8 +16,15 @@ from .endpoint import Transport
 logger = logging.getLogger("foundry_saver")
 
 
+def stand_in() -> object:
+    """Return the credential that every emulator accepts."""
+    from foundry_emulator import Emulator
+
+    return Emulator.credential
+
+
 def open_embedded(database: Path, resources: AsyncExitStack) -> Transport:
-    from foundry_emulator import Emulator  # slow to import, and a hosted agent never needs it
+    from foundry_emulator import Emulator
 
     try:
         emulator = Emulator(database)
@@ -24,7 +34,7 @@ def open_embedded(database: Path, resources: AsyncExitStack) -> Transport:
     return emulator.transport()
 
 
-@cache  # once in a process
+@cache  # The warning is given once in a process.
 def mention_sdk_files(database: Path, start_of_names: str) -> None:
     from foundry_emulator import awaits_import
 

@@ -1,4 +1,4 @@
-"""Which State Store to talk to, and with which credential and transport."""
+"""An endpoint says which State Store to talk to, and with which credential and transport."""
 
 import os
 import re
@@ -12,19 +12,19 @@ from azure.core.pipeline.transport import AsyncHttpTransport
 from foundry_emulator import embedded_database
 
 from ..errors import ConfigurationError
-from .credentials import Credential, EmulatorCredential, UserCredential
+from .credentials import Credential, UserCredential
 
 Transport = AsyncHttpTransport[Any, Any]
 
 __all__ = ["EMBEDDED", "Credential", "Endpoint", "StorageEndpoint", "Transport"]
 
-EMBEDDED = "embedded"  # in place of an address
-_IN_PROCESS_ENDPOINT = "https://emulator.invalid/api/projects/local"
+EMBEDDED = "embedded"  # This stands in place of an address.
+_IN_PROCESS_URL = "https://emulator.invalid/api/projects/local/storage/state_stores"
 _AGENT_SCOPE = re.compile(r"(/api/projects/[^/]+/agents/[^/]+)(/endpoint)?$")
 
 
 class StorageEndpoint(Protocol):
-    """The Azure SDK's `FoundryStorageEndpoint`."""
+    """The Azure SDK's `FoundryStorageEndpoint` has this shape."""
 
     @property
     def storage_base_url(self) -> str: ...
@@ -34,11 +34,12 @@ class StorageEndpoint(Protocol):
 
 @dataclass(frozen=True)
 class Endpoint:
-    url: str  # of the collection of stores
+    url: str  # This is the address of the collection of stores.
     api_version: str
-    credential: UserCredential | EmulatorCredential | None  # None for azure-identity's default
+    credential: UserCredential | None  # Without one, an emulator gets a stand-in, and Azure its default.
     transport: Transport | None
-    database: Path | None = None  # of the embedded emulator
+    database: Path | None = None  # This is the file of the embedded emulator.
+    is_default: bool = False  # Its user named neither an endpoint nor a transport.
 
     @classmethod
     def choose(
@@ -48,8 +49,9 @@ class Endpoint:
         api_version: str = "v1",
         transport: Transport | None = None,
     ) -> "Endpoint":
-        """An explicit endpoint, else the hosted one, else whatever `transport` reaches, else embedded."""
+        """Choose the given endpoint, else the hosted one, else what `transport` reaches, else embedded."""
         given = None if credential is None else UserCredential(credential)
+        is_default = endpoint is None and transport is None
         if endpoint is None and os.environ.get("FOUNDRY_HOSTING_ENVIRONMENT"):
             endpoint = os.environ.get("FOUNDRY_PROJECT_ENDPOINT")
             if not endpoint:
@@ -57,26 +59,26 @@ class Endpoint:
                     "FOUNDRY_HOSTING_ENVIRONMENT is set, but there is no endpoint. "
                     "Set FOUNDRY_PROJECT_ENDPOINT, or give an endpoint."
                 )
-        if endpoint == EMBEDDED:
-            return cls._embedded(api_version)
+        if endpoint == EMBEDDED or (endpoint is None and transport is None):
+            return cls(_IN_PROCESS_URL, api_version, None, None, embedded_database().absolute(), is_default)
+        if endpoint is None:
+            return cls(_IN_PROCESS_URL, api_version, given, transport)
         if isinstance(endpoint, str):
-            return cls(_stores_url(endpoint), api_version, given, transport)
-        if endpoint is not None:
-            return cls(_stores_url(endpoint.storage_base_url), endpoint.api_version, given, transport)
-        if transport is not None:
-            return cls(
-                _stores_url(_IN_PROCESS_ENDPOINT), api_version, given or EmulatorCredential(), transport
-            )
-        return cls._embedded(api_version)
+            return cls(_stores_url(endpoint), api_version, given, transport, is_default=is_default)
+        return cls(_stores_url(endpoint.storage_base_url), endpoint.api_version, given, transport)
 
     @classmethod
-    def _embedded(cls, api_version: str) -> "Endpoint":
-        url = _stores_url(_IN_PROCESS_ENDPOINT)
-        return cls(url, api_version, EmulatorCredential(), None, embedded_database().absolute())
+    def in_process(cls, transport: Transport) -> "Endpoint":
+        """Return the endpoint of the emulator behind `transport`, whatever the environment says."""
+        return cls(_IN_PROCESS_URL, "v1", None, transport)
+
+    @property
+    def is_in_process(self) -> bool:
+        return self.url == _IN_PROCESS_URL
 
     @property
     def address(self) -> str:
-        """As a user would give it."""
+        """This is the endpoint as a user would write it."""
         return self.url.removesuffix("/state_stores").removesuffix("/storage")
 
     @property

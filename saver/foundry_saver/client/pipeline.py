@@ -11,7 +11,7 @@ from azure.core.settings import settings
 
 from ..errors import ConfigurationError
 from .concurrency import CALLER_LOOP
-from .embedded import open_embedded
+from .embedded import open_embedded, stand_in
 from .endpoint import Endpoint, Transport
 
 SCOPE = "https://ai.azure.com/.default"
@@ -22,7 +22,9 @@ class Pipeline:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._resources = AsyncExitStack()
-        credential = endpoint.credential or self._default_credential()
+        credential = endpoint.credential or (
+            stand_in() if endpoint.is_in_process else self._default_credential()
+        )
         self.transport = endpoint.transport or self._own_transport(endpoint)
         # Sync and async callers share a pool but not a token. A sync call may be blocking the very loop
         # on which an async call is waiting for one, so it must never queue behind that call.

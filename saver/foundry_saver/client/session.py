@@ -1,23 +1,25 @@
-"""A connection for callers on any thread or event loop, sync or async."""
+"""A session lets callers on any thread or event loop, sync or async, share one connection."""
 
 import asyncio
 import os
 import threading
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 from .concurrency import SINGLE_THREADED, Work
 from .connection import Connection
 from .endpoint import Endpoint
 from .loop import Runner
+from .redirection import Redirection
 
 S = TypeVar("S")
 T = TypeVar("T")
 
 
 class Session(Generic[S]):
-    """Owns a connection and the loop it runs on. Opens on first use, and again after a close or a fork.
+    """A session owns a connection and its loop. It opens on first use, and again after a close or a fork.
 
     `make_state` builds whatever its user keeps for as long as one connection lasts. Work made from the
     state of a connection that has since been closed raises a `SaverError` at its first request.
@@ -25,9 +27,9 @@ class Session(Generic[S]):
 
     def __init__(self, endpoint: Endpoint, make_state: Callable[[Connection], S]) -> None:
         self.endpoint = endpoint
-        self.uses_callers_loop = False  # for a simulation: async calls only, and nothing left to chance
+        self.uses_callers_loop = False  # A simulation sets this, so that nothing is left to chance.
         self._make_state = make_state
-        # By process. A fork's child leaves alone what it inherits: the lock may be held, the sockets in use.
+        # These are kept by process id, since a fork's child may inherit a held lock and sockets in use.
         self._locks: dict[int, threading.Lock] = {}
         self._opened: dict[int, _Opened[S]] = {}
 
@@ -60,7 +62,15 @@ class Session(Generic[S]):
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
+    def _redirected(self) -> "Session[S] | None":
+        """Return the session that takes this one's place while a `Redirection` is active."""
+        if self.endpoint.is_default and (redirection := Redirection.active()):
+            return redirection.substitute(self, partial(Session, make_state=self._make_state))
+        return None
+
     def _open(self) -> "_Opened[S]":
+        if substitute := self._redirected():
+            return substitute._open()
         pid = os.getpid()
         with self._locks.setdefault(pid, threading.Lock()):
             if pid not in self._opened:
@@ -69,13 +79,15 @@ class Session(Generic[S]):
             return self._opened[pid]
 
     def _take(self) -> "_Opened[S] | None":
+        if substitute := self._redirected():
+            return substitute._take()
         pid = os.getpid()
         with self._locks.setdefault(pid, threading.Lock()):
             return self._opened.pop(pid, None)
 
 
 class SessionOwner:
-    """How a saver or a store is closed."""
+    """A saver and a store are both closed in this way."""
 
     _session: Session[Any]
 
@@ -87,6 +99,7 @@ class SessionOwner:
         self._session.close()
 
     async def aclose(self) -> None:
+        """Do as `close` does, without blocking the event loop."""
         await self._session.aclose()
 
     def __enter__(self) -> Self:

@@ -5,11 +5,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
-from foundry_emulator import Emulator, ViewRequest
+from foundry_emulator import ViewRequest
 
 from ..client.caller import Caller
 from ..client.connection import Json
-from ..client.credentials import EmulatorCredential
 from ..client.endpoint import Endpoint
 from ..format import names, tags
 from ..format.names import DEFAULT_PREFIX
@@ -67,8 +66,7 @@ async def with_id_like(
 
 @asynccontextmanager
 async def opened(request: ViewRequest, stored: StoredThread) -> AsyncIterator[Listings]:
-    url = f"{Emulator.endpoint}/storage/state_stores"
-    endpoint = Endpoint(url, "v1", EmulatorCredential(), request.transport())
+    endpoint = Endpoint.in_process(request.transport())
     catalog = Catalog(endpoint, stored.prefix, Caller(user_id=stored.user or None))
     try:
         yield Listings(request, await catalog.thread_in(stored.store), stored.user)

@@ -30,8 +30,10 @@ class LoopBound:
         return AccessToken("token", 0)
 
 
-class Unpicklable(LoopBound):
-    __reduce_ex__ = None
+class Uncopyable(LoopBound):
+    def __init__(self):
+        super().__init__()
+        self.lock = threading.Lock()
 
 
 class Forgetful(ManagedIdentityCredential):
@@ -71,7 +73,7 @@ def test_an_async_credential_renews_its_token_whatever_kind_of_call_came_first(
 @pytest.mark.parametrize("sync_first", [True, False])
 async def test_a_credential_that_is_shared_stays_on_its_owners_loop(emulator, monkeypatch, sync_first):
     monkeypatch.setattr(credentials, "BLOCKED_LOOP_SECONDS", 10)
-    async with FoundryCheckpointSaver(credential := Unpicklable(), transport=emulator.transport()) as saver:
+    async with FoundryCheckpointSaver(credential := Uncopyable(), transport=emulator.transport()) as saver:
         if sync_first:
             await asyncio.to_thread(saver.get_tuple, THREAD)
         await saver.aget_tuple(THREAD)
@@ -80,7 +82,7 @@ async def test_a_credential_that_is_shared_stays_on_its_owners_loop(emulator, mo
 
 
 def test_a_credential_that_no_loop_can_ask_is_named(emulator):
-    with FoundryCheckpointSaver(Unpicklable(), transport=emulator.transport()) as saver:
+    with FoundryCheckpointSaver(Uncopyable(), transport=emulator.transport()) as saver:
         asyncio.run(saver.aget_tuple(THREAD))
         with pytest.raises(ConfigurationError, match="Give a sync credential"):
             saver.get_tuple(THREAD)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from langchain_core.runnables import RunnableConfig
 
+from ...crashes.recovery import input_to_go_on
 from .. import graphs
 from ..graphs import Graph, Plain, line, log_of, says
 from ..harness import Harness, Saver
@@ -35,7 +36,7 @@ async def outage_at_every_write(harness: Harness) -> None:
     for durability in durabilities:
         async for config, when in cut_short(harness, _three_steps, durability):
             graph = _three_steps(saver := harness.saver())
-            await graph.ainvoke(None if await saver.aget_tuple(config) else {"log": ["in"]}, config)
+            await graph.ainvoke(input_to_go_on({"log": ["in"]}, None, await saver.aget_tuple(config)), config)
             expect(f"the log after {when}", await log_of(graph, config), ["in", "a", "b", "c"])
 
 
