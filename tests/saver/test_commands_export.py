@@ -258,7 +258,7 @@ def test_paths_that_cannot_be_used_are_explained(tmp_path):
 
 def test_an_import_that_an_outage_stops_is_finished_by_the_next(file, foundry_emulator, served, monkeypatch):
     monkeypatch.setattr(retries, "MAX_FAILURES", 1)
-    talk(1)
+    talk(1, endpoint="embedded")
     command("export", "t", str(file))
     with foundry_emulator.fault("outage", tags={"kind": "checkpoint", "step": "1"}):
         command("import", str(file), "--endpoint", served, status=2)

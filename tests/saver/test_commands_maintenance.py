@@ -154,7 +154,7 @@ def test_a_served_thread_is_pulled_down_resumed_and_pushed_back(foundry_emulator
     assert not state_root.exists()
 
     command("copy", "t", *remote, "--to", "embedded")
-    with FoundryCheckpointSaver() as saver:
+    with FoundryCheckpointSaver(endpoint="embedded") as saver:
         finished = approval(saver).invoke(Command(resume="yes"), config())
     assert finished["log"][-1] == "yes"
     command("copy", "t", "--to", served, "--to-user", "alice", "--yes")
@@ -163,7 +163,7 @@ def test_a_served_thread_is_pulled_down_resumed_and_pushed_back(foundry_emulator
 
 def test_a_copy_that_an_outage_stops_is_finished_by_the_next(foundry_emulator, served, monkeypatch):
     monkeypatch.setattr(retries, "MAX_FAILURES", 1)
-    talk(1)
+    talk(1, endpoint="embedded")
     with foundry_emulator.fault("outage", tags={"kind": "write"}):
         assert "(HTTP 503)" in command("copy", "t", "--to", served, status=2)
     assert "interrupted copy" in command("verify", "t", "--endpoint", served, status=1)
@@ -182,7 +182,7 @@ def test_an_endpoint_that_does_not_answer_is_named(foundry_emulator, served, mon
 
 
 def test_the_embedded_database_can_be_named_in_a_hosted_environment(foundry_emulator, foundry_server):
-    talk(1)
+    talk(1, endpoint="embedded")
     arguments = ("copy", "t", "--endpoint", "embedded", "--to", foundry_server.endpoint)
     result = run(*SAVER, *arguments, env=os.environ | foundry_server.environment())
     assert (result.returncode, result.stderr) == (0, "")

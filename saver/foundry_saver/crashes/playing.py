@@ -69,7 +69,8 @@ class Play:
 
     def steps(self) -> Steps[None]:
         self._turn = 1
-        self._before: Any = None
+        self._given: Any = None  # This is the input of the current turn.
+        self._before: Any = None  # This was the latest checkpoint as the turn began.
         with Emulator(clock=Clock.manual()) as self._emulator:
             crash = None if self.point == UNDISTURBED else self.point
             first = yield from self._live(crash, self._play)
