@@ -1,6 +1,7 @@
 """Time a search by meaning on the embedded default, beside `SqliteStore`.
 
 The vectors are random, so no time goes to a model. A cold search is the first of a new store object.
+`SqliteStore` needs a Python whose sqlite3 can load extensions, as Debian's can.
 """
 
 import random
@@ -24,13 +25,14 @@ def embed(texts: list[str]) -> list[list[float]]:
     return [[seeded.uniform(-1, 1) for _ in range(DIMS)] for seeded in map(random.Random, texts)]
 
 
-INDEX: IndexConfig = {"embed": embed, "dims": DIMS, "fields": ["text"]}
+INDEX: IndexConfig = {"embed": embed, "dims": DIMS}
 
 
 async def measure(size: int, path: str, repeats: int) -> float:
     """Print a row for this many memories, and return the milliseconds that ranking takes."""
     namespace = ("memories", str(size))
-    puts = [PutOp(namespace, str(number), {"text": f"Memory number {number}"}) for number in range(size)]
+    # Each put names its field, because SqliteStore ignores the `fields` of an index.
+    puts = [PutOp(namespace, str(n), {"text": f"Memory number {n}"}, ["text"]) for n in range(size)]
 
     def search(store: FoundryStore | SqliteStore) -> list[str]:
         return [item.key for item in store.search(namespace, query=QUERY)]
@@ -52,7 +54,9 @@ async def measure(size: int, path: str, repeats: int) -> float:
             raise SystemExit("The two stores disagree.")
         cold = await medians(peer_cold, ours_cold, repeats=min(repeats, 3))
         repeated = await medians(lambda: search(peer), lambda: search(ours), repeats=repeats)
-    records = Index(INDEX).embed([MemoryRecord.of(MemoryName(*put[:2]), put.value or {}) for put in puts])
+    records = Index(INDEX).embed(
+        [MemoryRecord.of(MemoryName(*put[:2]), put.value or {}, put.index) for put in puts]
+    )
     (query,) = embed([QUERY])
     (ranking,) = await medians(lambda: sorted(scores(query, records)), repeats=repeats)
     row(f"{size:,}", *(f"{seconds * 1000:,.0f} ms" for seconds in (*cold, *repeated, ranking)))
