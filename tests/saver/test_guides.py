@@ -5,7 +5,8 @@ import sys
 
 from foundry_saver import FoundryCheckpointSaver
 from tests.commands import code_blocks, run
-from tests.saver.stored_threads import command, config, listed
+from tests.saver.cli.test_erasure import named_for
+from tests.saver.stored_threads import command, config, listed, report
 
 
 def run_python(guide, folder):
@@ -18,9 +19,14 @@ def run_python(guide, folder):
 def test_operating(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_python("operate", tmp_path)
-    for line in "".join(code_blocks("operate", "sh")).splitlines():
-        command(*shlex.split(line.removeprefix("foundry-saver ")))
-    assert [list(listed("--user", user)) for user in ("alice", "bob")] == [[], ["support-42"]]
+    assignment, *lines = "".join(code_blocks("operate", "sh")).splitlines()
+    thread_id = run("sh", "-c", f'{assignment}; printf %s "$thread"').stdout
+    for line in lines:
+        command(*shlex.split(line.replace("$thread", thread_id))[1:])
+    assert listed("--user", "alice") == {}
+    for place in ([], ["--database", "restored.db"]):
+        assert list(listed("--user", "bob", *place)) == [named_for("bob", "support")]
+        assert len(report("memories", "--user", "bob", *place)["memories"]) == 1
     with FoundryCheckpointSaver() as saver:
         imported = saver.get(config("bug-17"))
     assert imported["channel_values"]["__root__"] == ["I am alice", "ok"]

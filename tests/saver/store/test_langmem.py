@@ -72,7 +72,7 @@ def test_require_user_stops_a_reflection_that_lost_its_caller(new_store, emulato
 
 def test_the_manuals_recipe_carries_the_caller_into_a_reflection(new_store):
     page = (Path(__file__).parents[3] / "docs/store.md").read_text()
-    (recipe,) = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    recipe = page.partition("## Background work")[2].split("```")[1].removeprefix("py")
     store = new_store(index=INDEX, require_user=True)
     names = {"store": store, "manager": manager_of(store), "ReflectionExecutor": ReflectionExecutor}
     exec(recipe, names)
