@@ -1,4 +1,4 @@
-"""The `foundry-saver` command."""
+"""This package is the `foundry-saver` command."""
 
 import typer
 

@@ -14,7 +14,7 @@ from ..inspection.catalog import Catalog
 from ..moving import backup, exporting
 from ..progress import UNWATCHED
 from ..threads import Listing
-from .bulk import Sweep, failures, in_known_format
+from .bulk import Selection, failures, in_known_format
 from .options import Choice, Mode, Place
 from .reports import Tally, confirm, located, print_json, tally_of, total, whose
 from .session import Invocation, opened, require_database
@@ -31,6 +31,8 @@ class _ExportedMemories(NamedTuple):
 
 
 def export_all(place: Place, choice: Choice, folder: Path, mode: Mode) -> None:
+    """Write a backup. Exit with 1 if something that belongs in it is missing."""
+
     async def export(listing: Listing, store: Json) -> Tally | None:
         (await in_known_format(listing)).require_finished()
         if not listing.checkpoints:
@@ -40,13 +42,13 @@ def export_all(place: Place, choice: Choice, folder: Path, mode: Mode) -> None:
 
     with opened() as session, explaining_files(folder):
         require_database(catalog := session.catalog(place))
-        sweep, manifest = Sweep(session, catalog, choice), Manifest(place.user, catalog.prefix)
-        earlier, stores = backup.earlier_backup(folder, manifest), sweep.stores()
+        selection, manifest = Selection(session, catalog, choice), Manifest(place.user, catalog.prefix)
+        earlier, stores = backup.earlier_backup(folder, manifest), selection.stores()
         if not earlier:
             backup.write_manifest(folder, manifest)
         elif earlier.finished:
             confirm(f"Replace the backup in {folder}?", mode.yes)
-        outcomes = sweep.run("Exporting threads", stores, export)
+        outcomes = selection.run("Exporting threads", stores, export)
         memories = _ExportedMemories() if choice.flags else _export_memories(session, catalog, folder)
         failed = failures(outcomes)
         manifest = manifest._replace(
@@ -64,7 +66,7 @@ def export_all(place: Place, choice: Choice, folder: Path, mode: Mode) -> None:
                 "folder": str(folder),
                 "exported": total(each.result for each in outcomes),
                 "threads": [{"thread_id": each, "file": thread_file(each)} for each in done],
-                **sweep.left_out(outcomes),
+                **selection.left_out(outcomes),
                 "memories": memories.number,
                 "failed_memories": list(memories.problems),
                 "shared_memories_left": memories.are_shared,
@@ -74,9 +76,11 @@ def export_all(place: Place, choice: Choice, folder: Path, mode: Mode) -> None:
         what = f"{count(len(done), 'thread')} and {count_memories(memories.number)}"
         say(f"Exported {located(what, catalog, whose(place.caller))} to {folder}.")
         say(
-            *memories.problems, *sweep.remarks(outcomes), *([_SHARED_MEMORIES] if memories.are_shared else [])
+            *memories.problems,
+            *selection.remarks(outcomes),
+            *([_SHARED_MEMORIES] if memories.are_shared else []),
         )
-    raise typer.Exit(bool(manifest.missing or sweep.undecided))
+    raise typer.Exit(bool(manifest.missing or selection.undecided))
 
 
 def _export_memories(session: Invocation, catalog: Catalog, folder: Path) -> _ExportedMemories:

@@ -29,7 +29,7 @@ from .terminal import count, progress_bar
 
 T = TypeVar("T")
 
-FAILURES_IN_AN_OUTAGE = MAX_CONCURRENT_REQUESTS  # So many threads are being worked on when one begins.
+FAILURES_IN_AN_OUTAGE = MAX_CONCURRENT_REQUESTS  # This many threads are in hand when an outage begins.
 
 # LangGraph's Responses host hashes the user into the first of these. Its Invocations host hashes the user
 # and a session together into the second, so that the user's id alone does not tell whose such a thread is.
@@ -40,7 +40,7 @@ _OF_A_USER, _OF_A_SESSION = (
 
 
 class Doubt(StrEnum):
-    """These are the reasons why a sweep may be unable to tell whether a thread is among those asked for."""
+    """For these reasons a command may be unable to tell whether a thread is among those asked for."""
 
     HASHED_ID = (
         "langchain-azure-ai's saver stored only a hash of the id. `foundry-saver threads` lists such hashes. "
@@ -59,12 +59,15 @@ def hosts_name_for(user_id: str) -> str:
 
 
 async def in_known_format(listing: Listing) -> Listing:
+    """Return the listing, or raise if a newer release wrote one of its items."""
     for entry in listing.entries:
         entry.require_known_format()
     return listing
 
 
 class ThreadOutcome(NamedTuple, Generic[T]):
+    """An action on one thread ends in either a result or an error."""
+
     store: Json
     thread_id: str
     result: T | None = None
@@ -72,14 +75,15 @@ class ThreadOutcome(NamedTuple, Generic[T]):
 
 
 def failures(outcomes: Sequence[ThreadOutcome[T]]) -> list[Json]:
+    """Return the threads that failed, as a JSON report lists them."""
     return [{"thread_id": each.thread_id, "error": str(each.error)} for each in outcomes if each.error]
 
 
 @dataclass
-class Sweep:
-    """A sweep visits the threads that a choice selects, and notes those that it leaves alone.
+class Selection:
+    """A selection visits the threads that the flags choose, and notes those that it leaves alone.
 
-    A store without user isolation is nobody's own. So `takes_shared` says which of those a sweep for a
+    A store without user isolation is nobody's own. So `takes_shared` says which of those a selection for a
     user visits: none, those that a host has named for that user, or all.
     """
 
@@ -94,6 +98,7 @@ class Sweep:
     _unanswered: int = 0
 
     def stores(self) -> list[Json]:
+        """List the stores of all threads under the prefix, chosen or not."""
         with reaching(self.catalog), progress_bar("Listing threads"):
             return self.session.run(self.catalog.stores()) if self.catalog.exists else []
 
@@ -114,6 +119,7 @@ class Sweep:
         }
 
     def doubts(self) -> Iterator[str]:
+        """Say how many threads were undecided, and why."""
         for doubt, number in sorted(Counter(self.undecided.values()).items()):
             yield f"Could not tell whether to include {count(number, 'thread')}. {doubt}"
 
@@ -123,10 +129,10 @@ class Sweep:
             yield from (f"{each['thread_id']!r}: {each['error']}" for each in failed)
             yield f"{count(len(failed), 'thread')} could not be dealt with, for the reasons above."
         if self.shared:
-            yield (
-                f"Left alone: {count(len(self.shared), 'thread')} without user isolation, which all users "
-                "share. To choose among those, give --match and name no user."
-            )
+            threads = count(len(self.shared), "thread")
+            yield f"Left alone: {threads} without user isolation, which all users share."
+            if self.choice.match:
+                yield "To include shared threads that match, leave out --user and --call-id."
         yield from self.doubts()
         if not whose(self.catalog.caller):
             yield (

@@ -1,4 +1,4 @@
-"""These declare the commands. Each imports its work when it runs, so that `--help` answers at once."""
+"""Each command is declared here, and imports its work when it runs, so that `--help` answers at once."""
 
 from functools import partial
 from pathlib import Path

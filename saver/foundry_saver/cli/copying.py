@@ -28,6 +28,7 @@ class _Source(NamedTuple):
 
 
 def copy(place: Place, thread_id: str, changes: Place, new_id: str | None, mode: Mode) -> None:
+    """Copy a thread to its own place, as altered by the fields that `changes` sets."""
     with opened() as session:
         origin = session.catalog(place)
         destination = session.catalog(_destination(place, origin, changes), may_create=True)
@@ -54,6 +55,7 @@ def copy(place: Place, thread_id: str, changes: Place, new_id: str | None, mode:
 
 
 def export(place: Place, thread_id: str, path: Path, mode: Mode) -> None:
+    """Write one thread to a file."""
     with opened() as session, explaining_files(path):
         catalog = session.catalog(place)
         listing = _whole(session, catalog, thread_id)
@@ -70,6 +72,7 @@ def export(place: Place, thread_id: str, path: Path, mode: Mode) -> None:
 
 
 def import_(place: Place, path: Path, new_id: str | None, mode: Mode) -> None:
+    """Store the thread that a file holds."""
     with opened() as session, explaining_files(path), exporting.opened(path, exporting.ThreadFile) as file:
         source = _Source(
             f"{file.header.thread_id!r} in {path}", file.header, tally_of(file.kinds), file.store_in

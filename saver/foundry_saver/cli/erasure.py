@@ -13,7 +13,7 @@ from ..format.memories import Labels
 from ..inspection.catalog import Catalog
 from ..store.maintenance import names_under
 from ..threads import Listing
-from .bulk import Sweep, hosts_name_for
+from .bulk import Selection, hosts_name_for
 from .options import Choice, Place
 from .terminal import count, progress_bar
 
@@ -22,40 +22,43 @@ _REFUSALS = (AccessDeniedError, StoreRefusedError)
 
 
 class Remainder(NamedTuple):
+    """An erasure left `what`, and `command` deletes it."""
+
     what: str
-    command: str  # It deletes them.
+    command: str
 
 
-def remainders(sweep: Sweep, stores: list[Json], place: Place, consent: list[str]) -> list[Remainder]:
-    """Return what is named for the user whom `sweep` has erased, and still there."""
+def remainders(selection: Selection, stores: list[Json], place: Place, yes: bool) -> list[Remainder]:
+    """Return what is named for the user who was just erased, and is still there."""
     if not place.user:
         return []
+    consent = ["--yes"] if yes else []
     nobody, name = place._replace(user=None, call_id=None), hosts_name_for(place.user)
-    unowned = Sweep(sweep.session, sweep.session.catalog(nobody), Choice(match=f"{name}:*"))
+    unowned = Selection(selection.session, selection.session.catalog(nobody), Choice(match=f"{name}:*"))
     found = []
     strays = _threads(unowned, [store for store in stores if store["user_isolation"]])
-    if threads := strays | sweep.named:
+    if threads := strays | selection.named:
         command = (nobody if strays else place).command("delete", "--all", "--match", f"{name}:*", *consent)
         found.append(Remainder(count(len(threads), "thread"), command))
     labels = {place.user, name, name.removeprefix("user-")}
     with progress_bar("Listing memories"):
-        own = sweep.session.run(sweep.catalog.memories())
+        own = selection.session.run(selection.catalog.memories())
         where, catalog = (
-            (nobody, unowned.catalog) if own and own.collection.user_isolation else (place, sweep.catalog)
+            (nobody, unowned.catalog) if own and own.collection.user_isolation else (place, selection.catalog)
         )
-        namespaces = sweep.session.run(_namespaces(catalog, labels)) if own else []
+        namespaces = selection.session.run(_namespaces(catalog, labels)) if own else []
     for namespace in namespaces:
         command = where.command("memories", "--delete", *consent, "--", *namespace)
         found.append(Remainder(f"the memories in {namespace!r}", command))
     return found
 
 
-def _threads(sweep: Sweep, stores: list[Json]) -> set[str]:
+def _threads(selection: Selection, stores: list[Json]) -> set[str]:
     async def exists(listing: Listing, store: Json) -> bool:
         return True
 
     with suppress(*_REFUSALS):
-        outcomes = sweep.run("Looking for what remains", stores, exists)
+        outcomes = selection.run("Looking for what remains", stores, exists)
         for each in outcomes:
             if each.error and not isinstance(each.error, _REFUSALS):
                 raise each.error

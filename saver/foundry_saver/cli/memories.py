@@ -26,6 +26,7 @@ PREVIEW_LENGTH = 60
 
 
 def show_memories(place: Place, labels: Sequence[str], key: str | None, as_json: bool) -> None:
+    """List the memories under a namespace, or print the one with this key."""
     problems: list[str] = []
 
     async def read(name: MemoryName) -> MemoryRecord | None:
@@ -54,6 +55,7 @@ def show_memories(place: Place, labels: Sequence[str], key: str | None, as_json:
 
 
 def delete_memories(place: Place, labels: Sequence[str], key: str | None, mode: Mode) -> None:
+    """Delete the memories under a namespace, or the one with this key."""
     with opened() as session:
         catalog, memories, names = _find(session, place, labels, key)
         what = f"{count_memories(len(names))} {_where(labels, key, catalog, memories)}"

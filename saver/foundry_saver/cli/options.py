@@ -17,6 +17,7 @@ _WHICH = "Which threads"
 
 
 def text(value: str | None) -> str | None:
+    """Check an argument that is text."""
     # An unset shell variable must not quietly come to mean the default, least of all for `delete`.
     if value == "":
         raise typer.BadParameter("It must not be empty.")
@@ -26,12 +27,14 @@ def text(value: str | None) -> str | None:
 
 
 def header(value: str | None) -> str | None:
+    """Check an argument that is sent as an HTTP header."""
     if text(value) and not is_header_value(value):
         raise typer.BadParameter("It must have no control characters, and no space at either end.")
     return value
 
 
 def seconds(duration: str) -> int:
+    """Parse a duration such as 30d."""
     # No "m": six months taken for six minutes would delete nearly everything.
     match = re.fullmatch(rf"([0-9]{{1,9}}) ?({'|'.join(_SECONDS)})", duration.strip().lower())
     if not match:
@@ -42,6 +45,7 @@ def seconds(duration: str) -> int:
 def named(
     metavar: str, help: str, *, is_header: bool = False, panel: str = "Where the data is"
 ) -> typer.models.OptionInfo:
+    """Declare a flag that takes text."""
     callback = header if is_header else text
     option: typer.models.OptionInfo = typer.Option(
         metavar=metavar, help=help, callback=callback, show_default=False, rich_help_panel=panel
@@ -50,6 +54,7 @@ def named(
 
 
 def argument(metavar: str, help: str) -> typer.models.ArgumentInfo:
+    """Declare a positional argument that is text."""
     info: typer.models.ArgumentInfo = typer.Argument(
         metavar=metavar, help=help, callback=text, show_default=False
     )
@@ -85,7 +90,10 @@ class Place(NamedTuple):
     )
     prefix: Annotated[str | None, named("TEXT", "The saver's store_name_prefix, if it was given one.")] = None
     user: Annotated[
-        str | None, named("ID", "The user to act for. It is sent as x-ms-user-id.", is_header=True)
+        str | None,
+        named(
+            "ID", "The user to act for, sent as x-ms-user-id. Hosted storage must trust you.", is_header=True
+        ),
     ] = None
     call_id: Annotated[
         str | None, named("ID", "Act for the user behind this hosted request.", is_header=True)
@@ -93,6 +101,7 @@ class Place(NamedTuple):
 
     @property
     def caller(self) -> Caller:
+        """The caller that requests are made for."""
         return Caller(self.call_id, self.user)
 
     def command(self, name: str, *arguments: str) -> str:
@@ -103,6 +112,8 @@ class Place(NamedTuple):
 
 
 class StatusName(StrEnum):
+    """`--status` takes one of these."""
+
     PAUSED = "paused"
     FAILED = "failed"
     PENDING = "pending"
@@ -147,6 +158,16 @@ class Mode(NamedTuple):
     ] = False
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")] = False
     as_json: AsJson = False
+
+    @property
+    def asks(self) -> bool:
+        """Whether the command must ask before it changes anything."""
+        return not (self.yes or self.dry_run)
+
+    @property
+    def goes_ahead(self) -> bool:
+        """Whether the command may change data without asking."""
+        return self.yes and not self.dry_run
 
 
 def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:

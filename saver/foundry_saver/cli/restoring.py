@@ -29,30 +29,30 @@ _NOT_ISOLATED = "The backup is one user's own, but all users share the store her
 
 class _Restored(NamedTuple):
     threads: list[str]
-    merged: int  # So many of those were there already.
+    merged: int  # This counts those that were there already.
     memories: RestoredMemories
     failed: list[Json]
 
     def summary(self, folder: Path, catalog: Catalog) -> str:
-        what = (
-            f"{count(len(self.threads), 'thread')} and {count_memories(self.memories.stored)} from {folder}"
-        )
+        threads, memories = count(len(self.threads), "thread"), count_memories(self.memories.stored)
+        what = f"{threads} and {memories} from {folder}"
         merged = f", merging with {count(self.merged, 'thread')}" if self.merged else ""
         replaced = f", replacing {count_memories(self.memories.replaced)}" if self.memories.replaced else ""
         return located(what, catalog, whose(catalog.caller) or default_user(catalog)) + merged + replaced
 
 
 def import_all(place: Place, folder: Path, mode: Mode) -> None:
+    """Restore a backup. Exit with 1 if any of it could not be restored, or was never exported."""
     with opened() as session, explaining_files(folder):
         if (manifest := backup.read_manifest(folder)) is None:
             raise ConfigurationError(f"{folder} has no {MANIFEST}, so `export --all` did not write it.")
         if not manifest.finished:
             raise ConfigurationError(f"The export to {folder} did not finish. Run it again.")
         catalog = session.catalog(place, may_create=True)
-        with reaching(catalog):
+        with reaching(catalog):  # A wrong address should fail once, and not for each thread.
             session.run(catalog.memories())
-        restored = _restore(session, catalog, folder, manifest, apply=mode.yes and not mode.dry_run)
-        if not (mode.yes or mode.dry_run):
+        restored = _restore(session, catalog, folder, manifest, apply=mode.goes_ahead)
+        if mode.asks:
             changes = _changes_of_place(manifest, catalog)
             is_harmless = not (changes or restored.merged or restored.memories.replaced)
             confirm(" ".join([*changes, f"Restore {restored.summary(folder, catalog)}?"]), is_harmless)

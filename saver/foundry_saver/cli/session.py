@@ -30,6 +30,7 @@ class Invocation:
         self._runner = resources.enter_context(asyncio.Runner())
 
     def run(self, work: Work[T]) -> T:
+        """Run a coroutine to its end."""
         return self._runner.run(work)
 
     def catalog(self, place: Place, *, may_create: bool = False) -> Catalog:
@@ -48,6 +49,7 @@ class Invocation:
             return self.run(Listing.of(thread, any_format=any_format)) if thread else None
 
     def listing(self, catalog: Catalog, thread_id: str, *, any_format: bool = False) -> Listing:
+        """List a thread, or raise an error that suggests why it was not found."""
         require_database(catalog)
         listing = self.find(catalog, thread_id, any_format=any_format)
         if listing and listing.entries:
@@ -61,6 +63,7 @@ class Invocation:
 
 @contextmanager
 def opened() -> Iterator[Invocation]:
+    """Begin a command. An error inside the block ends it with one line and exit status 2."""
     with explaining_mistakes(), ExitStack() as resources:
         try:
             yield Invocation(resources)
@@ -78,6 +81,7 @@ def reaching(catalog: Catalog) -> Iterator[None]:
 
 
 def require_database(catalog: Catalog) -> None:
+    """Raise if the embedded database has not been made yet."""
     if catalog.exists:
         return
     if awaits_import(embedded_database()):
@@ -88,6 +92,7 @@ def require_database(catalog: Catalog) -> None:
 
 
 def name_of(catalog: Catalog) -> str:
+    """Name a catalog's database or endpoint in a message."""
     database = catalog.endpoint.database
     if database == embedded_database().absolute():
         return "the embedded database"

@@ -1,8 +1,7 @@
-"""`foundry-saver simulate`."""
+"""`foundry-saver simulate` hunts for bugs in the saver with seeded faults and crashes."""
 
 import hashlib
 from collections import Counter
-from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -12,11 +11,8 @@ from ..simulation import coverage, driver
 from .terminal import explaining_mistakes
 
 
-def simulate(
-    seed: Annotated[int, typer.Option(min=0, help="The first run's seed. Each further run adds 1.")] = 0,
-    runs: Annotated[int, typer.Option(min=1, help="How many runs.")] = 20,
-) -> None:
-    """Hunt for bugs in the saver with seeded faults and crashes. Exit status 1 when one is found."""
+def simulate(seed: int, runs: int) -> None:
+    """Simulate runs from this seed on, and print each violation and a summary."""
     console = Console(stderr=True)
     counts: Counter[str] = Counter()
     digest = hashlib.sha256()

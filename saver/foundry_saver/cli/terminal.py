@@ -66,10 +66,12 @@ def count(number: int, noun: str) -> str:
 
 
 def count_memories(number: int) -> str:
+    """Write a number of memories in words."""
     return f"{number:,} {'memory' if number == 1 else 'memories'}"
 
 
 def local_time(unix_seconds: int, form: str = "%Y-%m-%d %H:%M:%S") -> str:
+    """Write a time in this machine's time zone."""
     return time.strftime(form, time.localtime(unix_seconds))
 
 

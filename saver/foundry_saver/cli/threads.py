@@ -9,7 +9,7 @@ from ..inspection.summaries import Summary, summary_of
 from ..inspection.text import plain
 from ..inspection.values import iso_time
 from ..threads import Listing
-from .bulk import Sweep, in_known_format
+from .bulk import Selection, in_known_format
 from .options import Choice, Place
 from .reports import print_json
 from .session import name_of, opened, require_database
@@ -19,42 +19,44 @@ STYLES = {"paused": "yellow", "pending": "cyan", "finished": "green", "unknown":
 LONGEST_ALIGNED_ID = 64
 
 
-class _Row(NamedTuple):
+class _ThreadRow(NamedTuple):
     summary: Summary
-    items: int  # A listing does not tell their bytes.
+    items: int  # A listing does not tell their size in bytes.
 
 
 def threads(place: Place, choice: Choice, as_json: bool) -> None:
-    async def row_of(listing: Listing, store: Json) -> _Row | None:
+    """List the chosen threads, the most recently active first."""
+
+    async def row_of(listing: Listing, store: Json) -> _ThreadRow | None:
         summary = await summary_of(listing.thread, in_known_format(listing))
-        return _Row(summary, len(listing.entries)) if summary else None
+        return _ThreadRow(summary, len(listing.entries)) if summary else None
 
     with opened() as session:
         require_database(catalog := session.catalog(place))
-        sweep = Sweep(session, catalog, choice, takes_shared="all")
-        outcomes = sweep.run("Reading threads", sweep.stores(), row_of)
+        selection = Selection(session, catalog, choice, takes_shared="all")
+        outcomes = selection.run("Reading threads", selection.stores(), row_of)
         if errors := [each.error for each in outcomes if each.error]:
             raise errors[0]
     rows = sorted(
         (each.result for each in outcomes if each.result), key=lambda row: -(row.summary.last_activity or 0)
     )
     if as_json:
-        print_json({"threads": list(map(_as_json, rows)), "undecided": sorted(sweep.undecided)})
+        print_json({"threads": list(map(_as_json, rows)), "undecided": sorted(selection.undecided)})
     elif rows:
-        say(*_table(rows), *sweep.doubts())
+        say(*_table(rows), *selection.doubts())
     else:
         narrowed = f" match {' and '.join(choice.flags)}" if choice.flags else ""
         advice = "Others may be under another --prefix, --user or --call-id."
-        say(f"No threads in {name_of(catalog)}{narrowed}. {advice}", *sweep.doubts())
+        say(f"No threads in {name_of(catalog)}{narrowed}. {advice}", *selection.doubts())
 
 
-def _as_json(row: _Row) -> Json:
+def _as_json(row: _ThreadRow) -> Json:
     summary = row.summary
     status = {"status": summary.status, "statuses": summary.statuses, "paused": "paused" in summary.statuses}
     return vars(summary) | {"last_activity": iso_time(summary.last_activity), "items": row.items} | status
 
 
-def _table(threads: list[_Row]) -> list[Text]:
+def _table(threads: list[_ThreadRow]) -> list[Text]:
     rows = [[plain(title, "bold") for title in ("thread", "checkpoints", "items", "last activity", "status")]]
     long_ids = {}  # Each gets a line of its own, so that it does not push every row off the screen.
     for number, (summary, items) in enumerate(threads, 1):

@@ -15,7 +15,7 @@ from ..inspection.text import plain
 from ..inspection.values import INDENT
 from ..progress import UNWATCHED
 from ..threads import Listing
-from .bulk import Sweep, failures, in_known_format
+from .bulk import Selection, failures, in_known_format
 from .options import Choice, Place
 from .reports import print_json
 from .session import opened, require_database
@@ -30,6 +30,7 @@ VERDICTS = {
 
 
 def verify(place: Place, thread_id: str, as_json: bool) -> None:
+    """Print one thread's findings, and exit with its verdict."""
     with opened() as session:
         listing = session.listing(session.catalog(place), thread_id)
         now = time.time()
@@ -49,30 +50,32 @@ def verify(place: Place, thread_id: str, as_json: bool) -> None:
 
 
 def verify_all(place: Place, choice: Choice, as_json: bool) -> None:
+    """Print the findings of the chosen threads, and exit with the worst verdict."""
+
     async def check(listing: Listing, store: Json) -> list[Finding]:
         return await findings_of(await in_known_format(listing), time.time(), UNWATCHED)
 
     with opened() as session:
         require_database(catalog := session.catalog(place))
-        sweep = Sweep(session, catalog, choice)
-        outcomes = sweep.run("Reading threads", sweep.stores(), check)
+        selection = Selection(session, catalog, choice, takes_shared="all")
+        outcomes = selection.run("Reading threads", selection.stores(), check)
     checked = [(each.thread_id, each.result) for each in outcomes if each.result is not None]
     found, failed = Counter(_status(findings) for _, findings in checked), failures(outcomes)
-    is_unsure = found["unchecked"] or failed or sweep.undecided
+    is_unsure = found["unchecked"] or failed or selection.undecided
     status = "damaged" if found["damaged"] else "unchecked" if is_unsure else "healthy"
     verdict, style, exit_status = VERDICTS[status]
     if as_json:
         threads = [{"thread_id": name, "status": _status(own), "findings": own} for name, own in checked]
-        print_json({"status": status, "threads": threads, **sweep.left_out(outcomes)})
+        print_json({"status": status, "threads": threads, **selection.left_out(outcomes)})
     else:
         for thread_id, findings in checked:
             if findings:
                 say(plain(repr(thread_id), "bold"), *(line for each in findings for line in _lines(each)))
         totals = [
             count(len(checked), "thread"),
-            *(f"{found[name]:,} {name}" for name in VERDICTS if found[name]),
+            *(f"{found[name]:,} {name}" for name in ("damaged", "unchecked") if found[name]),
         ]
-        say(Text.assemble(plain(verdict, style), f": {', '.join(totals)}."), *sweep.remarks(outcomes))
+        say(Text.assemble(plain(verdict, style), f": {', '.join(totals)}."), *selection.remarks(outcomes))
     raise typer.Exit(exit_status)
 
 

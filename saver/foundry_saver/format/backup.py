@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from . import names
-from .export import VERSION, BadLine, parse_header
+from .export import VERSION, BadLine, parse_object, require_format
 
 FORMAT = "foundry-saver-backup"
 MANIFEST, MEMORIES_FILE = "backup.json", "memories.jsonl"
@@ -16,10 +16,13 @@ THREAD_FILES = f"thread-{'[0-9a-f]' * 32}.jsonl"
 
 
 def thread_file(thread_id: str) -> str:
+    """Return the name of a thread's file in a backup."""
     return f"thread-{names.digest(json.dumps(thread_id))}.jsonl"
 
 
 class Manifest(NamedTuple):
+    """A manifest says whose a backup is, and what it holds."""
+
     user_id: str | None
     prefix: str
     finished: bool = False
@@ -29,7 +32,8 @@ class Manifest(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Manifest":
-        match parse_header(text, FORMAT):
+        """Read a manifest, or raise `BadLine`."""
+        match require_format(parse_object(text), FORMAT):
             case {
                 "user_id": str() | None as user_id,
                 "prefix": str(prefix),
@@ -39,16 +43,17 @@ class Manifest(NamedTuple):
                 "missing": list(missing),
             }:
                 return cls(user_id, prefix, finished, list(threads), memories, list(map(str, missing)))
-        raise BadLine("begins a manifest that lacks some of its fields")
+        raise BadLine("lacks some of a manifest's fields")
 
     def to_json(self) -> str:
-        files = {
-            thread_id: thread_file(thread_id) for thread_id in self.threads
-        }  # This helps a human reader.
+        """Return the text of the manifest's file."""
+        # The files' names are only there for a person who reads the manifest.
+        files = {thread_id: thread_file(thread_id) for thread_id in self.threads}
         return json.dumps(
             {"format": FORMAT, "version": VERSION, **self._asdict(), "threads": files}, indent=2
         )
 
     @property
     def files(self) -> set[str]:
+        """The names of the exports that belong to the backup."""
         return {*map(thread_file, self.threads), *([MEMORIES_FILE] if self.memories else [])}

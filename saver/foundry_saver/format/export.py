@@ -24,46 +24,54 @@ MAX_TOKENS = 2_000_000  # Parsing takes up to 100 bytes of memory for each, howe
 
 _END = "end"
 _EDITED = "does not match its checksum: it was edited, or lines before it were removed or moved"
+_NOT_A_HEADER = "is not the header of a file that `foundry-saver export` wrote, in UTF-8"
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[,\[{]')  # This is a string, a comma or an opening bracket.
 _LAST_SECOND = 253_402_300_799  # A datetime ends with the year 9999.
 
 
 class Header(NamedTuple):
+    """A thread's file begins with its id and its store's settings."""
+
     thread_id: str
     user_isolation: bool
     item_ttl_seconds: int
 
 
 class MemoriesHeader(NamedTuple):
+    """A file of memories begins with their store's settings."""
+
     user_isolation: bool
     item_ttl_seconds: int
 
 
 class BadLine(ConfigurationError):
-    """Its message completes a sentence that begins with the line's number."""
+    """The message completes a sentence whose subject is the line."""
 
 
 class Writer:
-    """It gives the lines of one file, in order."""
+    """A writer gives the lines of one file, in order."""
 
     def __init__(self) -> None:
         self._checksum = ""
 
     def header(self, header: Header | MemoriesHeader) -> str:
+        """Return the first line."""
         name = THREAD if isinstance(header, Header) else MEMORIES
         return self._line({"format": name, "version": VERSION, **header._asdict()})
 
     def record(self, record: Record, portable: Tags) -> str:
+        """Return a record's line, with the tags that stay true in a copy."""
         return self._line({"kind": record.kind, "tags": portable, "record": record.to_json()})
 
     def memory(self, record: MemoryRecord) -> str:
-        """Raise `BadLine` if an import would refuse the line. The writer can then go on without it."""
+        """Return a memory's line. If an import would refuse it, raise `BadLine`, and go on without it."""
         fields = {"kind": "memory", **record.name._asdict(), "value": record.value, "index": record.fields}
         times = {"created_at": record.created_at, "updated_at": record.updated_at}
         vectors = {"dims": record.dims, "vectors": memories.encode_vectors(record.vectors)}
         return self._line(fields | times | vectors)
 
     def end(self) -> str:
+        """Return the last line, by which a reader knows that the file is whole."""
         return self._line({"kind": _END})
 
     def _line(self, fields: dict[str, Any]) -> str:
@@ -74,13 +82,14 @@ class Writer:
 
 
 class Reader:
-    """It takes lines in order, or from any line on if it is given the checksum of the one before."""
+    """A reader takes lines in order. Given the checksum of the line before, it can start anywhere."""
 
     def __init__(self, checksum: str = "") -> None:
         self.checksum = checksum
 
     def header(self, line: str) -> Header:
-        match self._checked(parse_header(line, THREAD)):
+        """Read the first line of a thread's file."""
+        match self._checked(_parse_header(line, THREAD)):
             case {"thread_id": str(name), "user_isolation": bool(isolated), "item_ttl_seconds": int(ttl)} if (
                 name
             ):
@@ -88,14 +97,15 @@ class Reader:
         raise BadLine("lacks a thread_id, user_isolation or item_ttl_seconds")
 
     def memories_header(self, line: str) -> MemoriesHeader:
-        match self._checked(parse_header(line, MEMORIES)):
+        """Read the first line of a file of memories."""
+        match self._checked(_parse_header(line, MEMORIES)):
             case {"user_isolation": bool(isolated), "item_ttl_seconds": int(ttl)}:
                 return MemoriesHeader(isolated, ttl)
         raise BadLine("lacks user_isolation or item_ttl_seconds")
 
     def record(self, line: str) -> tuple[Record, Tags] | None:
-        """Return None for the end line."""
-        match self._checked(_parsed(line)):
+        """Read a record and its tags, or return None for the end line."""
+        match self._checked(parse_object(line)):
             case {"kind": kind} if kind == _END:
                 return None
             case {"kind": str(kind)} if kind not in RECORD_TYPES:
@@ -105,8 +115,8 @@ class Reader:
         raise BadLine("lacks a kind, tags or a record")
 
     def memory(self, line: str) -> MemoryRecord | None:
-        """Return None for the end line."""
-        fields = self._checked(_parsed(line))
+        """Read a memory, or return None for the end line."""
+        fields = self._checked(parse_object(line))
         return None if fields.get("kind") == _END else _memory(fields)
 
     def _checked(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -117,19 +127,23 @@ class Reader:
         return fields
 
 
-def parse_header(text: str, name: str) -> dict[str, Any]:
-    """Parse a JSON object that must name this format, in a version that this release knows."""
-    try:
-        fields = _parsed(text)
-    except BadLine:
-        fields = {}
+def require_format(fields: dict[str, Any], name: str) -> dict[str, Any]:
+    """Return fields that name this format, in a version that this release knows."""
     if fields.get("format") == MEMORIES != name:
         raise BadLine("begins a file of memories. Import the folder that holds it")
     if fields.get("format") != name:
-        raise BadLine("is not the header of a file that `foundry-saver export` wrote, in UTF-8")
+        raise BadLine(_NOT_A_HEADER)
     if type(version := fields.get("version")) is int and version > VERSION:
         raise BadLine(f"names version {version}, which needs a newer foundry-statestore")
     return fields
+
+
+def _parse_header(line: str, name: str) -> dict[str, Any]:
+    try:
+        fields = parse_object(line)
+    except BadLine:
+        raise BadLine(_NOT_A_HEADER) from None
+    return require_format(fields, name)
 
 
 def _require_within_limits(line: str) -> None:
@@ -139,7 +153,8 @@ def _require_within_limits(line: str) -> None:
         raise BadLine(f"holds more than {MAX_TOKENS:,} strings, commas and brackets")
 
 
-def _parsed(line: str) -> dict[str, Any]:
+def parse_object(line: str) -> dict[str, Any]:
+    """Parse a JSON object. One that is past the limits is refused before it can use up memory."""
     _require_within_limits(line)
     try:
         fields = json.loads(line)
@@ -167,7 +182,7 @@ def _record(kind: str, value: dict[str, Any], own: dict[str, Any]) -> tuple[Reco
         if all(isinstance(text, str) for text in own.values()):
             entry = Entry(record.key, "", tags.of_record(record) | own, 0, 0)
             fits = all(names.length(text) <= names.MAX_TAG_LENGTH for text in entry.tags.values())
-            _ = entry.write_set  # raises if malformed
+            _ = entry.write_set  # This raises if the tag is malformed.
             if fits and record.checkpoint_id not in ("", names.UNFINISHED):
                 return record, tags.portable(entry)
     except (SaverError, UnicodeError):

@@ -38,6 +38,8 @@ _WRITE_ID_LENGTH = 32
 
 
 class MemoryName(NamedTuple):
+    """A namespace and a key identify a memory."""
+
     namespace: Labels
     key: str
 
@@ -46,15 +48,17 @@ class MemoryName(NamedTuple):
 
     @property
     def item_key(self) -> str:
+        """The key of the memory's own item."""
         return f"memory/{names.digest(_text(self))}"
 
     def is_under(self, prefix: Labels) -> bool:
+        """Tell whether the namespace starts with these labels."""
         return self.namespace[: len(prefix)] == prefix
 
 
 @dataclasses.dataclass(frozen=True)
 class MemoryRecord:
-    """A memory as it is stored. Times are Unix seconds, and 0 leaves them to the service."""
+    """A record is a memory as it is stored. Times are Unix seconds, and 0 leaves them to the service."""
 
     name: MemoryName
     text: str  # The JSON of [namespace, key, value].
@@ -68,6 +72,7 @@ class MemoryRecord:
 
     @classmethod
     def of(cls, name: MemoryName, value: Mapping[str, Any], fields: Fields = None) -> "MemoryRecord":
+        """Check and serialize the arguments of a put."""
         if not isinstance(value, Mapping):
             raise ConfigurationError(f"A memory's value must be a dict, not {type(value).__name__}.")
         is_paths = isinstance(fields, list | tuple) and all(isinstance(path, str) for path in fields)
@@ -83,15 +88,17 @@ class MemoryRecord:
 
     @property
     def dims(self) -> int:
+        """The length of each vector, or 0 if there is none."""
         return len(self.vectors[0]) if self.vectors else 0
 
     @cached_property
     def norms(self) -> list[float]:
+        """The Euclidean norm of each vector, which is kept for later searches."""
         return [math.hypot(*vector) for vector in self.vectors]
 
 
 class MemoryPart(NamedTuple):
-    """The fields of a part's key."""
+    """These are the fields of a part's key."""
 
     item_key: str
     replaces: str  # Its own write is conditional on this one.
@@ -100,6 +107,7 @@ class MemoryPart(NamedTuple):
 
     @property
     def key(self) -> str:
+        """The key of the part's item."""
         return "/".join(["part", *map(str, self)])
 
 
@@ -153,6 +161,7 @@ def stored_size(record: MemoryRecord) -> int:
 
 
 def require_storable(record: MemoryRecord) -> MemoryRecord:
+    """Return the record, or raise if it is too large."""
     if stored_size(record) > packing.MAX_UNPACKED_BYTES:
         raise StateTooLargeError(
             f"A memory is over {packing.MAX_UNPACKED_BYTES >> 20} MiB as JSON, counting any vectors. "
@@ -162,12 +171,13 @@ def require_storable(record: MemoryRecord) -> MemoryRecord:
 
 
 def encode_vectors(vectors: Sequence[Vector]) -> str:
+    """Write vectors as little-endian float32 in base64url."""
     floats = b"".join(struct.pack(f"<{len(vector)}f", *vector) for vector in vectors)
     return urlsafe_b64encode(floats).decode()
 
 
 def decode_vectors(text: str, dims: int) -> Sequence[Vector]:
-    """Raise `ValueError` unless the text holds whole vectors of finite numbers."""
+    """Read vectors, or raise `ValueError` unless they are whole and finite."""
     if not text:
         return []
     try:
@@ -242,10 +252,12 @@ def was_only_renewed(before: Mapping[str, Any], after: Mapping[str, Any]) -> boo
 
 
 def write_of(item: Mapping[str, Any]) -> str:
+    """Return the id of the write that stored an item."""
     return str(item["value"].get("write"))
 
 
 def parts_of(item: Mapping[str, Any]) -> list[MemoryPart]:
+    """Return the parts that a memory's item needs."""
     replaces, count = str(item["value"].get("replaces")), len(packing.part_keys(item["value"].get("packed")))
     return [MemoryPart(item["key"], replaces, write_of(item), number) for number in range(count)]
 
@@ -271,11 +283,12 @@ def tags_under(prefix: Labels) -> dict[str, str]:
 
 
 def tags_of_parts(item_key: str) -> dict[str, str]:
+    """Return the tags by which a memory's parts are listed."""
     return {"kind": "part", "of": item_key}
 
 
 class ListedMemory:
-    """What an entry of a listing tells of a memory. None means that the listing does not say."""
+    """A listing tells this much of a memory. None means that it does not say."""
 
     def __init__(self, entry: Mapping[str, Any]) -> None:
         self.entry = entry
@@ -307,6 +320,7 @@ class ListedMemory:
 
 
 def listed_part(entry: Mapping[str, Any]) -> MemoryPart | None:
+    """Return the part that an entry of a listing stands for, or None if it is no part."""
     match entry["key"].split("/"):
         case ["part", kind, digest, replaces, write, number] if number.isdecimal():
             return MemoryPart(f"{kind}/{digest}", replaces, write, int(number))
@@ -314,6 +328,7 @@ def listed_part(entry: Mapping[str, Any]) -> MemoryPart | None:
 
 
 def damaged(item: Mapping[str, Any], reason: str) -> DamagedThreadError:
+    """Make the error for a memory that cannot be read."""
     name = ListedMemory(item).name
     which = name or f"in the item {item['key']!r}"
     return DamagedThreadError(f"The memory {which} {reason}. Put it again, or delete it.")

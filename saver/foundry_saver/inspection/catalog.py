@@ -1,4 +1,4 @@
-"""The threads that one user has under one prefix, whatever settings their stores were made with."""
+"""A catalog finds one user's threads and memories under a prefix, whatever settings their stores have."""
 
 from ..client.api import Client
 from ..client.caller import Caller
@@ -24,23 +24,24 @@ _NEEDED_FIELDS = ("name", "user_isolation", "item_ttl_seconds", "created_at")
 
 
 class Catalog:
-    """Works on the caller's event loop, so that one copy can span two catalogs."""
+    """Commands and pages get every `Thread` here. It runs on their loop, so a copy can span two catalogs."""
 
     def __init__(self, endpoint: Endpoint, prefix: str, caller: Caller) -> None:
         self.endpoint, self.prefix, self.caller = endpoint, prefix, caller
         self.connection = Connection(endpoint)
-        self.client = Client(self.connection, caller)  # one for all threads, as it bounds the requests
+        self.client = Client(self.connection, caller)  # All threads share its bound on requests.
 
     @property
     def exists(self) -> bool:
-        """False for an embedded database that nothing has made yet. Looking does not make it."""
+        """False for a database that nothing has made yet. Looking does not make it."""
         return self.endpoint.database is None or self.endpoint.database.exists()
 
     async def close(self) -> None:
+        """Close the connection."""
         await self.connection.aclose()
 
     async def stores(self) -> list[Json]:
-        """With only what `thread_in` needs and `prefix_is_sure`, since there may be very many."""
+        """List the threads' stores. There may be very many, so only the fields that are used are kept."""
         listed = {
             store["name"]: {field: store.get(field) for field in _NEEDED_FIELDS}
             | {"prefix_is_sure": is_surely_under(self.prefix, store)}
@@ -49,7 +50,7 @@ class Catalog:
         return list(listed.values())
 
     async def find(self, thread_id: str) -> Thread | None:
-        """`thread_id` may also be the hash in a store's name."""
+        """Return the thread with this id, or with this hash in its store's name, if it has a store."""
         if not self.exists:
             return None
         is_hash = names.is_hash(thread_id)
@@ -61,6 +62,7 @@ class Catalog:
         return None
 
     async def thread_in(self, store: Json, thread_id: str | None = None) -> Thread:
+        """Return the thread in a store, with that store's own settings."""
         ttl = store.get("item_ttl_seconds") or NEVER_EXPIRES
         return await self._threads(bool(store.get("user_isolation")), ttl).in_store(store, thread_id)
 
@@ -69,10 +71,10 @@ class Catalog:
         return await find_memories(self.connection, self.client, self.prefix) if self.exists else None
 
     def new_thread(self, thread_id: str, user_isolation: bool, item_ttl_seconds: int) -> Thread:
-        """Its store is made by the first write."""
+        """Return a thread whose first write will create a store with these settings."""
         return self._threads(user_isolation, item_ttl_seconds).named(thread_id)
 
     def _threads(self, user_isolation: bool, item_ttl_seconds: int) -> Threads:
-        """Each thread has caches of its own, which go with it."""
+        """Give each thread caches of its own, so that they are freed with it."""
         registry = Registry(self.connection, Settings(self.prefix, user_isolation, item_ttl_seconds))
         return Threads(registry, InertSerializer(), self.client)

@@ -12,13 +12,14 @@ from .exporting import PARTIAL, reading, replacing
 
 
 def read_manifest(folder: Path) -> Manifest | None:
+    """Return a folder's manifest, or None if it has none."""
     if not (path := folder / MANIFEST).exists():
         return None
     with reading(path) as file:
         try:
             return Manifest.parse(file.read(MAX_LINE_LENGTH + 1))
         except BadLine as error:
-            raise ConfigurationError(f"Line 1 of {path} {error}.") from None
+            raise ConfigurationError(f"{path} {error}.") from None
 
 
 def earlier_backup(folder: Path, manifest: Manifest) -> Manifest | None:

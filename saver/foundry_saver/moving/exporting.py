@@ -28,6 +28,7 @@ PARTIAL = ".partial"
 
 
 def header_of(thread: Thread) -> Header:
+    """Return a thread's id and its store's settings."""
     settings = thread.stores.settings
     return Header(thread.address.thread_id, settings.user_isolation, settings.item_ttl_seconds)
 
@@ -95,7 +96,7 @@ def replacing(path: Path) -> Iterator[IO[str]]:
             partial.unlink(missing_ok=True)
 
 
-class _Line(NamedTuple):
+class _CheckedLine(NamedTuple):
     kind: str
     number: int
     position: int
@@ -108,7 +109,7 @@ class _ExportFile(ABC, Generic[T]):
     def __init__(self, file: IO[str], name: str) -> None:
         self._file, self._name = file, name
         self._number = self._position = 0  # These describe the line that was read last.
-        self.lines: list[_Line] = []
+        self.lines: list[_CheckedLine] = []
         try:
             self._check(Reader())
         except (BadLine, MemoryError) as error:
@@ -130,7 +131,7 @@ class _ExportFile(ABC, Generic[T]):
             previous = reader.checksum
             if (found := self._parse(reader, line)) is None:
                 break
-            self.lines.append(_Line(found[0], self._number, self._position, previous))
+            self.lines.append(_CheckedLine(found[0], self._number, self._position, previous))
             yield found[1]
         else:
             raise BadLine("is missing: the file was cut short before its end line")
@@ -145,7 +146,7 @@ class _ExportFile(ABC, Generic[T]):
             if not line.isspace():
                 return line
 
-    async def _read(self, line: _Line) -> T:
+    async def _read(self, line: _CheckedLine) -> T:
         self._file.seek(line.position)
         try:
             if found := self._parse(Reader(line.previous_checksum), self._file.readline(MAX_LINE_LENGTH + 1)):
@@ -158,8 +159,11 @@ class _ExportFile(ABC, Generic[T]):
 
 
 class ThreadFile(_ExportFile[tuple[Record, Tags]]):
+    """This is a thread's export, once it has been checked."""
+
     @property
     def kinds(self) -> list[str]:
+        """The kind of each record."""
         return [line.kind for line in self.lines]
 
     async def require_fits(self, existing: Listing) -> None:
@@ -167,6 +171,7 @@ class ThreadFile(_ExportFile[tuple[Record, Tags]]):
         require_fillable(existing.markers)
 
     async def store_in(self, target: Thread, progress: Progress) -> None:
+        """Store the file's records in a thread."""
         await fill(target, self._namespaces, copy_stages(self.lines), self._read, progress)
 
     def _check(self, reader: Reader) -> None:
@@ -183,18 +188,22 @@ class ThreadFile(_ExportFile[tuple[Record, Tags]]):
 
 
 class RestoredMemories(NamedTuple):
+    """An import of memories ends with these counts and problems."""
+
     stored: int = 0
-    replaced: int = 0  # So many of those took the place of an older value.
+    replaced: int = 0  # This counts those that took the place of an older value.
     problems: tuple[str, ...] = ()
 
 
 class MemoriesFile(_ExportFile[MemoryRecord]):
+    """This is an export of memories, once it has been checked."""
+
     async def store_in(self, memories: Memories, progress: Progress, *, apply: bool) -> RestoredMemories:
         """Store the memories that the target lacks, or has in an older state. Without `apply`, count them."""
         replaces: list[bool] = []
         problems = []
 
-        async def restore(line: _Line) -> None:
+        async def restore(line: _CheckedLine) -> None:
             record = await self._read(line)
             try:
                 held = (
@@ -226,6 +235,7 @@ class MemoriesFile(_ExportFile[MemoryRecord]):
 
 @contextmanager
 def reading(path: Path) -> Iterator[IO[str]]:
+    """Open a file of an export as text."""
     if path.exists() and not path.is_file():
         raise ConfigurationError(f"{path} is not a regular file. An import reads its file twice.")
     # An export is ASCII, so a byte that is not UTF-8 is an edit, which its line's checksum will show.
@@ -235,5 +245,6 @@ def reading(path: Path) -> Iterator[IO[str]]:
 
 @contextmanager
 def opened(path: Path, kind: type[F]) -> Iterator[F]:
+    """Open an export, and check all of it."""
     with reading(path) as file:
         yield kind(file, str(path))

@@ -19,12 +19,14 @@ CHANGED_SINCE = "The target has another value that is no older, and keeps it. De
 
 # Some stores order by a time that many memories share, so that their pages overlap. One page avoids that.
 PAGE_SIZE = 1_000_000
-BATCH_SIZE = 100  # The target embeds so many memories in one call.
+BATCH_SIZE = 100  # The target embeds this many memories in one call.
 
 _ARRIVED_CHANGED = "The target did not give back what was put. Check its value there."
 
 
 class MemoryTransfer:
+    """One transfer calls both stores through either their sync or their async methods."""
+
     def __init__(self, source: BaseStore, target: BaseStore, *, is_async: bool) -> None:
         self._source, self._target, self._is_async = source, target, is_async
         self._stored: Counter[str] = Counter()

@@ -1,1 +1,1 @@
-"""Long-term memory: LangGraph's store on State Store."""
+"""This package is LangGraph's store, its long-term memory, on State Store."""

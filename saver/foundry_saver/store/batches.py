@@ -16,7 +16,7 @@ from .memories import Memories
 
 
 class Batch:
-    """Values are serialized at once, in the caller's thread, before anything can change them."""
+    """A batch serializes its values at once, in the caller's thread, before anything can change them."""
 
     def __init__(self, ops: Sequence[Op], ttl_minutes: float | None) -> None:
         self._length = len(ops)

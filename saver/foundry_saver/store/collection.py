@@ -17,7 +17,7 @@ RENEWAL_SHARE, RENEWAL_SECONDS = 0.01, 60
 
 
 class Collection:
-    """It lasts as long as its connection, and is used only on that connection's event loop."""
+    """A collection lasts as long as its connection, and is used only on that connection's event loop."""
 
     def __init__(
         self, connection: Connection, prefix: str, user_isolation: bool, item_ttl_seconds: int
@@ -35,9 +35,11 @@ class Collection:
 
     @property
     def expires(self) -> bool:
+        """Whether the memories have a TTL."""
         return self.item_ttl_seconds != NEVER_EXPIRES
 
     def remember(self, key: Hashable, record: MemoryRecord) -> None:
+        """Cache a memory, unless it alone would overfill the cache."""
         if _size_in_cache(record) <= self.cache.maxsize:
             self.cache[key] = record
 

@@ -1,4 +1,4 @@
-"""Search by meaning: the texts of a memory, their vectors, and how close these are to a query's."""
+"""A search by meaning ranks memories by how close the vectors of their texts are to the query's."""
 
 import math
 import operator
@@ -13,7 +13,7 @@ from ..format.memories import MemoryRecord, Vector, require_storable
 
 
 class Index:
-    """A checked `IndexConfig`. The model is called in the caller's own thread, or on its own loop."""
+    """An index is a checked `IndexConfig`. It calls the model in the caller's own thread or loop."""
 
     def __init__(self, config: IndexConfig) -> None:
         if not isinstance(config, dict) or type(config.get("dims")) is not int or config["dims"] < 1:
@@ -35,11 +35,13 @@ class Index:
         return self._attach(records, texts, distinct, vectors)
 
     async def aembed(self, records: Sequence[MemoryRecord]) -> list[MemoryRecord]:
+        """Do as `embed` does, through the model's async method."""
         texts, distinct = self._texts(records)
         vectors = await self.embeddings.aembed_documents(list(distinct)) if distinct else []
         return self._attach(records, texts, distinct, vectors)
 
     def checked(self, numbers: Iterable[float]) -> Vector:
+        """Return the model's numbers as a vector, or raise if they cannot be one."""
         vector = array("f", numbers)
         if len(vector) != self.dims:
             raise ConfigurationError(

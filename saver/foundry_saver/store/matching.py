@@ -24,6 +24,7 @@ def value_test(fields: Mapping[str, Any]) -> Test:
 
 
 def namespace_matches(condition: MatchCondition, namespace: Labels) -> bool:
+    """Tell whether a namespace starts or ends as a condition asks. `*` stands for any label."""
     step = {"prefix": 1, "suffix": -1}[condition.match_type]
     pairs = zip(condition.path[::step], namespace[::step], strict=False)
     return len(namespace) >= len(condition.path) and all(wanted in ("*", label) for wanted, label in pairs)

@@ -33,6 +33,7 @@ class Memories:
         self._store = collection.store.name
 
     async def reading(self, read: Callable[[], Work[T]]) -> T:
+        """Run `read`, and check the store's settings if that has not been done."""
         return await self.collection.store.reading(self._client, read)
 
     async def writing(self, write: Callable[[], Work[T]], *, create: bool) -> T | None:
@@ -57,6 +58,7 @@ class Memories:
         return [each for each in listed if each.may_be_under(prefix, tags)]
 
     async def get(self, item_key: str) -> MemoryRecord | None:
+        """Fetch a memory, or return None if there is none."""
         found = await self._fetch(item_key)
         return found and await _assemble(*found)
 
@@ -90,9 +92,11 @@ class Memories:
         return True
 
     async def delete(self, item_key: str) -> None:
+        """Delete a memory, and then its parts."""
         await self._replace(item_key, self._client.delete_item(self._store, item_key))
 
     async def remove_items(self, keys: Iterable[str]) -> None:
+        """Delete items of any kind, side by side."""
         await gather(self._client.delete_item(self._store, key) for key in keys)
 
     def renew_soon(self, record: MemoryRecord, renewed_at: int) -> None:

@@ -11,7 +11,7 @@ from ..format.memories import Labels, ListedMemory, MemoryName, MemoryRecord, Ve
 from . import index, matching
 from .memories import Memories
 
-FILTERED_BATCH = 32  # A filter reads at least so many values at a time, since it cannot know which match.
+FILTERED_BATCH = 32  # A filter reads at least this many values at a time, since it cannot know which match.
 
 
 @dataclass(slots=True)
@@ -26,6 +26,7 @@ class _Candidate:
 async def search(
     memories: Memories, op: SearchOp, matches: matching.Test, query: Vector | None, newest_first: bool
 ) -> list[SearchItem]:
+    """Return one page of results, ranked by `query` if there is one."""
     candidates = await _candidates(memories, op.namespace_prefix, query is not None, newest_first)
     if newest_first:
         candidates.sort(key=lambda each: (each.recency, each.name), reverse=True)
@@ -55,6 +56,7 @@ async def search(
 
 
 async def list_namespaces(memories: Memories, op: ListNamespacesOp) -> list[Labels]:
+    """Return one page of the namespaces that meet the conditions, in order."""
     conditions = op.match_conditions or ()
     listed = await memories.listed(matching.fixed_start(conditions))
     read = await memories.read([each for each in listed if each.namespace is None])

@@ -94,6 +94,11 @@ def test_a_backup_that_was_only_saved_again_is_read(stored, change):
     backup_1.check()
 
 
+def test_a_cut_manifest_is_named(stored):
+    (path := stored / "backup.json").write_text(path.read_text()[:-9])
+    assert "backup.json is not one whole JSON object" in command("import", str(stored), *ADA, status=2)
+
+
 def test_no_thread_id_and_no_manifest_chooses_a_path(folder, tmp_path):
     odd = sorted(["../../out", str(tmp_path / "out"), "..", "backup.json", "A", "a", "x" * 300])
     for thread_id in odd:
