@@ -1,15 +1,19 @@
-"""`foundry-saver check`."""
+"""`foundry-saver check` runs the scenarios, and reports on them in a table or as JSON."""
 
 import asyncio
 import inspect
 import json
+import logging
+import multiprocessing
 import os
 import pkgutil
 import signal
 import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
+from functools import cache
 from typing import Any, get_args
 
 import typer
@@ -17,7 +21,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from rich.console import Console
 from rich.table import Column, Table
 
-from foundry_emulator import PROFILES
+from foundry_emulator import PROFILES, Profile
 
 from ..checks.harness import Saver
 from ..checks.runner import Outcome, Status, on_emulator, on_store
@@ -29,7 +33,7 @@ from ..inspection.contents import cause
 from ..inspection.text import plain
 from .terminal import explaining_mistakes, progress_bar
 
-Results = dict[str, dict[str, Outcome]]  # by scenario, then by where it ran
+Results = dict[str, dict[str, Outcome]]  # These are by scenario, and then by where it ran.
 
 INTERRUPTED = 130
 STYLES: dict[Status, str] = {
@@ -62,7 +66,7 @@ def check(
         endpoint = None if chosen.database else chosen.address
         if endpoint is None:
             places = list(dict.fromkeys(profile or PROFILES))
-            outcomes = _on_emulators(names, places, saver_type)
+            outcomes = _on_emulators(names, places, saver, call_id)
         elif profile:
             raise ConfigurationError("--profile sets up an emulator, and cannot be used with an endpoint.")
         else:
@@ -80,8 +84,9 @@ def check(
     raise typer.Exit(any(each["status"] == "failed" for each in summary))
 
 
+@cache
 def _load(name: str) -> Callable[..., Saver]:
-    sys.path.append("")  # a user's own saver is likely to be in the current folder
+    sys.path.append("")  # A user's own saver is likely to be in the current folder.
     try:
         saver_type: Callable[..., Saver] = pkgutil.resolve_name(name)
         inspect.signature(saver_type).bind(
@@ -97,18 +102,39 @@ def _load(name: str) -> Callable[..., Saver]:
 
 
 async def _on_emulators(
-    names: list[str], profiles: list[str], saver_type: Callable[..., Saver]
+    names: list[str], profiles: list[str], saver: str, call_id: str | None
 ) -> AsyncIterator[tuple[str, Outcome]]:
+    """Every scenario has an emulator of its own, so they can run side by side on all the cores."""
     try:
-        inspect.signature(saver_type).bind_partial(transport=None)
+        inspect.signature(_load(saver)).bind_partial(transport=None)
     except TypeError:
         raise ConfigurationError(
-            "This saver takes no transport, so it needs a server: "
+            "This saver takes no transport, so it needs a server. Run: "
             "foundry-emulator run -- foundry-saver check ..."
         ) from None
-    for name in names:
-        for profile in profiles:
-            yield profile, await on_emulator(name, profile, saver_type)
+    for profile in profiles:
+        Profile.load(profile)  # A wrong one is reported before any process starts.
+    workers = ProcessPoolExecutor(
+        mp_context=multiprocessing.get_context("spawn"),
+        initializer=signal.signal,  # Ctrl-C ends a worker quietly, since it has nothing to clean up.
+        initargs=(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        jobs = [
+            (profile, workers.submit(_in_worker, name, profile, saver, call_id))
+            for name in names
+            for profile in profiles
+        ]
+        for profile, job in jobs:
+            yield profile, await asyncio.wrap_future(job)
+    finally:
+        workers.shutdown(cancel_futures=True)
+
+
+def _in_worker(name: str, profile: str, saver: str, call_id: str | None) -> Outcome:
+    logging.basicConfig(handlers=[logging.NullHandler()])  # The scenarios cause failures on purpose.
+    with redirect_stdout(sys.stderr), calling_as(Caller(call_id)):
+        return asyncio.run(on_emulator(name, profile, _load(saver)))
 
 
 async def _on_endpoint(
@@ -147,7 +173,7 @@ def _cancel_on_signals() -> None:
             task.cancel()
 
     def on_signal(*_: object) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C ends the process at once
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C ends the process at once.
         if not task.done():
             task.get_loop().call_soon_threadsafe(cancel)
 

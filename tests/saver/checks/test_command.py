@@ -292,6 +292,18 @@ def test_sigterm_works_in_a_background_job_which_ignores_sigint(emulator, hosted
     assert stores(emulator) == []
 
 
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["alone", "with-its-workers"])
+def test_a_signal_ends_a_run_on_emulators_and_leaves_no_worker(send):
+    command = [*SAVER, "check", "--saver=savers:Forgetful", *only("growing-null-task", *SCENARIOS)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, start_new_session=True, **pipes) as process:
+        assert "Dropped them." in process.stderr.readline()
+        send(process.pid, signal.SIGINT)
+        printed, said = process.communicate(timeout=60)  # A worker would keep the pipes open.
+    assert (process.returncode, printed) == (130, "")
+    assert said.replace("Dropped them.", "").strip() == "Interrupted. Cleaning up."
+
+
 def test_a_signal_does_not_cut_cleaning_up_short(emulator, hosted):
     interrupt(hosted, signal.SIGINT, emulator.fault("status", status=429, operation="delete_store"))
     assert stores(emulator) == []
