@@ -1,7 +1,8 @@
-"""Earlier releases of the saver, out of git's history."""
+"""Some tests need an earlier release of this saver or of langchain-azure-ai's, and skip without it."""
 
 import importlib
 import io
+import os
 import subprocess
 import sys
 import tarfile
@@ -20,7 +21,15 @@ def released_saver(commit, folder):
         pytest.skip(f"needs a clone that has the released commit, {commit}")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
-    sys.modules[f"{name}.client.embedded"] = Mock()  # it would need the released emulator
+    sys.modules[f"{name}.client.embedded"] = Mock()  # It would need the released emulator.
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
         return importlib.import_module(name)
+
+
+def with_published(version):
+    """Return the variable that gives a subprocess this version of langchain-azure-ai."""
+    folder = Path(sys.prefix, "published", version)
+    if not folder.is_dir() and "TOX_ENV_NAME" not in os.environ:
+        pytest.skip(f"needs langchain-azure-ai {version}, which tox installs: run scripts/test")
+    return {"PYTHONPATH": os.pathsep.join([str(folder), os.environ["PYTHONPATH"]])}

@@ -1,19 +1,13 @@
-import importlib
-import io
 import ssl
-import subprocess
-import sys
-import tarfile
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
-from unittest.mock import Mock
 
 import pytest
 
 from foundry_saver import FoundryCheckpointSaver, FoundryStore
 from foundry_saver.checks.harness import SHORT_TTL_SECONDS, Harness
 from foundry_saver.checks.series import Series
+from tests.releases import released_saver
 
 RELEASED = "bc0695b"
 
@@ -77,18 +71,7 @@ def published(emulator, monkeypatch):
 
 @pytest.fixture(scope="session")
 def released_package(tmp_path_factory):
-    """The released `foundry_saver`, out of git's history and under another name."""
-    command = ["git", "archive", "--prefix=released_saver/", f"{RELEASED}:saver/foundry_saver"]
-    archive = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"needs a clone that has the released commit, {RELEASED}")
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    sys.modules["released_saver.client.embedded"] = Mock()  # it would need the released emulator
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(folder)
-        return importlib.import_module("released_saver")
+    return released_saver(RELEASED, tmp_path_factory.mktemp("released"))
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import os
 import random
 import sys
 import time
-from pathlib import Path
 
 import pytest
 from langchain_azure_ai.agents.hosting import FoundryCheckpointSaver as Published
@@ -18,6 +17,7 @@ from foundry_saver.checks.harness import SHORT_TTL_SECONDS, thread_id
 from foundry_saver.checks.series import Series
 from foundry_saver.client.embedded import mention_sdk_files
 from tests.commands import EMULATOR, run
+from tests.releases import with_published
 
 lenient = pytest.mark.foundry(profile=Profile().relaxed())
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -158,8 +158,7 @@ asyncio.run(main())
 
 @pytest.mark.parametrize("version", ["1.2.9", "1.2.10", "1.2.11"])
 async def test_threads_of_earlier_releases_resume(foundry_server, foundry_saver, version):
-    path = os.pathsep.join([str(Path(sys.prefix, "published", version)), os.environ["PYTHONPATH"]])
-    environment = os.environ | foundry_server.environment() | {"PYTHONPATH": path}
+    environment = os.environ | foundry_server.environment() | with_published(version)
     paused = run(sys.executable, "-c", PAUSE, version, env=environment)
     assert paused.returncode == 0, paused.stderr
     graph = line(foundry_saver, delta_state(), {"greet": says("hi"), "ask": asks("go?")})

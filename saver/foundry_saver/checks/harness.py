@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 Saver = BaseCheckpointSaver[Any]
 
-SHORT_TTL_SECONDS = 900  # so that even a killed run leaves no items behind for long
+SHORT_TTL_SECONDS = 900  # Even a run that is killed leaves no items behind for long.
+DAY = 86_400
+LONG_TTL_SECONDS = 30 * DAY  # This is for the scenarios in which an emulator's clock may move far.
 SETTLE_SECONDS = 1
 
 
@@ -63,6 +65,12 @@ class Harness:
         if self._emulator is None:
             raise Skipped(f"needs the emulator's {need}")
         return self._emulator
+
+    def outage(self, nth: int, *, after_commit: bool = False) -> Any:
+        """Fail every write from the nth on. The store asks for an hour, so a saver need not try again."""
+        return self.emulator("faults").fault(
+            "outage", nth=nth, after_commit=after_commit, retry_after_seconds=3600, required=False
+        )
 
     def saver(self, **options: Any) -> Saver:
         """A saver that knows nothing yet, as in a new process."""

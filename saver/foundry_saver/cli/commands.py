@@ -19,7 +19,7 @@ def check(
         typer.Option(
             metavar="URL",
             help="A project's or an agent's address. By default FOUNDRY_PROJECT_ENDPOINT if "
-            "FOUNDRY_HOSTING_ENVIRONMENT is set, and otherwise an emulator in this process.",
+            "FOUNDRY_HOSTING_ENVIRONMENT is set, and otherwise an emulator in memory.",
         ),
     ] = None,
     saver: Annotated[
@@ -30,7 +30,7 @@ def check(
         list[str] | None,
         typer.Option(
             metavar="NAME_OR_FILE",
-            help="A profile for the emulator in this process. Repeatable. By default each built-in one.",
+            help="A profile for the emulator in memory. Repeatable. By default each built-in one.",
         ),
     ] = None,
     only: Annotated[

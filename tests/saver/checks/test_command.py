@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from foundry_saver.checks import runner
 from foundry_saver.checks.scenarios import SCENARIOS
 from foundry_saver.checks.series import Series
 from tests.commands import EMULATOR, SAVER, run
+from tests.releases import with_published
 
 PUBLISHED = "langchain_azure_ai.agents.hosting:FoundryCheckpointSaver"
 
@@ -391,9 +391,8 @@ def test_an_endpoint_that_is_unreachable(signed_in):
 
 
 def test_langchain_azure_ai_1_2_11_fails_ties_and_backfill():
-    path = os.pathsep.join([os.environ["PYTHONPATH"], str(Path(sys.prefix, "published", "1.2.11"))])
     options = ["--json", "--saver", PUBLISHED, *only("ties", "backfill")]
-    result = check_under_run(*options, env={**os.environ, "PYTHONPATH": path})
+    result = check_under_run(*options, env=os.environ | with_published("1.2.11"))
     assert (result.returncode, statuses(result)) == (1, {"ties": "failed", "backfill": "failed"})
     assert report(result)["ties"][1].startswith("latest: expected 11, found ")
     assert report(result)["backfill"][1].startswith("latest: expected 5, found ")

@@ -1,6 +1,7 @@
 """A user's credential is asked where it can answer, and is never closed."""
 
 import asyncio
+import gc
 import threading
 import uuid
 from typing import ClassVar
@@ -15,6 +16,13 @@ from foundry_saver.checks.series import Series
 from foundry_saver.client import credentials, retries
 
 THREAD = {"configurable": {"thread_id": "t"}}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def collect_abandoned_credentials():
+    """A credential whose loop has ended cannot be closed. aiohttp must not log that in a later test."""
+    yield
+    gc.collect()
 
 
 class LoopBound:

@@ -4,20 +4,19 @@ from langgraph.types import Command
 
 from .. import graphs
 from ..graphs import asks, chat, line, log_of, says, transcript
-from ..harness import Harness
+from ..harness import DAY, LONG_TTL_SECONDS, Harness
 from ..verdicts import expect, expect_error
-
-DAY = 86_400
-TTL_SECONDS = 30 * DAY
 
 
 async def weekly_chat(harness: Harness) -> None:
     """A DeltaChannel thread in weekly use keeps its first turns."""
     clock, config = harness.emulator("clock").clock, harness.thread()
     for turn in range(8):
-        await chat(harness.saver(item_ttl_seconds=TTL_SECONDS)).ainvoke({"log": [turn]}, config)
+        await chat(harness.saver(item_ttl_seconds=LONG_TTL_SECONDS)).ainvoke({"log": [turn]}, config)
         clock.advance(7 * DAY)
-    expect("the log", await log_of(chat(harness.saver(item_ttl_seconds=TTL_SECONDS)), config), transcript(8))
+    expect(
+        "the log", await log_of(chat(harness.saver(item_ttl_seconds=LONG_TTL_SECONDS)), config), transcript(8)
+    )
 
 
 async def slow_answers(harness: Harness) -> None:
@@ -30,11 +29,11 @@ async def slow_answers(harness: Harness) -> None:
 
     def build() -> graphs.Graph:
         nodes = {"greet": says("hello"), "form": fill_in}
-        return line(harness.saver(item_ttl_seconds=TTL_SECONDS), graphs.delta_state(), nodes)
+        return line(harness.saver(item_ttl_seconds=LONG_TTL_SECONDS), graphs.delta_state(), nodes)
 
     await build().ainvoke({"log": []}, config)
     for answer in "abc":
-        clock.advance(0.9 * TTL_SECONDS)
+        clock.advance(0.9 * LONG_TTL_SECONDS)
         await build().ainvoke(Command(resume=answer), config)
     expect("the log", await log_of(build(), config), ["hello", "a", "b", "c"])
 
@@ -42,9 +41,9 @@ async def slow_answers(harness: Harness) -> None:
 async def expired_thread(harness: Harness) -> None:
     """A thread that has expired altogether reads as new."""
     clock, config = harness.emulator("clock").clock, harness.thread()
-    graph = chat(harness.saver(item_ttl_seconds=TTL_SECONDS))
+    graph = chat(harness.saver(item_ttl_seconds=LONG_TTL_SECONDS))
     await graph.ainvoke({"log": ["old"]}, config)
-    clock.advance(TTL_SECONDS + 1)
+    clock.advance(LONG_TTL_SECONDS + 1)
     expect("the log", (await graph.ainvoke({"log": [0]}, config))["log"], transcript(1))
 
 

@@ -9,7 +9,7 @@ from langgraph.types import Command
 
 from ...errors import DamagedThreadError
 from ..graphs import Plain, asks, chat, line, log_of, says, transcript
-from ..harness import Harness, Saver, thread_id
+from ..harness import LONG_TTL_SECONDS, Harness, Saver, thread_id
 from ..series import Series
 from ..verdicts import expect
 
@@ -67,12 +67,13 @@ async def across_threads(harness: Harness) -> None:
 
 async def interrupted_upkeep(harness: Harness) -> None:
     """A delete, prune or copy that is cut short never reads as partial, and can be run again."""
-    emulator, source = harness.emulator("faults"), Series(harness.saver(), harness.thread())
+    harness.emulator("faults")
+    source = Series(harness.saver(item_ttl_seconds=LONG_TTL_SECONDS), harness.thread())
     for step, series in enumerate([source, source, source.within("child:1")]):
         await series.put(step)
         await series.write(step, "task", [("a", step), ("b", step)])
     whole, source_id = await _contents(source.saver, source.thread), thread_id(source.thread)
-    saver = harness.saver()
+    saver = harness.saver(item_ttl_seconds=LONG_TTL_SECONDS)
     cases: dict[str, tuple[Callable[[str], Awaitable[None]], list[object]]] = {
         "copy": (lambda target: saver.acopy_thread(source_id, target), whole),
         "delete": (saver.adelete_thread, []),
@@ -83,7 +84,7 @@ async def interrupted_upkeep(harness: Harness) -> None:
             target = harness.thread()
             if name != "copy":
                 await saver.acopy_thread(source_id, thread_id(target))
-            with emulator.fault("outage", nth=nth) as outage, suppress(Exception):
+            with harness.outage(nth) as outage, suppress(Exception):
                 await operation(thread_id(target))
             with suppress(DamagedThreadError):
                 found = await _contents(saver, target)

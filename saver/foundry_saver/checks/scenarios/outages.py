@@ -3,18 +3,17 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from itertools import count
-from typing import Any, Literal
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.types import Durability
 
 from ...crashes.recovery import input_to_go_on
 from .. import graphs
 from ..graphs import Graph, Plain, line, log_of, says
-from ..harness import Harness, Saver
+from ..harness import LONG_TTL_SECONDS, Harness, Saver
 from ..series import Series
 from ..verdicts import expect, expect_error
-
-Durability = Literal["sync", "async", "exit"]
 
 TRANSIENT_FAULTS: list[dict[str, Any]] = [
     {"effect": "status", "status": 408},
@@ -100,15 +99,12 @@ async def cut_short(
     harness: Harness, build: Callable[[Saver], Graph], durability: Durability
 ) -> AsyncIterator[tuple[RunnableConfig, str]]:
     """A thread for each write of a run, at which an outage began: before the write commits, and after."""
-    emulator = harness.emulator("faults")
     for nth in count(1):
         for after_commit in (False, True):
             config = harness.thread()
-            with (
-                emulator.fault("outage", nth=nth, after_commit=after_commit, required=False) as outage,
-                suppress(Exception),
-            ):
-                await build(harness.saver()).ainvoke({"log": ["in"]}, config, durability=durability)
+            with harness.outage(nth, after_commit=after_commit) as outage, suppress(Exception):
+                graph = build(harness.saver(item_ttl_seconds=LONG_TTL_SECONDS))
+                await graph.ainvoke({"log": ["in"]}, config, durability=durability)
             if not outage.fired:
                 expect("the run wrote something", nth > 1, True)
                 return
