@@ -12,7 +12,7 @@ from ..errors import ConfigurationError
 from ..format import names
 from ..inspection.state import checkpoint_in
 from ..inspection.text import plain
-from ..inspection.tree import Node, lay_out, nodes_of
+from ..inspection.tree import Forks, Node, lay_out, nodes_of
 from ..inspection.values import iso_time
 from ..threads import Listing, Query
 from .options import Place
@@ -42,7 +42,7 @@ def history(
 
 
 def _metadata(filters: list[str]) -> list[dict[str, Any]]:
-    """Each thing that the filters may mean: a shell cannot tell the number 7 from the text "7"."""
+    """Return each thing that the filters may mean, since a shell cannot tell the number 7 from "7"."""
     readings: dict[str, list[Any]] = {}
     for each in filters:
         name, equals, value = each.partition("=")
@@ -60,7 +60,7 @@ def _metadata(filters: list[str]) -> list[dict[str, Any]]:
 
 
 def _as_json_value(text: str) -> list[Any]:
-    """Empty if it is not JSON."""
+    """Return a list of the one value that the text spells, which is empty if it is not JSON."""
     try:
         return [json.loads(text)]
     except (ValueError, RecursionError):
@@ -69,12 +69,13 @@ def _as_json_value(text: str) -> list[Any]:
 
 def _as_json(node: Node) -> dict[str, object]:
     caller = node.called_from and dict(zip(("ns", "checkpoint_id"), node.called_from, strict=True))
-    return vars(node) | {"stored_at": iso_time(node.stored_at), "called_from": caller}
+    halt = next(iter(node.statuses), None)
+    return vars(node) | {"stored_at": iso_time(node.stored_at), "called_from": caller, "halt": halt}
 
 
 def _drawing(nodes: list[Node], listing: Listing) -> Iterator[Text]:
     stored = {entry.ref for entry in listing.checkpoints}
-    with_children = {(node.ns, node.parent_id) for node in nodes}
+    forks = Forks(listing, nodes)
     laid_out = list(lay_out(nodes))
     rows = [
         [
@@ -84,7 +85,7 @@ def _drawing(nodes: list[Node], listing: Listing) -> Iterator[Text]:
             plain("" if node.step is None else node.step),
             plain(local_time(node.stored_at, "%H:%M:%S")),
             plain("" if node.listed_position == node.id_position else _shift(node), "yellow"),
-            Text(" ").join(_remarks(node, is_tip=node.ref not in with_children)),
+            Text(" ").join(_remarks(node, forks)),
         ]
         for rails, _, node in laid_out
     ]
@@ -99,6 +100,11 @@ def _drawing(nodes: list[Node], listing: Listing) -> Iterator[Text]:
             yield plain(f"{rails}╷ {day}", "dim")
         if node.parent_id and (names.fit(node.ns), node.parent_id) not in stored:
             yield plain(f"{rails}┆ earlier checkpoints were pruned or have expired", "dim")
+        if origin := forks.origin(node):
+            step = "" if origin.step is None else f", step {origin.step}"
+            yield Text.assemble(
+                plain(f"{rails}┆ ", "dim"), plain(f"fork from {origin.checkpoint_id}{step}", "cyan")
+            )
         yield line
 
 
@@ -106,13 +112,15 @@ def _shift(node: Node) -> str:
     return f"{node.listed_position - node.id_position:+}"
 
 
-def _remarks(node: Node, *, is_tip: bool) -> Iterator[Text]:
+def _remarks(node: Node, forks: Forks) -> Iterator[Text]:
     if node.source not in (None, "loop"):
         yield plain(node.source, "cyan")
     if runs := Counter(name for name in node.next or () if name != "__start__"):
         yield plain("→ " + ", ".join(name if n == 1 else f"{name} ({n})" for name, n in runs.items()))
-    if node.halt and is_tip:
-        yield plain(node.halt, "yellow" if node.halt == "paused" else "red")
+    for status in node.statuses:
+        yield plain(status, {"paused": "yellow", "failed": "red"}.get(status, "dim"))
+    for child in forks.branches(node):
+        yield plain(f"fork to {child.checkpoint_id}", "cyan")
     if node.latest and not node.ns:
         yield plain("latest", "bold green")
     if node.damage:

@@ -44,6 +44,11 @@ def next_nodes(checkpoint: Checkpoint) -> list[str]:
     return [node for channel, value in values.items() for node in _triggered(str(channel), value)]
 
 
+def sent_nodes(checkpoint: Checkpoint) -> list[str]:
+    """Return the node of each `Send` that is due here, in order."""
+    return _triggered(TASKS, checkpoint["channel_values"].get(TASKS))
+
+
 def is_final(checkpoint: Checkpoint) -> bool:
     return not next_nodes(checkpoint)
 

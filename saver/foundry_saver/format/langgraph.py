@@ -38,3 +38,13 @@ def delta_snapshot(value: object) -> Any:
 def is_transcript_ref(value: object) -> bool:
     """Tell whether this is what a `TranscriptChannel` stores in place of its messages."""
     return type(value).__name__ == "_TranscriptRef"
+
+
+def interrupt_id(ns: str, node: str, task_id: str, answered: int) -> str:
+    """Return the ID of the interrupt that a task raises once it has had one or more answers.
+
+    Older releases of LangGraph give all of a task's interrupts one ID, which this never equals.
+    """
+    from langgraph.types import Interrupt
+
+    return Interrupt.from_ns(None, "|".join(filter(None, [ns, f"{node}:{task_id}", str(answered)]))).id

@@ -1,14 +1,16 @@
-"""Opening checkpoints that may be malformed, or closed to us."""
+"""Opening checkpoints, which may be malformed, encrypted or pickled."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint
-from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
+from langgraph.checkpoint.serde.types import INTERRUPT
 
-from ..format import channels, tasks
+from ..errors import DamagedThreadError
+from ..format import channels
 from ..format.entries import Entry
 from ..format.errors import unreadable
+from ..format.langgraph import PULL, PUSH
 from ..format.records import RECORD_TYPES, CheckpointRecord, Record
 from ..progress import Progress
 from ..threads import Thread, fetch_listed, in_stages
@@ -31,25 +33,31 @@ class Contents(NamedTuple):
         raise unreadable("checkpoint", "does not hold a LangGraph checkpoint")
 
     def told(self, name: str) -> Any:
-        """A field of the metadata, if that can be read."""
+        """Return a field of the metadata, or None if the metadata cannot be opened."""
         return None if isinstance(self.metadata, Opaque) else self.metadata.get(name)
 
     @property
     def next_nodes(self) -> list[str] | None:
-        """The nodes that a `StateGraph` would run from here. None when the checkpoint is closed."""
+        """A `StateGraph` runs these nodes from here. They are None if the checkpoint cannot be opened."""
         if isinstance(self.checkpoint, Opaque):
             return None
         return channels.next_nodes(cast(Checkpoint, self.checkpoint))
 
+    def node_at(self, task_path: str) -> str | None:
+        """Name the node of the task with this path. A call of a `@task` function has none."""
+        match task_path.removeprefix("~").split(", ", 2):
+            case [kind, *name] if kind == PULL:
+                return ", ".join(name)
+            case [kind, index, _] if kind == PUSH and index.isdecimal() and isinstance(self.checkpoint, dict):
+                return dict(enumerate(channels.sent_nodes(cast(Checkpoint, self.checkpoint)))).get(int(index))
+        return None
 
-def halt(writes: Sequence[Entry]) -> str | None:
-    """ "paused" or "failed", if the writes on one checkpoint show a task that stopped so."""
-    slots = {entry.slot for entry in tasks.visible(writes)}
-    finished = {task for task, index in slots if index >= 0}
-    unfinished = {index for task, index in slots if task not in finished}
-    if WRITES_IDX_MAP[INTERRUPT] in unfinished:
-        return "paused"
-    return "failed" if WRITES_IDX_MAP[ERROR] in unfinished else None
+
+def is_interrupt(write: Entry) -> bool:
+    try:
+        return write.slot[1] == WRITES_IDX_MAP[INTERRUPT]
+    except DamagedThreadError:  # This is reported where the write's own checkpoint is read.
+        return False
 
 
 async def read_record(thread: Thread, entry: Entry) -> Record | None:
@@ -57,7 +65,7 @@ async def read_record(thread: Thread, entry: Entry) -> Record | None:
 
 
 async def for_each(things: Sequence[A], action: Callable[[A], Awaitable[T]], progress: Progress) -> list[T]:
-    """The results, in order. Only some actions run at a time."""
+    """Run an action on each thing, a few at a time, and return the results in order."""
     results: dict[int, T] = {}
 
     async def keep(index: int) -> None:
@@ -68,5 +76,5 @@ async def for_each(things: Sequence[A], action: Callable[[A], Awaitable[T]], pro
 
 
 def cause(error: Exception) -> str:
-    """The first sentence of a saver's error. The rest is advice for someone who is running a graph."""
+    """Return an error's first sentence. The rest is advice for someone who is running a graph."""
     return str(error).partition(". ")[0].removesuffix(".") + "."

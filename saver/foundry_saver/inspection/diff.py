@@ -9,14 +9,16 @@ from ..format import names
 from ..format.channels import is_trigger
 from ..threads import Listing
 from .inert import Instance, Opaque
-from .state import State, state_of
+from .messages import as_message
+from .state import Channels, DeltaState, State, channels_of
+from .text import literal
 
 Path = tuple[Any, ...]  # a channel, and then keys, field names and indexes
 
 
 @dataclass(frozen=True)
 class Change:
-    """Only its graph can reduce a `DeltaChannel`, so its changes are what was `written`, or a `snapshot`."""
+    """Where a `DeltaChannel`'s value is not known, its change is what was `written`, or its `snapshot`."""
 
     kind: Literal["added", "removed", "changed", "written", "snapshot"]
     path: Path
@@ -25,8 +27,8 @@ class Change:
 
     @property
     def label(self) -> str:
-        """The path as Python would index it: `messages[2]['content']`."""
-        return str(self.path[0]) + "".join(f"[{step!r}]" for step in self.path[1:])
+        """The label is the path as Python would index it: `messages[2]['content']`."""
+        return str(self.path[0]) + "".join(f"[{literal(step)}]" for step in self.path[1:])
 
 
 @dataclass(frozen=True)
@@ -37,26 +39,55 @@ class Diff:
 
 async def diff_of(listing: Listing, state: State) -> Diff:
     """A checkpoint with no parent is compared with an empty one. Scheduling channels are left out."""
-    parent = None
+    parent: Channels = {}, {}
     if state.parent_id:
-        if all(each.checkpoint_id != state.parent_id for each in listing.namespaces[names.fit(state.ns)]):
+        own = {each.checkpoint_id: each for each in listing.namespaces[names.fit(state.ns)]}
+        if state.parent_id not in own:
             return Diff([], f"Its parent, {state.parent_id}, was pruned or has expired.")
-        parent = await state_of(listing, state.parent_id, state.ns)
-    before, after = parent.values if parent else {}, state.values
-    for values in (before, after):
-        if isinstance(values, Opaque):
-            return Diff([], f"A checkpoint is {values.reason}.")
-    changes = [*_changes((), before, after), *_delta_changes(parent, state)]
+        parent = await channels_of(listing, own[state.parent_id])
+    (before, deltas_before), after = parent, state.values
+    if isinstance(before, Opaque) or isinstance(after, Opaque):
+        return Diff([], f"A checkpoint is {(before if isinstance(before, Opaque) else after).reason}.")
+    changes = []
+    for name, channel in state.delta_channels.items():
+        # A channel that has become a DeltaChannel starts from its last ordinary value.
+        earlier = deltas_before.get(name) or DeltaState(name in before, before.pop(name, None))
+        if problem := earlier.problem or channel.problem:
+            return Diff([], problem)
+        changes += _delta_changes(name, earlier, channel)
+    changes[:0] = _changes((), before, after)
     return Diff([change for change in changes if not is_trigger(str(change.path[0]))])
 
 
-def _delta_changes(parent: State | None, state: State) -> Iterator[Change]:
-    for name, channel in state.delta_channels.items():
-        writes = [write for write in (parent.pending_writes if parent else ()) if write.channel == name]
-        yield from (Change("written", (name,), after=write.value) for write in writes)
-        is_snapshot = channel.has_stored_value and not channel.writes_since
-        if is_snapshot and not writes and not _same(channel, parent and parent.delta_channels.get(name)):
-            yield Change("snapshot", (name,), after=channel.stored_value)
+def _delta_changes(name: str, before: DeltaState, after: DeltaState) -> Iterator[Change]:
+    """Compare what LangGraph reads at the two. The parent's pending writes may be another branch's."""
+    was_empty = not before.stored_value and not before.writes_since
+    is_snapshot = after.has_stored_value and not after.writes_since
+    if before.messages is not None and after.stored_value == [] and is_snapshot:
+        yield from _changes((name,), before.messages, [])
+    elif after.messages is not None and (before.messages is not None or was_empty):
+        yield from _changes((name,), before.messages or [], after.messages)
+    elif not is_snapshot:
+        new = after.writes_since[len(before.writes_since) :]
+        yield from (Change("written", (name,), after=write) for write in new)
+    elif before.has_stored_value and not before.writes_since:
+        yield from _changes((name,), before.stored_value, after.stored_value)
+    elif (start := _start_of(after.stored_value, before)) is not None:
+        yield from _changes((name,), start, after.stored_value)
+    else:
+        yield Change("snapshot", (name,), after=after.stored_value)
+
+
+def _start_of(snapshot: Any, before: DeltaState) -> Any:
+    """Return the parent's value, if the snapshot bears out that the reducer joins lists or merges dicts."""
+    parts = [*[before.stored_value] * before.has_stored_value, *before.writes_since]
+    if all(isinstance(part, list) for part in (snapshot, *parts)):
+        joined = [each for part in parts for each in part]
+        return joined if _same(joined, snapshot[: len(joined)]) else None
+    if all(isinstance(part, dict) for part in (snapshot, *parts)):
+        merged = {key: value for part in parts for key, value in part.items()}
+        return merged if _same(merged, {key: snapshot[key] for key in merged if key in snapshot}) else None
+    return None
 
 
 def _changes(path: Path, before: Any, after: Any) -> Iterator[Change]:
@@ -70,6 +101,8 @@ def _changes(path: Path, before: Any, after: Any) -> Iterator[Change]:
                     yield Change("added", (*path, key), after=after[key])
                 else:
                     yield from _changes((*path, key), before[old[text]], after[key])
+        case list(), list() if (old_ids := _message_ids(before)) and (new_ids := _message_ids(after)):
+            yield from _message_changes(path, before, after, old_ids, new_ids)
         case list(), list():
             yield from _list_changes(path, before, after)
         case Instance(value=dict()), Instance(value=dict()) if before.type == after.type:
@@ -78,8 +111,30 @@ def _changes(path: Path, before: Any, after: Any) -> Iterator[Change]:
             yield Change("changed", path, before, after)
 
 
+def _message_ids(values: list[Any]) -> dict[str, int] | None:
+    """Return the index of each message by its ID, or None unless all are messages with IDs of their own."""
+    ids = {each.id: index for index, each in enumerate(map(as_message, values)) if each and each.id}
+    return ids if len(ids) == len(values) else None
+
+
+def _message_changes(
+    path: Path, before: list[Any], after: list[Any], old: dict[str, int], new: dict[str, int]
+) -> Iterator[Change]:
+    if [each for each in old if each in new] != [each for each in new if each in old]:
+        yield from _list_changes(path, before, after)
+        return
+    yield from (
+        Change("removed", (*path, old[each]), before=before[old[each]]) for each in old if each not in new
+    )
+    for each, index in new.items():
+        if each not in old:
+            yield Change("added", (*path, index), after=after[index])
+        elif not _same(before[old[each]], after[index]):
+            yield from _changes((*path, index), before[old[each]], after[index])
+
+
 def _list_changes(path: Path, before: list[Any], after: list[Any]) -> Iterator[Change]:
-    """What lies between the two lists' common start and common end. An index is that in its own list."""
+    """Compare what lies between the lists' common start and common end. Each index is in its own list."""
     # A window of messages loses its oldest as it gains new ones, which must not read as a change to each.
     dropped = next((n for n, each in enumerate(before) if after and _same(each, after[0])), 0)
     start = _in_common(before[dropped:], after)
@@ -97,5 +152,5 @@ def _in_common(first: Sequence[Any], second: Sequence[Any]) -> int:
 
 
 def _same(first: Any, second: Any) -> bool:
-    """By their text, since an `Instance` is equal only to itself, NaN to nothing, and True to 1."""
+    """Compare values by their text, since an `Instance` equals only itself, NaN nothing, and True 1."""
     return repr(first) == repr(second)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import ormsgpack
-from langgraph.checkpoint.serde.jsonplus import EXT_DELTA_SNAPSHOT, EXT_NUMPY_ARRAY
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.checkpoint.serde.jsonplus import EXT_NUMPY_ARRAY
 
 from ..format.errors import SealedError, unreadable
+from ..format.langgraph import EXT_DELTA_SNAPSHOT, delta_snapshot
 
 MAX_DEPTH = 100
 
@@ -83,7 +83,7 @@ def _plain(value: Any, depth: int) -> Any:
 
 def _opened(extension: _Extension, depth: int) -> Any:
     if extension.code == EXT_DELTA_SNAPSHOT:
-        return _DeltaSnapshot(_plain(_unpack(extension.data), depth))
+        return delta_snapshot(_plain(_unpack(extension.data), depth))
     if 0 <= extension.code <= EXT_NUMPY_ARRAY:
         match _unpack(extension.data):
             case [str(module), str(name), value, *_]:

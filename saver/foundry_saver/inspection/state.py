@@ -3,27 +3,41 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
-
 from ..errors import ConfigurationError, DamagedThreadError, StoreUnavailableError
 from ..format import names
 from ..format.entries import Entry
 from ..format.errors import SealedError
+from ..format.langgraph import DELTA_COUNTERS, is_delta_snapshot
 from ..format.names import fingerprint
 from ..format.records import CheckpointRecord
-from ..threads import Listing, Thread, delta_history, delta_marks, load_listed
+from ..threads import Listing, Thread, delta_history, delta_marks, fetch_listed, load_listed
 from .contents import Contents, cause
 from .inert import Opaque
+from .messages import conversation
+from .tasks import Task, TaskReader
+from .values import iso_time
+
+_VANISHED = "The checkpoint was deleted, or expired, while it was read. Try again."
 
 
-@dataclass(frozen=True)
+@dataclass
 class DeltaState:
-    """The channel's reducer would make its value from these. Only the graph knows the reducer."""
+    """The channel's reducer, which only the graph knows, builds its value from a stored one and writes.
+
+    Where those are all LangChain messages, `messages` is what the usual reducer would build.
+    """
 
     has_stored_value: bool = False
     stored_value: Any = None
     writes_since: list[Any] = field(default_factory=list)
     problem: str | None = None
+    messages: list[Any] | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.messages = conversation([self.stored_value or [], *self.writes_since])
+
+
+Channels = tuple[dict[str, Any] | Opaque, dict[str, DeltaState]]
 
 
 @dataclass(frozen=True)
@@ -45,39 +59,52 @@ class State:
     values: dict[str, Any] | Opaque
     delta_channels: dict[str, DeltaState]
     pending_writes: list[Write]
+    tasks: list[Task]
+
+    def as_json(self, thread_id: str) -> dict[str, Any]:
+        return {"thread_id": thread_id, **vars(self), "stored_at": iso_time(self.stored_at)}
 
 
 async def state_of(listing: Listing, wanted: str | None, ns: str | None) -> State:
-    """`wanted` is an ID, or its start or end. Without it, the namespace's latest checkpoint."""
+    """Read the checkpoint whose ID is, starts with or ends with `wanted`, or else the namespace's latest."""
     listing.require_finished()
     thread, entry = listing.thread, checkpoint_in(listing, wanted, ns)
     if (loaded := await load_listed(thread, entry)) is None:
-        raise StoreUnavailableError("The checkpoint vanished while it was read. Try again.")
+        raise StoreUnavailableError(_VANISHED)
     record = loaded.record
-    contents = Contents.of(thread, record)
-    values: dict[str, Any] | Opaque
-    if isinstance(contents.checkpoint, Opaque):
-        values, deltas = contents.checkpoint, {}
-    else:
-        held = contents.checkpoint["channel_values"]
-        values = {name: value for name, value in held.items() if not isinstance(value, _DeltaSnapshot)}
-        deltas = {name: DeltaState(True, value.value) for name, value in held.items() if name not in values}
-        for channel in await _unstored(listing, record, contents):
-            deltas[channel] = await _replayed(thread, record, channel)
-    writes = [
-        Write(write.task_id, write.task_path, write.channel, thread.serializer.load(write.value))
-        for write in sorted(loaded.writes, key=lambda write: write.order)
-    ]
-    origin = (record.checkpoint_id, record.checkpoint_ns, record.parent_checkpoint_id or None)
-    return State(*origin, entry.created_at, contents.next_nodes, contents.metadata, values, deltas, writes)
+    contents, reader = Contents.of(thread, record), TaskReader(listing)
+    values, deltas = await _channels(listing, record, contents)
+    tasks = await reader.tasks(entry)
+    return State(
+        checkpoint_id=record.checkpoint_id,
+        ns=record.checkpoint_ns,
+        parent_id=record.parent_checkpoint_id or None,
+        stored_at=entry.created_at,
+        next=reader.next_nodes(entry, contents, tasks),
+        metadata=contents.metadata,
+        values=values,
+        delta_channels=deltas,
+        pending_writes=[
+            Write(write.task_id, write.task_path, write.channel, thread.serializer.load(write.value))
+            for write in sorted(loaded.writes, key=lambda write: write.order)
+        ],
+        tasks=tasks,
+    )
+
+
+async def channels_of(listing: Listing, entry: Entry) -> Channels:
+    """Read a checkpoint's ordinary channels and its delta channels, without its pending writes."""
+    if (record := await fetch_listed(listing.thread, entry, CheckpointRecord)) is None:
+        raise StoreUnavailableError(_VANISHED)
+    return await _channels(listing, record, Contents.of(listing.thread, record))
 
 
 def checkpoint_in(listing: Listing, wanted: str | None, ns: str | None = None) -> Entry:
     where = "" if ns is None else f" in the namespace {ns!r}"
     advice = "`foundry-saver history` lists them."
     if wanted is None:
-        if head := listing.latest.get(names.fit(ns or "")):
-            return head
+        if latest := listing.latest.get(names.fit(ns or "")):
+            return latest
         raise ConfigurationError(f"This thread has no checkpoint{where or ' outside subgraphs'}. {advice}")
     entries = [
         entry
@@ -98,12 +125,23 @@ def checkpoint_in(listing: Listing, wanted: str | None, ns: str | None = None) -
     return matches[0]
 
 
+async def _channels(listing: Listing, record: CheckpointRecord, contents: Contents) -> Channels:
+    if isinstance(contents.checkpoint, Opaque):
+        return contents.checkpoint, {}
+    held = contents.checkpoint["channel_values"]
+    values = {name: value for name, value in held.items() if not is_delta_snapshot(value)}
+    deltas = {name: DeltaState(True, value.value) for name, value in held.items() if name not in values}
+    for channel in await _unstored(listing, record, contents):
+        deltas[channel] = await _replayed(listing.thread, record, channel)
+    return values, deltas
+
+
 async def _unstored(listing: Listing, record: CheckpointRecord, contents: Contents) -> list[str]:
-    """The delta channels that have been written, and have no value at this checkpoint."""
+    """Name the delta channels that have been written, and have no value at this checkpoint."""
     try:
         marks = await delta_marks(listing, record)
     except (DamagedThreadError, SealedError):  # an ancestor cannot be read, so go by this checkpoint alone
-        marks = set(map(fingerprint, contents.told("counters_since_delta_snapshot") or ()))
+        marks = set(map(fingerprint, contents.told(DELTA_COUNTERS) or ()))
     unstored = contents.checkpoint["channel_versions"].keys() - contents.checkpoint["channel_values"].keys()
     return sorted(channel for channel in unstored if fingerprint(channel) in marks)
 
@@ -114,6 +152,6 @@ async def _replayed(thread: Thread, record: CheckpointRecord, channel: str) -> D
     except (DamagedThreadError, SealedError) as error:
         return DeltaState(problem=cause(error))
     history = histories[channel]
-    seed = history.get("seed")
+    seed: Any = history.get("seed")
     writes = [value for _, _, value in history["writes"]]
-    return DeltaState("seed" in history, seed.value if isinstance(seed, _DeltaSnapshot) else seed, writes)
+    return DeltaState("seed" in history, seed.value if is_delta_snapshot(seed) else seed, writes)

@@ -10,7 +10,8 @@ from ..format.records import CheckpointRecord
 from ..progress import Progress
 from ..threads import Listing, Thread, fetch_listed
 from .catalog import Catalog
-from .contents import Contents, for_each, halt
+from .contents import Contents, for_each
+from .tasks import TaskReader
 
 
 @dataclass(frozen=True)
@@ -20,16 +21,16 @@ class Summary:
     user_isolation: bool
     checkpoints: int | None
     last_activity: int | None
-    status: str
+    statuses: list[str]  # A thread has two when one of its tasks has failed and another is paused.
     next: list[str] | None
 
     @property
-    def statuses(self) -> list[str]:
-        return [self.status]
+    def status(self) -> str:
+        return self.statuses[0]
 
 
 async def summarize(catalog: Catalog, progress: Progress) -> list[Summary]:
-    """The most recently active first. A store in which this user has nothing is left out."""
+    """Summarize each of this user's threads, the most recently active first."""
 
     async def of_store(store: Json) -> Summary | None:
         return await summary_of(await catalog.thread_in(store))
@@ -39,34 +40,36 @@ async def summarize(catalog: Catalog, progress: Progress) -> list[Summary]:
 
 
 async def summary_of(thread: Thread, listed: Awaitable[Listing] | None = None) -> Summary | None:
-    """None where this user has nothing. `listed` needs no writes but those on the latest checkpoint."""
+    """Give a thread's status and next nodes, or None if this user has nothing in its store.
+
+    `listed` takes the place of a whole listing. It needs only the writes that `TaskReader` does.
+    """
     identity = (thread.address.thread_id, thread.store_name, thread.stores.settings.user_isolation)
     try:
         listing = await (listed or Listing.of(thread))
     except NewerFormatError:
-        return Summary(*identity, None, None, "newer format", None)
+        return Summary(*identity, None, None, ["newer format"], None)
     if not listing.entries:
         return None
     try:
-        status, next_nodes = await _standing(thread, listing)
+        statuses, next_nodes = await _progress(listing)
     except DamagedThreadError:
-        status, next_nodes = "damaged", None
+        statuses, next_nodes = ["damaged"], None
     checkpoints = sum(map(len, listing.namespaces.values()))
-    return Summary(*identity, checkpoints, last_activity(listing), status, next_nodes)
+    return Summary(*identity, checkpoints, last_activity(listing), statuses, next_nodes)
 
 
 def last_activity(listing: Listing) -> int:
-    """When a run last wrote, by the store's clock. What a prune or a delete stores does not count."""
+    """Tell when a run last wrote, by the store's clock. What a prune or a delete stores does not count."""
     return max(each.updated_at for each in [*listing.checkpoints, *listing.writes] or listing.entries)
 
 
-async def _standing(thread: Thread, listing: Listing) -> tuple[str, list[str] | None]:
+async def _progress(listing: Listing) -> tuple[list[str], list[str] | None]:
     listing.require_finished()
-    head = listing.latest.get("")
-    if head is None or (record := await fetch_listed(thread, head, CheckpointRecord)) is None:
-        return "unknown", None
-    next_nodes = Contents.of(thread, record).next_nodes
-    halted = halt([write for write in listing.writes if write.ref == head.ref])
-    return halted or (
-        "unknown" if next_nodes is None else "pending" if next_nodes else "finished"
-    ), next_nodes
+    latest = listing.latest.get("")
+    if latest is None or (record := await fetch_listed(listing.thread, latest, CheckpointRecord)) is None:
+        return ["unknown"], None
+    contents = Contents.of(listing.thread, record)
+    statuses, next_nodes = await TaskReader(listing).progress(latest, contents)
+    otherwise = "unknown" if next_nodes is None else "pending" if contents.next_nodes else "finished"
+    return statuses or [otherwise], next_nodes

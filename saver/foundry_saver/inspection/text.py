@@ -6,5 +6,13 @@ from foundry_emulator import printable
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Text that is shown as it is: no markup, and no control characters."""
+    """Make text that is shown as it is, with no markup and with control characters escaped."""
     return Text(printable(str(text)), style)
+
+
+def literal(value: object) -> str:
+    """Write a value as `repr` does, but leave in a string the characters that `printable` leaves."""
+    if not isinstance(value, str):
+        return repr(value)
+    quote = '"' if "'" in value and '"' not in value else "'"
+    return quote + printable(value.replace("\\", "\\\\").replace(quote, f"\\{quote}")) + quote

@@ -3,7 +3,8 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from ..errors import DamagedThreadError
@@ -13,8 +14,9 @@ from ..format.errors import SealedError
 from ..format.records import CheckpointRecord
 from ..progress import Progress
 from ..threads import Listing, Query, fetch_listed
-from .contents import Contents, cause, for_each, halt
+from .contents import Contents, cause, for_each
 from .inert import Opaque
+from .tasks import TaskReader
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Node:
     listed_position: int = 0
     called_from: CheckpointRef | None = None
     next: list[str] | None = None
-    halt: str | None = None
+    statuses: list[str] = field(default_factory=list)
     damage: str | None = None
 
     @property
@@ -42,14 +44,16 @@ EVERY = (Query(None, None, None, {}),)
 
 
 async def nodes_of(
-    listing: Listing, progress: Progress, queries: Sequence[Query] = EVERY, limit: int | None = None
+    listing: Listing,
+    progress: Progress,
+    queries: Sequence[Query] = EVERY,
+    limit: int | None = None,
+    among: Sequence[Entry] | None = None,
 ) -> list[Node]:
-    """The newest `limit` that match any of the queries, by ascending ID."""
+    """Read the newest `limit` checkpoints that match any of the queries, and return them by ascending ID."""
     listing.require_finished()
     by_id = {ns: entries[::-1] for ns, entries in listing.namespaces.items()}
-    writes = defaultdict(list)
-    for write in listing.writes:
-        writes[write.ref].append(write)
+    reader = TaskReader(listing)
     listed_at = {entry.key: -number for number, entry in enumerate(listing.checkpoints)}
     id_positions: dict[str, int] = {}
     listed_positions: dict[str, int] = {}
@@ -59,11 +63,12 @@ async def nodes_of(
         listed_positions |= {entry.key: position for position, entry in enumerate(as_listed, 1)}
 
     async def matching(entry: Entry) -> Node | None:
-        node, metadata = await _node(listing, entry, writes[entry.ref])
+        node, metadata = await _node(listing, entry, reader)
         node.id_position, node.listed_position = id_positions[entry.key], listed_positions[entry.key]
         return node if any(_matches(query, node, metadata) for query in queries) else None
 
-    entries = [each for each in newest_first(listing.checkpoints) if any(q.admits(each) for q in queries)]
+    candidates = newest_first(listing.checkpoints if among is None else among)
+    entries = [each for each in candidates if any(q.admits(each) for q in queries)]
     nodes: list[Node] = []
     size = limit or len(entries)
     while entries and (limit is None or len(nodes) < limit):
@@ -76,14 +81,13 @@ async def nodes_of(
     return sorted(nodes, key=lambda node: (node.checkpoint_id, node.ns))
 
 
-async def _node(listing: Listing, entry: Entry, writes: list[Entry]) -> tuple[Node, dict[str, Any] | Opaque]:
-    """With its metadata, which for a damaged checkpoint is what the tags say."""
+async def _node(listing: Listing, entry: Entry, reader: TaskReader) -> tuple[Node, dict[str, Any] | Opaque]:
+    """Read a checkpoint and its metadata. For a damaged one, the tags stand in for the metadata."""
     latest = entry is listing.latest[entry.ns]
     origin = (entry.checkpoint_id, entry.ns, entry.parent_id or None)
     node = Node(*origin, entry.step, entry.source, entry.created_at, latest)
     metadata: dict[str, Any] | Opaque = _told_by_tags(node)
     try:
-        node.halt = halt(writes)
         if record := await fetch_listed(listing.thread, entry, CheckpointRecord):
             node.ns, node.parent_id = record.checkpoint_ns, record.parent_checkpoint_id or None
             contents = Contents.of(listing.thread, record)
@@ -91,6 +95,7 @@ async def _node(listing: Listing, entry: Entry, writes: list[Entry]) -> tuple[No
             if isinstance(callers := contents.told("parents"), dict) and callers:
                 nearest = max(callers, key=lambda ns: len(str(ns)))
                 node.called_from = str(nearest), str(callers[nearest])
+            node.statuses, node.next = await reader.progress(entry, contents)
     except DamagedThreadError as error:
         node.damage = cause(error)
     return node, metadata
@@ -111,7 +116,7 @@ def _matches(query: Query, node: Node, metadata: dict[str, Any] | Opaque) -> boo
 
 
 def _preceding(node: Node, by_id: dict[str, list[Entry]]) -> CheckpointRef | None:
-    """Where the metadata is closed, the caller is the last checkpoint before it in an enclosing graph."""
+    """If the metadata cannot be opened, the caller is the last earlier checkpoint of an enclosing graph."""
     ns = node.ns
     while ns:
         ns = ns.rpartition("|")[0]
@@ -121,8 +126,34 @@ def _preceding(node: Node, by_id: dict[str, list[Entry]]) -> CheckpointRef | Non
     return None
 
 
+class Forks:
+    """Find the forks that a part of a thread's tree cannot draw, because their other end is not in it."""
+
+    def __init__(self, listing: Listing, nodes: Sequence[Node]) -> None:
+        self._shown = {(names.fit(node.ns), node.checkpoint_id) for node in nodes}
+        self._stored = {entry.ref: entry for entry in listing.checkpoints}
+        self._previous = {new.ref: old for own in listing.namespaces.values() for new, old in pairwise(own)}
+        self._children: defaultdict[CheckpointRef, list[Entry]] = defaultdict(list)
+        for entry in newest_first(listing.checkpoints):
+            self._children[entry.ns, entry.parent_id or ""].append(entry)
+
+    def origin(self, node: Node) -> Entry | None:
+        """Return the node's parent, if that is not shown and is not simply the checkpoint before it."""
+        ns = names.fit(node.ns)
+        parent = self._stored.get((ns, node.parent_id or ""))
+        if parent is None or parent.ref in self._shown:
+            return None
+        has_siblings = len(self._children[parent.ref]) > 1
+        return parent if has_siblings or self._previous.get((ns, node.checkpoint_id)) != parent else None
+
+    def branches(self, node: Node) -> list[Entry]:
+        """Return the children that are not shown, if the node has more than one."""
+        children = self._children[names.fit(node.ns), node.checkpoint_id]
+        return [each for each in children if each.ref not in self._shown] if len(children) > 1 else []
+
+
 def lay_out(nodes: list[Node]) -> Iterator[tuple[str, str, Node]]:
-    """Each node with the rails to its left, and a heading if it begins a branch."""
+    """Yield each node with the rails to its left, and with a heading if it begins a branch."""
     by_place = {node.ref: node for node in nodes}
     children: defaultdict[CheckpointRef, list[Node]] = defaultdict(list)
     calls: defaultdict[CheckpointRef | None, list[Node]] = defaultdict(list)

@@ -9,7 +9,7 @@ from typing import Any
 from rich.text import Text
 
 from .inert import Instance, Opaque
-from .text import plain
+from .text import literal, plain
 
 LONGEST_TEXT = 2000
 LONGEST_BYTES = 32
@@ -39,30 +39,34 @@ def jsonable(value: Any) -> Any:
     return jsonable(vars(value)) if dataclasses.is_dataclass(value) else value
 
 
-def lines_of(label: Text, value: Any, width: int, indent: str = INDENT) -> list[Text]:
-    """On one line where that fits, and otherwise with each member on its own."""
-    opening, members, closing = _parts(value)
+def lines_of(
+    label: Text, value: Any, width: int, indent: str = INDENT, longest: int = LONGEST_TEXT
+) -> list[Text]:
+    """Write a value on one line if it fits, or else a member to a line. Strings are cut at `longest`."""
+    opening, members, closing = _parts(value, longest)
     start = Text.assemble(indent, label)
-    line = _one_line(value, width - start.cell_len if members else math.inf)
+    line = _one_line(value, width - start.cell_len if members else math.inf, longest)
     if line is not None:
         return [start + line]
-    inner = (line for name, member in members for line in lines_of(name, member, width, indent + INDENT))
+    inner = (line for name, each in members for line in lines_of(name, each, width, indent + INDENT, longest))
     return [start + opening, *inner, Text(indent + closing)]
 
 
-def _one_line(value: Any, room: float) -> Text | None:
-    line, members, closing = _parts(value)
+def _one_line(value: Any, room: float, longest: int) -> Text | None:
+    if isinstance(value, str) and min(len(value), longest) > 2 * room:  # A long one is slow to escape.
+        return None
+    line, members, closing = _parts(value, longest)
     for number, (name, member) in enumerate(members):
         line.append_text(Text.assemble(", " if number else "", name))
-        if (shown := _one_line(member, room - line.cell_len)) is None:
+        if (shown := _one_line(member, room - line.cell_len, longest)) is None:
             return None
         line.append_text(shown)
     line.append(closing)
     return line if line.cell_len <= room else None
 
 
-def _parts(value: Any) -> tuple[Text, list[tuple[Text, Any]], str]:
-    """An opening, labelled members, and a closing."""
+def _parts(value: Any, longest: int) -> tuple[Text, list[tuple[Text, Any]], str]:
+    """Split a value into its opening, its labelled members and its closing."""
     match value:
         case Instance():
             opening = plain(value.type.rpartition(".")[2], "magenta") + "("
@@ -71,11 +75,11 @@ def _parts(value: Any) -> tuple[Text, list[tuple[Text, Any]], str]:
             return Text("{"), [(_key(key), each) for key, each in value.items()], "}"
         case list() | tuple():
             return Text("["), [(Text(), each) for each in value], "]"
-    return Text.assemble(_scalar(value)), [], ""
+    return Text.assemble(_scalar(value, longest)), [], ""
 
 
 def _key(key: Any) -> Text:
-    return Text.assemble(_one_line(key, math.inf) or "", ": ")
+    return Text.assemble(_one_line(key, math.inf, LONGEST_TEXT) or "", ": ")
 
 
 def _arguments(instance: Instance) -> list[tuple[Text, Any]]:
@@ -90,13 +94,13 @@ def _arguments(instance: Instance) -> list[tuple[Text, Any]]:
     ]
 
 
-def _scalar(value: Any) -> Text:
+def _scalar(value: Any, longest: int) -> Text:
     match value:
         case Opaque():
             return plain(f"<{value.reason}>", "yellow")
-        case str() if len(value) > LONGEST_TEXT:
-            rest = plain(f" and {len(value) - LONGEST_TEXT:,} more characters", "dim")
-            return Text.assemble(_scalar(value[:LONGEST_TEXT]), rest)
+        case str() if len(value) > longest:
+            rest = plain(f" and {len(value) - longest:,} more characters", "dim")
+            return Text.assemble(_scalar(value[:longest], longest), rest)
         case bytes() if len(value) > LONGEST_BYTES:
             return plain(f"<{len(value):,} bytes>", "yellow")
-    return plain(repr(value), "green" if isinstance(value, str | bytes) else "cyan")
+    return plain(literal(value), "green" if isinstance(value, str | bytes) else "cyan")

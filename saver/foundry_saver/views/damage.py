@@ -16,7 +16,7 @@ MOST_BYTES = 5_000_000  # decoded, since stored values may be compressed
 
 
 async def all_findings(listings: Listings, now: int) -> list[Finding]:
-    return await findings_of(await listings.whole(), now, UNWATCHED)
+    return await findings_of(listings.unexpired(await listings.whole()), now, UNWATCHED)
 
 
 async def findings_if_quick(listings: Listings, items: int, now: int) -> list[Finding] | None:
@@ -24,7 +24,8 @@ async def findings_if_quick(listings: Listings, items: int, now: int) -> list[Fi
         return None
     thread = replace(listings.thread, serializer=Serializer(_Metered()))
     try:
-        return await findings_of(Listing(thread, (await listings.whole()).entries), now, UNWATCHED)
+        listing = listings.unexpired(Listing(thread, (await listings.whole()).entries))
+        return await findings_of(listing, now, UNWATCHED)
     except _TooLargeError:
         return None
 

@@ -69,7 +69,8 @@ async def opened(request: ViewRequest, stored: StoredThread) -> AsyncIterator[Li
     endpoint = Endpoint.in_process(request.transport())
     catalog = Catalog(endpoint, stored.prefix, Caller(user_id=stored.user or None))
     try:
-        yield Listings(request, await catalog.thread_in(stored.store), stored.user)
+        expired = await request.expired(stored.name, stored.user)
+        yield Listings(request, await catalog.thread_in(stored.store), stored.user, expired)
     finally:
         await catalog.close()
 

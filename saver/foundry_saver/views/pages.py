@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from aiohttp import web
@@ -15,14 +16,15 @@ from ..format.entries import Kind, newest_first
 from ..format.names import DEFAULT_PREFIX
 from ..inspection.contents import cause
 from ..inspection.diff import Diff, diff_of
-from ..inspection.state import state_of
+from ..inspection.sections import changes_of, contents_of, stops_of
+from ..inspection.state import checkpoint_in, state_of
 from ..inspection.summaries import Summary, summary_of
-from ..inspection.values import iso_time, jsonable
+from ..inspection.values import jsonable
 from .damage import all_findings, findings_if_quick
 from .discovery import StoredThread, opened, stored_threads, with_id_like
+from .listings import Listings
 from .order import orders_of, unlisted_checkpoints
-from .sections import sections_of
-from .skimming import skimming
+from .sections import fit_to_page
 from .tree import nodes_by_ref, rows_of
 
 SUMMARIZED_ITEMS = 100_000  # in the threads of one page
@@ -47,6 +49,7 @@ class ThreadQuery(_OfThread):
 class CheckpointQuery(_OfThread):
     checkpoint: str
     ns: str = ""
+    writes: bool = False  # This shows a conversation as the writes from which it is built.
     download: bool = False
 
 
@@ -81,9 +84,11 @@ async def thread_page(request: ViewRequest) -> web.Response:
         )
         # Half a thread has no history: its findings say what to do.
         page = request.page([] if listing.markers else newest_first(listing.checkpoints), query.page)
-        orders = [] if listing.markers else await orders_of(request, stored, listing)
-        compared = await nodes_by_ref(listings, [*(o.latest for o in orders), *(o.first for o in orders)])
-        tree = await rows_of(listings, page.rows)
+        starts_anew, unexpired = listings.starts_anew(listing), listings.unexpired(listing)
+        orders = [] if listing.markers or starts_anew else await orders_of(request, stored, unexpired)
+        compared = [each for order in orders for each in (order.latest, order.first)]
+        nodes = await nodes_by_ref(listings, unexpired, compared) if compared else {}
+        tree = await rows_of(listings, listing, page.rows) if page.rows else []
     items = await request.items(stored.name, stored.user, [entry.key for entry in page.rows])
     ttl = stored.store["item_ttl_seconds"]
     expiring = [each for each in listing.entries if ttl > 0 and each.kind != Kind.CURSORS]
@@ -92,10 +97,12 @@ async def thread_page(request: ViewRequest) -> web.Response:
         "thread.html",
         stored=stored,
         thread_id=listings.thread.address.thread_id,
-        listing=listing,
+        resumes_at=None if starts_anew else unexpired.latest.get(""),
+        starts_anew=starts_anew,
+        expired=listings.expired,
         findings=findings,
         orders=orders,
-        compared=compared,
+        compared=nodes,
         checkpoints=page,
         tree=tree,
         stored_refs={entry.ref for entry in listing.checkpoints},
@@ -115,25 +122,20 @@ async def checkpoint_page(request: ViewRequest) -> web.Response:
         listing = await listings.without_writes()
         listing.require_finished()
         try:
-            state = await state_of(listing, query.checkpoint, query.ns)
+            entry = checkpoint_in(listing, query.checkpoint, query.ns)
         except ConfigurationError as error:
             return request.error(404, f"{cause(error)} It may have been pruned, or have expired.")
-        if query.download:  # as `show --json` gives it
-            whole = {
-                "thread_id": listings.thread.address.thread_id,
-                **vars(state),
-                "stored_at": iso_time(state.stored_at),
-            }
-            return request.download(
-                json.dumps(jsonable(whole), indent=2, ensure_ascii=False), "checkpoint.json"
-            )
+        state = await state_of(await listings.with_writes_on(listing, [entry]), query.checkpoint, query.ns)
+        if query.download:
+            whole = jsonable(state.as_json(listings.thread.address.thread_id))
+            return request.download(json.dumps(whole, indent=2, ensure_ascii=False), "checkpoint.json")
         try:
             diff = await diff_of(listing, state)
         except DamagedThreadError as error:
             diff = Diff([], f"Its parent cannot be read. {cause(error)}")
     ns = names.fit(state.ns)
     own = {entry.checkpoint_id: entry for entry in listing.namespaces[ns]}
-    entry = own[state.checkpoint_id]
+    sections = [*stops_of(state), changes_of(diff), *contents_of(state, reduce_messages=not query.writes)]
     return await _render(
         request,
         "checkpoint.html",
@@ -141,12 +143,14 @@ async def checkpoint_page(request: ViewRequest) -> web.Response:
         thread_id=listings.thread.address.thread_id,
         state=state,
         entry=entry,
-        is_latest=entry is listing.latest[ns],
+        is_latest=entry == listings.unexpired(listing).latest.get(ns),
+        is_expired=entry.key in listings.expired,
+        starts_anew=listings.starts_anew(listing),
         parent=own.get(state.parent_id or ""),
         children=[each for each in own.values() if each.parent_id == state.checkpoint_id],
         position=newest_first(listing.checkpoints).index(entry),
-        diff=diff,
-        parts=sections_of(state, diff),
+        as_writes=query.writes,
+        parts=fit_to_page(sections),
     )
 
 
@@ -156,14 +160,26 @@ async def _find(request: ViewRequest, query: _OfThread) -> StoredThread | None:
 
 
 async def _summaries(request: ViewRequest, threads: Sequence[StoredThread]) -> list[Summary | None]:
-    """None for the longest threads, where a page has too many items to list them all."""
+    """Summarize the threads. Where a page has too many items to list them all, the longest get None."""
     summaries: list[Summary | None] = [None] * len(threads)
     listed = 0
     for number, stored in sorted(enumerate(threads), key=lambda pair: pair[1].items):
         if (listed := listed + stored.items) <= SUMMARIZED_ITEMS:
             async with opened(request, stored) as listings:
-                summaries[number] = await summary_of(skimming(listings.thread), listings.for_summary())
+                summaries[number] = await _summary(listings)
     return summaries
+
+
+async def _summary(listings: Listings) -> Summary | None:
+    summary = await summary_of(listings.thread, listings.for_summary())
+    if (
+        summary
+        and summary.checkpoints
+        and listings.expired
+        and listings.starts_anew(await listings.without_writes())
+    ):
+        return replace(summary, statuses=["expired"], next=None)
+    return summary
 
 
 async def _render(request: ViewRequest, template: str, **context: Any) -> web.Response:

@@ -9,9 +9,9 @@ from ..format.entries import CheckpointRef, Entry
 from ..format.records import CheckpointRecord
 from ..inspection.contents import Contents
 from ..inspection.inert import Opaque
-from ..inspection.tree import Node, lay_out, nodes_of
+from ..inspection.tree import Forks, Node, lay_out, nodes_of
 from ..progress import UNWATCHED
-from ..threads import Thread, fetch_listed
+from ..threads import Listing, Thread, fetch_listed
 from .listings import Listings
 from .skimming import skimming
 from .values import Block, last_message
@@ -33,18 +33,23 @@ class Row:
     node: Node
     heading: str  # if it begins a fork or a subgraph
     lines: list[Line]  # the last has the row's dot
-    has_child: bool  # on this page
+    origin: Entry | None  # its parent on another page, if it is a fork
+    branches: list[Entry]  # its children on other pages, if it has several
     message: Block | None  # the last in its state, unless its parent has the same
 
 
-async def nodes_by_ref(listings: Listings, checkpoints: Sequence[Entry]) -> dict[CheckpointRef, Node]:
-    """Reads these checkpoints only, so a node's `latest` and positions hold only among them."""
-    return {_ref(node): node for node in await nodes_of(await listings.for_rows(checkpoints), UNWATCHED)}
+async def nodes_by_ref(
+    listings: Listings, listing: Listing, checkpoints: Sequence[Entry]
+) -> dict[CheckpointRef, Node]:
+    """Read these checkpoints of a listing that has no writes."""
+    listing = await listings.with_writes_on(Listing(skimming(listing.thread), listing.entries), checkpoints)
+    return {_ref(node): node for node in await nodes_of(listing, UNWATCHED, among=checkpoints)}
 
 
-async def rows_of(listings: Listings, checkpoints: Sequence[Entry]) -> list[Row]:
+async def rows_of(listings: Listings, listing: Listing, checkpoints: Sequence[Entry]) -> list[Row]:
     entries = {entry.ref: entry for entry in checkpoints}
-    nodes = await nodes_by_ref(listings, checkpoints)
+    nodes = await nodes_by_ref(listings, listing, checkpoints)
+    forks = Forks(listing, list(nodes.values()))
     messages = {
         ref: await _last_message(listings.thread, entries[ref]) for ref in nodes if not nodes[ref].damage
     }
@@ -62,7 +67,9 @@ async def rows_of(listings: Listings, checkpoints: Sequence[Entry]) -> list[Row]
             below.add(level)
         lines = [Line(each in above, each in below, joins and each == level - 1) for each in range(level + 1)]
         message = messages.get(ref) if messages.get(ref) != messages.get(parents[ref]) else None
-        rows.append(Row(entries[ref], node, heading, lines, ref in parents.values(), message))
+        rows.append(
+            Row(entries[ref], node, heading, lines, forks.origin(node), forks.branches(node), message)
+        )
     return rows
 
 

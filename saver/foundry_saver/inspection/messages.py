@@ -1,0 +1,78 @@
+"""LangChain messages among decoded values, and the conversation that a series of them leaves."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+
+from ..format.langgraph import OVERWRITE
+from .inert import Instance
+
+_ROLES = ("human", "user", "ai", "assistant", "system", "developer", "tool", "function", "remove")
+_DICT_FIELDS = {"role", "content", "name", "id", "tool_calls", "tool_call_id"}
+
+
+class Message(NamedTuple):
+    role: str
+    fields: dict[Any, Any]
+
+    @property
+    def id(self) -> str | None:
+        return id_ if isinstance(id_ := self.fields.get("id"), str) else None
+
+
+def as_message(value: Any) -> Message | None:
+    """Recognize a message object, or a dict that LangChain would turn into one."""
+    match value:
+        case Instance(value={"content": _, "type": str(role)}) if "messages" in value.type.split("."):
+            return Message(role, value.value)
+        case {"role": str(role), "content": _} if value.keys() <= _DICT_FIELDS:
+            return Message(role, value)
+        case {"type": str(role), "content": _} if role in _ROLES:
+            return Message(role, value)
+    return None
+
+
+def conversation(writes: Sequence[Any]) -> list[Any] | None:
+    """Apply writes as `add_messages` would: a message replaces or removes the one that has its ID.
+
+    Return None unless there are messages and nothing else.
+    """
+    kept: dict[object, Any] = {}
+    has_objects = False
+    for write in writes:
+        if overwrite := _overwrite(write):
+            kept, write = {}, overwrite[0] or []
+        for value in map(_from_shorthand, write if isinstance(write, list) else [write]):
+            if (message := as_message(value)) is None:
+                return None
+            has_objects |= isinstance(value, Instance) or "id" in message.fields
+            if message.role != "remove":
+                kept[message.id or object()] = value
+            elif message.id == REMOVE_ALL_MESSAGES:
+                kept = {}
+            else:
+                kept.pop(message.id, None)
+    return list(kept.values()) if has_objects else None
+
+
+def _from_shorthand(value: Any) -> Any:
+    """Older releases of LangGraph store a message as it was given, which may be as text or as a pair."""
+    match value:
+        case str():
+            return {"role": "human", "content": value}
+        case [str(role), content] if role in _ROLES:
+            return {"role": role, "content": content}
+    return value
+
+
+def _overwrite(write: Any) -> list[Any]:
+    """Return a list of the one value that replaces the channel's, which is empty for any other write."""
+    match write:
+        case Instance("langgraph.types.Overwrite", {"value": value}):
+            return [value]
+        case {"type": kind, "value": value} if kind == OVERWRITE:
+            return [value]
+        case dict() if list(write) == [OVERWRITE]:
+            return [write[OVERWRITE]]
+    return []

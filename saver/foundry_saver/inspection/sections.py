@@ -1,0 +1,119 @@
+"""A checkpoint as titled sections of labelled values, which `show` prints and the inspector draws."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
+
+from ..format.channels import is_trigger
+from ..format.langgraph import DELTA_COUNTERS
+from ..format.tasks import NULL_TASK_ID
+from .diff import Diff
+from .inert import Opaque
+from .state import State
+from .tasks import Task
+
+_LANGGRAPHS_METADATA = ("step", "source", "parents", DELTA_COUNTERS)
+
+_NOTES = {
+    "open": "It waits for an answer.",
+    "abandoned": "The thread went on another way. Only a run that names this checkpoint can answer it.",
+    "closed": "The thread went on from here, and no answer is stored.",
+    "snapshot": "This DeltaChannel is stored whole here. Only its reducer could tell what changed.",
+}
+
+
+class Field(NamedTuple):
+    """A field shows its values in order. `mark` is one word, such as the kind of a change."""
+
+    label: str
+    values: list[Any]
+    mark: str = ""
+    note: str = ""
+    problem: str | None = None
+    is_reduced: bool = False  # The value is a conversation that was worked out from a channel's writes.
+
+
+class Section(NamedTuple):
+    """A section with no fields is left out, unless it has an `empty` text to show in their place."""
+
+    name: str
+    title: str
+    fields: list[Field]
+    empty: str | None = None
+
+
+def stops_of(state: State) -> list[Section]:
+    """Return the interrupts and errors, which come first because they are what a reader looks for."""
+    interrupts = [field for task in state.tasks for field in _interrupts(task)]
+    errors = [
+        Field(_name(task), [task.error], "failed")
+        if task.failed
+        else Field(_name(task), [task.error], "earlier", "The run has since got past this error.")
+        for task in state.tasks
+        if task.error is not None
+    ]
+    return [Section("interrupts", "Interrupts", interrupts), Section("errors", "Errors", errors)]
+
+
+def changes_of(diff: Diff) -> Section:
+    fields = []
+    for change in diff.changes:
+        values = {"removed": [change.before], "changed": [change.before, change.after]}
+        note = _NOTES.get(change.kind, "")
+        fields.append(Field(change.label, values.get(change.kind, [change.after]), change.kind, note))
+    return Section("changes", "Changed from its parent", fields, diff.problem or "Nothing.")
+
+
+def contents_of(state: State, *, reduce_messages: bool = True) -> list[Section]:
+    """Return the state, the pending writes and the run's own metadata."""
+    channels = [Field(name, [value]) for name, value in _named("state", state.values) if not is_trigger(name)]
+    unreduced = []
+    for name, channel in state.delta_channels.items():
+        if reduce_messages and channel.messages is not None:
+            note = "This is built from a DeltaChannel's writes, assuming the usual reducer of messages."
+            channels.append(Field(name, [channel.messages], note=note, is_reduced=True))
+        elif channel.has_stored_value and not channel.writes_since:
+            channels.append(Field(name, [channel.stored_value]))
+        elif channel.problem:
+            unreduced.append(Field(name, [], problem=channel.problem))
+        else:
+            unreduced += [Field(name, [channel.stored_value], "stored value")] * channel.has_stored_value
+            unreduced += (Field(name, [each], f"write {n}") for n, each in enumerate(channel.writes_since, 1))
+    writers = {task.task_id: _name(task) for task in state.tasks} | {NULL_TASK_ID: "the caller"}
+    writes = [
+        Field(write.channel, [write.value], note=f"from {writers.get(write.task_id, write.task_id)}")
+        for write in state.pending_writes
+        if write.channel not in (INTERRUPT, RESUME, ERROR)
+    ]
+    metadata = [
+        Field(name, [value])
+        for name, value in _named("metadata", state.metadata)
+        if name not in _LANGGRAPHS_METADATA
+    ]
+    return [
+        Section("state", "State", channels, None if unreduced else "Empty."),
+        Section("deltas", "Writes to DeltaChannels, from which their reducers build the state", unreduced),
+        Section("writes", "Pending writes", writes, "None."),
+        Section("metadata", "Metadata", metadata),
+    ]
+
+
+def _interrupts(task: Task) -> Iterator[Field]:
+    for question in task.interrupts:
+        if question.earlier_answers:
+            note = "LangGraph keeps only a task's last question."
+            yield Field(_name(task), question.earlier_answers, "earlier answers", note)
+        yield Field(_name(task), [question.value], question.status, _NOTES.get(question.status, ""))
+        if question.status == "answered":
+            yield Field("answer", [question.answer])
+
+
+def _named(label: str, values: dict[str, Any] | Opaque) -> list[tuple[str, Any]]:
+    if isinstance(values, Opaque):
+        return [(label, values)]
+    return [(str(name), value) for name, value in values.items()]
+
+
+def _name(task: Task) -> str:
+    return task.node or f"task {task.task_id}"
