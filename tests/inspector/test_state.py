@@ -78,7 +78,7 @@ def test_a_failed_task_leads_the_page(page, foundry_server, saver):
     page.goto(address(foundry_server))
     expect(page.locator("#tree tbody tr").first).to_contain_text("→ pay failed")
     follow(page, listed(page)[0], "#tree")
-    expect(page.locator("#errors")).to_contain_text('pay "ZeroDivisionError')
+    expect(page.locator("#errors")).to_contain_text('pay failed "ZeroDivisionError')
     expect(page.locator("#errors")).to_be_in_viewport()
 
 

@@ -43,7 +43,7 @@ def test_links_lead_from_the_first_page_to_a_paused_conversation(page, url, emul
     expect(page.locator("#state .message")).to_have_text(
         ["human Grüße", "ai Let me look. → get_order(id=1042)", "tool get_order broken"]
     )
-    expect(page.locator("#interrupts")).to_have_text("approve 'Refund?'")
+    expect(page.locator("#interrupts")).to_have_text("approve open It waits for an answer. 'Refund?'")
     expect(page.locator("#changes .field > div > .name")).to_have_text(["messages[1]", "messages[2]"])
     assert page.evaluate("document.documentElement.scrollWidth") <= 800
 
@@ -73,7 +73,7 @@ def test_the_pages_agree_with_the_commands(page, embedded):
 def test_damage_is_shown_as_verify_finds_it(page, embedded):
     ids = stored.talk(3)
     page.goto(address(embedded, "checkpoint", checkpoint=ids[-1]))
-    expect(page.locator("#state pre")).to_have_text(["[0]", "['ok']", "[1]", "['ok']", "[2]", "['ok']"])
+    expect(page.locator("#deltas pre")).to_have_text(["[0]", "['ok']", "[1]", "['ok']", "[2]", "['ok']"])
 
     stored.lose(*stored.entries(kind="checkpoint", ckpt=ids[2]))
     [finding] = apart(report, "verify", "t", status=1)["findings"]
@@ -81,7 +81,7 @@ def test_damage_is_shown_as_verify_finds_it(page, embedded):
     expect(page.locator("#findings .bad")).to_contain_text(finding["detail"])
     expect(page.locator("#tree")).to_contain_text("its parent was pruned or has expired")
     follow(page, finding["checkpoint_id"], "#findings")
-    expect(page.locator("#state .bad")).to_contain_text("cannot be rebuilt")
+    expect(page.locator("#deltas .bad")).to_contain_text("cannot be rebuilt")
 
 
 def test_a_thread_of_the_published_saver_and_an_encrypted_one(page, embedded):
@@ -90,7 +90,7 @@ def test_a_thread_of_the_published_saver_and_an_encrypted_one(page, embedded):
     page.goto(f"{embedded.control_url}/threads")
     follow(page, "t")
     follow(page, listed(page)[0], "#tree")
-    expect(page.locator("#state pre")).to_have_text(["['hello']", "['ok']"])
+    expect(page.locator("#deltas pre")).to_have_text(["['hello']", "['ok']"])
     page.goto(address(embedded, thread_id="closed"))
     follow(page, listed(page)[0], "#tree")
     expect(page.locator("#state")).to_contain_text("encrypted")
@@ -105,7 +105,7 @@ def test_coming_expiry_is_shown_by_the_servers_clock(page, foundry_server, emula
     expect(page.locator("#findings")).to_contain_text("due in 2 days by this server's clock")
     emulator.clock.advance(3 * DAY)
     page.reload()
-    expect(page.locator(".heading")).to_contain_text("first expiry: expired")
+    expect(page.locator(".heading")).to_contain_text("· expired")
     emulator.clock.advance(-31 * DAY)
     assert saver.get(config())["id"] == "c0000"
 
@@ -189,7 +189,7 @@ def test_a_thread_with_rollups_and_an_item_of_an_unknown_kind(page, embedded):
     expect(page.locator(".heading")).to_contain_text("120 checkpoints")
     expect(page.locator(".heading")).to_contain_text("no damage")
     follow(page, ids[-1], "#tree")
-    expect(page.locator("#state pre")).to_have_text(
+    expect(page.locator("#deltas pre")).to_have_text(
         [text for n in range(40) for text in (f"[{n}]", "['ok']")]
     )
     follow(page, "raw item")

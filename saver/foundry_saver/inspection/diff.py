@@ -9,7 +9,7 @@ from ..format import names
 from ..format.channels import is_trigger
 from ..threads import Listing
 from .inert import Instance, Opaque
-from .messages import as_message
+from .messages import as_message, conversation
 from .state import Channels, DeltaState, State, channels_of
 from .text import literal
 
@@ -46,9 +46,11 @@ async def diff_of(listing: Listing, state: State) -> Diff:
             return Diff([], f"Its parent, {state.parent_id}, was pruned or has expired.")
         parent = await channels_of(listing, own[state.parent_id])
     (before, deltas_before), after = parent, state.values
-    if isinstance(before, Opaque) or isinstance(after, Opaque):
-        return Diff([], f"A checkpoint is {(before if isinstance(before, Opaque) else after).reason}.")
-    changes = []
+    if isinstance(after, Opaque):
+        return Diff([], f"This checkpoint is {after.reason}.")
+    if isinstance(before, Opaque):
+        return Diff([], f"Its parent is {before.reason}.")
+    changes: list[Change] = []
     for name, channel in state.delta_channels.items():
         # A channel that has become a DeltaChannel starts from its last ordinary value.
         earlier = deltas_before.get(name) or DeltaState(name in before, before.pop(name, None))
@@ -61,12 +63,13 @@ async def diff_of(listing: Listing, state: State) -> Diff:
 
 def _delta_changes(name: str, before: DeltaState, after: DeltaState) -> Iterator[Change]:
     """Compare what LangGraph reads at the two. The parent's pending writes may be another branch's."""
-    was_empty = not before.stored_value and not before.writes_since
+    earlier, later = (
+        conversation(each.parts, is_known=before.messages is not None or after.messages is not None)
+        for each in (before, after)
+    )
     is_snapshot = after.has_stored_value and not after.writes_since
-    if before.messages is not None and after.stored_value == [] and is_snapshot:
-        yield from _changes((name,), before.messages, [])
-    elif after.messages is not None and (before.messages is not None or was_empty):
-        yield from _changes((name,), before.messages or [], after.messages)
+    if earlier is not None and later is not None:
+        yield from _changes((name,), earlier, later)
     elif not is_snapshot:
         new = after.writes_since[len(before.writes_since) :]
         yield from (Change("written", (name,), after=write) for write in new)
@@ -80,7 +83,7 @@ def _delta_changes(name: str, before: DeltaState, after: DeltaState) -> Iterator
 
 def _start_of(snapshot: Any, before: DeltaState) -> Any:
     """Return the parent's value, if the snapshot bears out that the reducer joins lists or merges dicts."""
-    parts = [*[before.stored_value] * before.has_stored_value, *before.writes_since]
+    parts = before.parts
     if all(isinstance(part, list) for part in (snapshot, *parts)):
         joined = [each for part in parts for each in part]
         return joined if _same(joined, snapshot[: len(joined)]) else None
@@ -112,9 +115,10 @@ def _changes(path: Path, before: Any, after: Any) -> Iterator[Change]:
 
 
 def _message_ids(values: list[Any]) -> dict[str, int] | None:
-    """Return the index of each message by its ID, or None unless all are messages with IDs of their own."""
-    ids = {each.id: index for index, each in enumerate(map(as_message, values)) if each and each.id}
-    return ids if len(ids) == len(values) else None
+    """Return the index of each message by its ID, or None unless the IDs tell these messages apart."""
+    messages = [each for each in map(as_message, values) if each]
+    ids = {each.id or repr(each): index for index, each in enumerate(messages)}
+    return ids if len(ids) == len(values) and any(each.id for each in messages) else None
 
 
 def _message_changes(

@@ -33,31 +33,31 @@ def as_message(value: Any) -> Message | None:
     return None
 
 
-def conversation(writes: Sequence[Any]) -> list[Any] | None:
+def conversation(writes: Sequence[Any], *, is_known: bool = False) -> list[Any] | None:
     """Apply writes as `add_messages` would: a message replaces or removes the one that has its ID.
 
-    Return None unless there are messages and nothing else.
+    Return None unless there are messages and nothing else. Plain text may stand for a message, but proves
+    nothing, so it is not enough unless the channel `is_known` to hold messages.
     """
     kept: dict[object, Any] = {}
-    has_objects = False
     for write in writes:
         if overwrite := _overwrite(write):
             kept, write = {}, overwrite[0] or []
         for value in map(_from_shorthand, write if isinstance(write, list) else [write]):
             if (message := as_message(value)) is None:
                 return None
-            has_objects |= isinstance(value, Instance) or "id" in message.fields
+            is_known |= isinstance(value, Instance) or "id" in message.fields
             if message.role != "remove":
                 kept[message.id or object()] = value
             elif message.id == REMOVE_ALL_MESSAGES:
                 kept = {}
             else:
                 kept.pop(message.id, None)
-    return list(kept.values()) if has_objects else None
+    return list(kept.values()) if is_known else None
 
 
 def _from_shorthand(value: Any) -> Any:
-    """Older releases of LangGraph store a message as it was given, which may be as text or as a pair."""
+    """LangGraph may store a message as it was given, which may be as text or as a pair."""
     match value:
         case str():
             return {"role": "human", "content": value}

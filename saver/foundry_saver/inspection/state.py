@@ -34,7 +34,12 @@ class DeltaState:
     messages: list[Any] | None = field(init=False)
 
     def __post_init__(self) -> None:
-        self.messages = conversation([self.stored_value or [], *self.writes_since])
+        self.messages = conversation(self.parts)
+
+    @property
+    def parts(self) -> list[Any]:
+        """The reducer is given the stored value, if there is one, and then the writes."""
+        return [self.stored_value, *self.writes_since] if self.stored_value else self.writes_since
 
 
 Channels = tuple[dict[str, Any] | Opaque, dict[str, DeltaState]]

@@ -9,13 +9,14 @@ An interrupt in a subgraph is stored on every calling task too, but its answer o
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, Literal
 
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
+from langgraph.constants import START
 
 from ..errors import DamagedThreadError
 from ..format import names, tasks
@@ -78,6 +79,11 @@ class _Slots:
     times: dict[str, int] = field(default_factory=dict)
 
     @property
+    def depth(self) -> tuple[int, str, bool]:
+        """This sorts a subgraph's task, or a call of a `@task` function, after the task that called it."""
+        return len(self.ns.split("|")) if self.ns else 0, self.checkpoint.checkpoint_id, self.node is None
+
+    @property
     def interrupts(self) -> list[tuple[Any, str | None]]:
         return list(map(_value_and_id, self._listed(INTERRUPT)))
 
@@ -133,9 +139,11 @@ class TaskReader:
         own = [] if checkpoint.ref in self._continued else await self.tasks(checkpoint)
         return statuses_of(own), self.next_nodes(checkpoint, contents, own)
 
-    def next_nodes(self, checkpoint: Entry, contents: Contents, own: Iterable[Task]) -> list[str] | None:
+    def next_nodes(self, checkpoint: Entry, contents: Contents, own: Sequence[Task]) -> list[str] | None:
         """As in `get_state`, the current checkpoint leaves out the nodes that have already finished."""
         nodes = contents.next_nodes
+        if nodes == [START]:  # An `@entrypoint` reads the input itself, and only its task's path names it.
+            nodes = [task.node for task in own if task.node] or nodes
         for task in own if self.is_current(checkpoint) else ():
             if nodes and task.finished and task.node in nodes:
                 nodes.remove(task.node)
@@ -149,8 +157,8 @@ class TaskReader:
             for other in self._asking[self._root_of(checkpoint)]:
                 with suppress(DamagedThreadError):  # Another checkpoint's damage should not hide this one.
                     step += await self._read(other) if other.ref != checkpoint.ref else ()
-        # The task that asked is the deepest with the interrupt's ID or, if that is encrypted, the deepest called.
-        step.sort(key=lambda slots: (slots.ns.count("|"), bool(slots.ns), slots.checkpoint.checkpoint_id))
+        # The task that asked is the deepest with the interrupt's ID. Encryption leaves only the namespaces.
+        step.sort(key=lambda slots: slots.depth)
         askers = {
             key: slots
             for slots in step
@@ -158,7 +166,15 @@ class TaskReader:
             for key in ([id_] if id_ else _callers(slots.ns))
         }
         given = self._unread_answer(step)
-        return [self._task(slots, askers, given) for slots in own if slots.task_id != tasks.NULL_TASK_ID]
+        found = [self._task(slots, askers, given) for slots in own if slots.task_id != tasks.NULL_TASK_ID]
+        # The interrupt of a `@task` function is shown once, with the node that called it.
+        of_nodes = {question.id for task in found if task.node for question in task.interrupts}
+        return [
+            task
+            if task.node
+            else replace(task, interrupts=[q for q in task.interrupts if q.id not in of_nodes])
+            for task in found
+        ]
 
     def _task(self, slots: _Slots, askers: dict[str, _Slots], given: _Slots | None) -> Task:
         is_over = slots.finished or slots.checkpoint.ref in self._continued
@@ -246,7 +262,7 @@ class TaskReader:
 
 
 def _callers(ns: str) -> list[str]:
-    """Return the IDs of the tasks that called a subgraph, outermost first, as far as its namespace has them."""
+    """Return the IDs of the calling tasks that a subgraph's namespace names, outermost first."""
     return [part.partition(":")[2] for part in ns.split("|")]
 
 

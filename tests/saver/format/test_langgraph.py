@@ -5,8 +5,9 @@ import pkgutil
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
+from langgraph.types import Command
 
-from foundry_saver.checks.graphs import delta_state, says
+from foundry_saver.checks.graphs import Plain, asks, delta_state, line, says
 from foundry_saver.format import langgraph as ours
 
 HOMES = {
@@ -55,3 +56,13 @@ def test_a_transcript_ref_is_told():
         pytest.skip("This LangGraph has no TranscriptChannel.")
     kind = pkgutil.resolve_name("langgraph.checkpoint.serde.types:_TranscriptRef")
     assert ours.is_transcript_ref(kind(*[None] * len(kind._fields)))
+
+
+def test_the_id_of_a_tasks_second_interrupt():
+    graph = line(InMemorySaver(), Plain, {"ask": asks("Refund?", "Sure?")})
+    config = {"configurable": {"thread_id": "t"}}
+    [first] = graph.invoke({"log": []}, config)["__interrupt__"]
+    [second] = graph.invoke(Command(resume="yes"), config)["__interrupt__"]
+    if first.id == second.id:
+        pytest.skip("This LangGraph gives all of a task's interrupts one ID.")
+    assert ours.interrupt_id("", "ask", graph.get_state(config).tasks[0].id, 1) == second.id

@@ -36,7 +36,9 @@ def look(emulator, *, history=False):
 
     async def read():
         url = f"{Emulator.endpoint}/storage/state_stores"
-        catalog = Catalog(Endpoint(url, "v1", Emulator.credential, emulator.transport()), DEFAULT_PREFIX, Caller())
+        catalog = Catalog(
+            Endpoint(url, "v1", Emulator.credential, emulator.transport()), DEFAULT_PREFIX, Caller()
+        )
         listing = await Listing.of(await catalog.find("t"))
         among = listing.checkpoints if history else [listing.latest[""]]
         nodes = {node.checkpoint_id: node for node in await nodes_of(listing, UNWATCHED, among=among)}

@@ -1,7 +1,6 @@
 """On the graphs of tests/differential, all that is shown of a thread is what LangGraph says of it."""
 
 import os
-from collections import Counter
 
 import pytest
 from langgraph.errors import EmptyInputError, InvalidUpdateError
@@ -64,6 +63,10 @@ def perform(graph, case, action, number):
     return (id_of(start) if start and latest == id_of(history[0]) else latest), outcome
 
 
+def ids(interrupts):
+    return {each.id for each in interrupts}
+
+
 def id_of(snapshot):
     return snapshot.config["configurable"]["checkpoint_id"]
 
@@ -77,8 +80,8 @@ def check_latest(shown, snapshot, ended_at, outcome):
     waiting = sorted(each.value for each in questions(state, "open"))
     assert ("paused" in statuses) == bool(waiting)
     # LangGraph goes on listing a question whose task failed after the answer, and an error that was overcome.
-    assert {each.value for each in questions(state, "open", "answered")} >= {each.value for each in snapshot.interrupts}
-    assert set(waiting) <= {each.value for each in snapshot.interrupts}
+    listed = ids(snapshot.interrupts)
+    assert ids(questions(state, "open")) <= listed <= ids(questions(state, "open", "answered"))
     if ended_at == state.checkpoint_id:
         assert ("failed" in statuses) == isinstance(outcome, NodeFailure)
         assert isinstance(outcome, NodeFailure) or waiting == outcome
@@ -87,14 +90,25 @@ def check_latest(shown, snapshot, ended_at, outcome):
 def check_history(shown, graph):
     snapshots = {
         id_of(each): each
-        for each in graph.get_state_history(config() | {"configurable": {"thread_id": "t", "checkpoint_ns": ""}})
+        for each in graph.get_state_history(
+            config() | {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}
+        )
     }
     assert snapshots.keys() == {id_ for id_, node in shown.nodes.items() if not node.ns}
     for id_, snapshot in snapshots.items():
         state, node = shown.states[id_], shown.nodes[id_]
-        assert sorted(each.value for each in questions(state)) == sorted(each.value for each in snapshot.interrupts)
-        assert {task.task_id for task in state.tasks if task.error} == {task.id for task in snapshot.tasks if task.error}
-        assert all(task.node == each.name for task in state.tasks for each in snapshot.tasks if each.id == task.task_id)
+        assert sorted(each.value for each in questions(state)) == sorted(
+            each.value for each in snapshot.interrupts
+        )
+        assert {task.task_id for task in state.tasks if task.error} == {
+            task.id for task in snapshot.tasks if task.error
+        }
+        assert all(
+            task.node == each.name
+            for task in state.tasks
+            for each in snapshot.tasks
+            if each.id == task.task_id
+        )
         if state is not shown.latest:
             assert sorted(state.next) == sorted(node.next) == sorted(snapshot.next)
             assert "paused" not in node.statuses
@@ -102,7 +116,9 @@ def check_history(shown, graph):
         before = snapshots[state.parent_id].values if state.parent_id else {}
         for channel in ("log", "notes"):
             assert value_of(state, channel) == snapshot.values.get(channel, [])
-            assert changed(before.get(channel, []), channel, shown.diffs[id_]) == snapshot.values.get(channel, [])
+            assert changed(before.get(channel, []), channel, shown.diffs[id_]) == snapshot.values.get(
+                channel, []
+            )
 
 
 def value_of(state, channel):
