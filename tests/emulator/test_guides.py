@@ -64,9 +64,3 @@ async def test_a_client_reaches_the_service_under_another_host_name(tmp_path):
         assert (result.returncode, '"frozen": false' in result.stdout) == (0, True), result.stderr
         curl, requests, thread = await store_names(served_client(announced))
     assert (curl, requests, thread[-2:]) == ("from-curl", "from-requests", "/t")
-
-
-def test_the_testing_guides_tests_pass(tmp_path):
-    (tmp_path / "test_agent.py").write_text(code := "\n".join(code_blocks("testing", "python")))
-    result = run(sys.executable, "-m", "pytest", cwd=tmp_path)
-    assert f" {code.count('def test_')} passed in " in result.stdout, result.stdout

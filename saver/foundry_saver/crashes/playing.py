@@ -90,7 +90,10 @@ class Play:
         """Start a process, let it live its life or die, and release what it opened."""
         process, emulator = Process(crash, self.script.durability), self._emulator
         saver = MortalSaver(process, emulator.endpoint, emulator.transport(), **self.script.settings)
-        with Redirection(MemoryLink(process, emulator.transport())) as redirection:
+        with (
+            Redirection(MemoryLink(process, emulator.transport())) as redirection,
+            process.silent_when_dead(),
+        ):
             try:
                 yield from life(process, saver)
             except (Exception, Died) as error:

@@ -7,9 +7,10 @@ it goes on as far as LangGraph allows without that write, and stores nothing mor
 
 import asyncio
 import itertools
+import logging
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Literal, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
@@ -44,6 +45,8 @@ class Refused(Exception):
 
 
 class Process:
+    """This is one process of a run. It dies at the point `crash`, if that is given."""
+
     def __init__(self, crash: str | None, durability: Durability) -> None:
         self.is_dead = False
         self.lost_work = False  # It would have gone on, had it not died.
@@ -148,6 +151,19 @@ class Process:
         if self.is_dead:
             self.lost_work = True
             raise Died
+
+    @contextmanager
+    def silent_when_dead(self) -> Iterator[None]:
+        """Drop what the saver and LangGraph's threads would log of the failures that follow the death."""
+
+        def is_alive(record: logging.LogRecord) -> bool:
+            return not self.is_dead
+
+        with ExitStack() as filters:
+            for logger in map(logging.getLogger, ("foundry_saver", "concurrent.futures", "asyncio")):
+                logger.addFilter(is_alive)
+                filters.callback(logger.removeFilter, is_alive)
+            yield
 
     @contextmanager
     def hiding_death(self, write: Write) -> Iterator[None]:

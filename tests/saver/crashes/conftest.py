@@ -16,3 +16,9 @@ def no_write_waits_in_vain(monkeypatch):
     monkeypatch.setattr(order.Order, "_give_up", record)
     yield
     assert awaited == []
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_logged(caplog):
+    yield
+    assert [record.getMessage() for record in caplog.get_records("call") if record.levelname != "DEBUG"] == []

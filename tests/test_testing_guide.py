@@ -1,0 +1,43 @@
+"""The testing guide is followed as it is printed, and its tests catch the two mistakes that it names."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from tests.commands import code_blocks, run
+
+MAIN, *TESTS = code_blocks("testing", "python")
+
+
+def test_the_guide(tmp_path, monkeypatch, state_root):
+    def failures(main, *options):
+        Path("main.py").write_text(main)
+        printed = run(sys.executable, "-B", "-m", "pytest", *options).stdout
+        assert re.search(r"^=+ \d.* (passed|failed)", printed, re.MULTILINE), printed
+        return re.findall(r"^(?:FAILED|ERROR) \S+::(\w+)", printed, re.MULTILINE), printed
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    Path("main.py").write_text(MAIN)
+    Path("test_main.py").write_text("\n".join(TESTS))
+    exported = run("sh", "-ec", *code_blocks("testing", "sh"))
+    assert exported.returncode == 0, exported.stderr
+    state_root.rename(tmp_path / "elsewhere")
+
+    failed, printed = failures(MAIN)
+    assert failed == ["test_one_charge"], printed
+    assert code_blocks("testing", "text")[0] in printed
+
+    before, after = (line[1:] for line in code_blocks("testing", "diff")[0].splitlines())
+    cured = MAIN.replace(before, after)
+    assert failures(cured, "-k", "one_charge")[0] == []
+
+    failed, printed = failures(
+        cured.replace("approve,", "ask,").replace('"approve"', '"ask"').replace("def approve", "def ask"),
+        "-k",
+        "old_thread",
+    )
+    assert failed == ["test_an_old_thread_resumes"]
+    assert "assert None == 'paid'" in printed
+    assert not state_root.exists()
