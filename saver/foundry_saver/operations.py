@@ -12,25 +12,22 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 
+from . import threads as work
 from .client.concurrency import Work, gather
 from .errors import ConfigurationError
 from .format import names
-from .threads import copying, deleting, delta, pruning, reading, writing
-from .threads.history import History, Query
-from .threads.registry import Threads
-from .threads.thread import Thread
-
-_RUNTIME = "__pregel_runtime"  # in the config of a run, and not in that of `get_state`
+from .format.langgraph import RUNTIME
+from .threads import CheckpointId, History, Position, Query, Thread, Threads
 
 
 def get(threads: Threads, config: RunnableConfig) -> Work[CheckpointTuple | None]:
-    return reading.get(*_locate(threads, config), for_run=_RUNTIME in _fields(config))
+    return work.get(*_locate(threads, config))
 
 
 def delta_history(
     threads: Threads, config: RunnableConfig, channels: Sequence[str]
 ) -> Work[Mapping[str, DeltaChannelHistory]]:
-    return delta.delta_history(*_locate(threads, config), channels)
+    return work.history_at(*_locate(threads, config), channels)
 
 
 def history(
@@ -40,46 +37,57 @@ def history(
     before: RunnableConfig | None,
     limit: int | None,
 ) -> Callable[[], Work[list[CheckpointTuple]]]:
-    """A function that gives the next batch."""
+    """Return a function that loads the next batch of checkpoints, which is empty at the end."""
     fields = _fields(config)
+    names.require_text("checkpoint_ns", fields.get("checkpoint_ns") or "")
+    query = Query(fields.get("checkpoint_ns"), _checkpoint_id(config), _checkpoint_id(before), metadata or {})
     named = [threads.named(fields["thread_id"])] if "thread_id" in fields else None
 
     async def listed() -> list[Thread]:
         return named or await threads.all()
 
-    names.require_text("checkpoint_ns", fields.get("checkpoint_ns") or "")
-    query = Query(fields.get("checkpoint_ns"), _checkpoint_id(config), _checkpoint_id(before), metadata or {})
-    batches = History(listed, query, limit, skip_unreadable=named is None)
-    return batches.next_batch
+    # This is how LangGraph finds the state from which a subgraph is replayed.
+    is_replay = RUNTIME in fields and query.ns and limit == 1 and not (query.checkpoint_id or metadata)
+    if config and is_replay and (before_id := query.before_id):
+        located = [_locate(threads, config)]
+
+        async def once() -> list[CheckpointTuple]:
+            return await work.replay_start(*located.pop(), before_id) if located else []
+
+        return once
+    return History(listed, query, limit, skip_unreadable=named is None).next_batch
 
 
 def put(
     threads: Threads, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
 ) -> Work[RunnableConfig]:
-    thread, ns, parent_id = _locate(threads, config)
+    thread, at = _locate(threads, config)
     _require_id(checkpoint["id"])
-    return writing.put(
-        thread, ns, parent_id or "", checkpoint, get_checkpoint_metadata(config, metadata), _run(config)
-    )
+    return work.put(thread, at, checkpoint, get_checkpoint_metadata(config, metadata))
 
 
 def put_writes(
     threads: Threads, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
 ) -> Work[None]:
-    thread, ns, checkpoint_id = _locate(threads, config)
-    if not checkpoint_id or not task_id:
+    thread, at = _locate(threads, config)
+    if not at.checkpoint_id or not task_id:
         raise ConfigurationError("Writes need a task_id, and a checkpoint_id in their config.")
     for text in (task_id, task_path, *(channel for channel, _ in writes)):
         names.require_text("A task or a channel", text)
-    return writing.put_writes(thread, ns, checkpoint_id, writes, task_id, task_path, _run(config))
+    return work.put_writes(thread, at, writes, task_id, task_path)
 
 
 def delete_thread(threads: Threads, thread_id: str) -> Work[None]:
-    return deleting.delete_thread(threads.named(thread_id))
+    return work.delete_thread(threads.named(thread_id))
 
 
 async def prune(threads: Threads, thread_ids: Sequence[str], strategy: str) -> None:
-    strategies = {"keep_latest": pruning.prune_thread, "delete": deleting.delete_thread}
+    # LangGraph's interface says "delete", and its server says "delete_all".
+    strategies = {
+        "keep_latest": work.prune_thread,
+        "delete": work.delete_thread,
+        "delete_all": work.delete_thread,
+    }
     if strategy not in strategies:
         raise ConfigurationError(f"Unknown prune strategy {strategy!r}. Use 'keep_latest' or 'delete'.")
     await gather(
@@ -87,30 +95,43 @@ async def prune(threads: Threads, thread_ids: Sequence[str], strategy: str) -> N
     )
 
 
+async def renew(threads: Threads, thread_ids: Sequence[str]) -> list[str]:
+    ids = _distinct(thread_ids, "thread_ids")
+    found = await gather(map(work.renew_thread, [threads.named(each) for each in ids]))
+    return [thread_id for thread_id, is_there in zip(ids, found, strict=True) if is_there]
+
+
 async def copy_thread(threads: Threads, source_thread_id: str, target_thread_id: str) -> None:
     source, target = threads.named(source_thread_id), threads.named(target_thread_id)
     if source.address != target.address:
-        await copying.copy_thread(source, target)
+        await work.copy_thread(source, target)
 
 
 async def delete_for_runs(threads: Threads, run_ids: Sequence[str]) -> None:
     if wanted := [str(run_id) for run_id in _distinct(run_ids, "run_ids")]:
-        await gather(deleting.delete_runs(thread, wanted) for thread in await threads.all())
+        await gather(work.delete_runs(thread, wanted) for thread in await threads.all())
 
 
 def _fields(config: RunnableConfig | None) -> Mapping[str, Any]:
     return (config or {}).get("configurable") or {}
 
 
-def _run(config: RunnableConfig) -> object:
-    """LangGraph gives a run no id that a saver can rely on, but one metadata object throughout."""
-    return config.get("metadata")
-
-
-def _locate(threads: Threads, config: RunnableConfig) -> tuple[Thread, str, str | None]:
+def _locate(threads: Threads, config: RunnableConfig) -> tuple[Thread, Position]:
     fields = _fields(config)
     ns = names.require_text("checkpoint_ns", fields.get("checkpoint_ns") or "")
-    return threads.named(fields.get("thread_id")), ns, _checkpoint_id(config)
+    thread, given = threads.named(fields.get("thread_id")), fields.get("checkpoint_id")
+    # An ID may have come from another thread, user or saver. What it carries is then not for this call.
+    is_ours = (
+        isinstance(given, CheckpointId) and given.step.activity is thread.activity and given.step.ns == ns
+    )
+    return thread, Position(
+        ns,
+        _checkpoint_id(config) or "",
+        given if is_ours else None,
+        config.get("metadata"),
+        RUNTIME in fields,
+        fields.get("checkpoint_map") or {},
+    )
 
 
 def _checkpoint_id(config: RunnableConfig | None) -> str | None:
@@ -126,6 +147,6 @@ def _require_id(checkpoint_id: str) -> str:
 
 
 def _distinct(ids: Sequence[str], name: str) -> list[str]:
-    if isinstance(ids, str):  # else each letter would be taken for an id, and deleted
+    if isinstance(ids, str):  # Otherwise each letter would be taken for an id, and deleted.
         raise ConfigurationError(f"{name} must be a list of ids, not one string.")
     return list(dict.fromkeys(ids))

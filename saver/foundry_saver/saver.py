@@ -21,7 +21,9 @@ from .client.concurrency import Work
 from .client.endpoint import Credential, Endpoint, StorageEndpoint, Transport
 from .client.session import Session, SessionOwner
 from .client.tracing import traced
+from .errors import ConfigurationError
 from .format.names import DEFAULT_PREFIX
+from .format.tuning import DEFAULT_TUNING
 from .threads import Registry, Settings, Threads
 
 P = ParamSpec("P")
@@ -48,7 +50,10 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         keep_last: Prune a thread, in the background, to this many checkpoints in each namespace and
             whatever they, a paused task or a host's pin still need. By default all are kept.
         compress: Whether to compress what is stored. langchain-azure-ai's saver cannot read it then.
+        require_user: Whether to refuse a call that names no user, by `acting_as` or a host's request.
     """
+
+    _tuning = DEFAULT_TUNING
 
     def __init__(
         self,
@@ -66,8 +71,16 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         require_user: bool = False,
     ) -> None:
         super().__init__(serde=serde)
+        if keep_last is not None and (type(keep_last) is not int or keep_last < 1):
+            raise ConfigurationError("keep_last must be a whole number from 1 up, or None to keep all.")
+        self._keep_last = keep_last
         settings = Settings(
-            store_name_prefix.rstrip("/"), user_isolation, item_ttl_seconds, keep_last, compress, require_user
+            store_name_prefix.rstrip("/"),
+            user_isolation,
+            item_ttl_seconds,
+            compress,
+            require_user,
+            self._tuning,
         )
         # LangGraph makes shallow copies of a saver, so all that they share is in this one object.
         self._session: Session[Registry] = Session(
@@ -76,10 +89,17 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         )
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """Return the checkpoint that `config` names, or else its thread's latest, or None if there is none.
+
+        Raises:
+            DamagedThreadError: Part of it is gone. In a run, this goes for all that the run needs.
+            ConfigurationError: In a run, the latest is over ten seconds ahead of this machine's clock.
+        """
         with _traced("get_tuple", config):
             return self._run(operations.get, config)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """Do what `get_tuple` does, without blocking the event loop."""
         with _traced("get_tuple", config):
             return await self._arun(operations.get, config)
 
@@ -91,6 +111,17 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
+        """Yield checkpoints, newest first. Their values are fetched as the iteration goes on.
+
+        Args:
+            config: Names a thread, and perhaps a namespace and a checkpoint. None means every thread.
+            filter: Values that a checkpoint's metadata must have.
+            before: Names a checkpoint. Only those with lower IDs are listed.
+            limit: The most checkpoints to yield.
+
+        Raises:
+            DamagedThreadError: Part of a checkpoint is gone, or a copy or a deletion is unfinished.
+        """
         next_batch = operations.history(self._threads(), config, filter, before, limit)
 
         def checkpoints() -> Iterator[CheckpointTuple]:
@@ -111,6 +142,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
+        """Do what `list` does, without blocking the event loop."""
         next_batch = operations.history(self._threads(), config, filter, before, limit)
 
         async def checkpoints() -> AsyncIterator[CheckpointTuple]:
@@ -131,6 +163,14 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        """Store a checkpoint as the child of the one that `config` names, and return its own config.
+
+        It replaces any checkpoint with the same ID. `new_versions` is not used, as every value is stored.
+
+        Raises:
+            StateTooLargeError: It serializes to more than 128 MiB.
+            DamagedThreadError: Its parent is gone, so that it would hide a gap in the thread.
+        """
         with _traced("put", config):
             return self._run(operations.put, config, checkpoint, metadata)
 
@@ -141,66 +181,126 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        """Do what `put` does, without blocking the event loop."""
         with _traced("put", config):
             return await self._arun(operations.put, config, checkpoint, metadata)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
+        """Store a task's writes on the checkpoint that `config` names. Readers see all of them or none.
+
+        A task's first results are kept. An error, an interrupt or an answer replaces the one before it.
+
+        Raises:
+            StateTooLargeError: A value serializes to more than 128 MiB.
+            DamagedThreadError: The writes answer a pause whose checkpoint is gone.
+        """
         with _traced("put_writes", config):
             self._run(operations.put_writes, config, writes, task_id, task_path)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
+        """Do what `put_writes` does, without blocking the event loop."""
         with _traced("put_writes", config):
             await self._arun(operations.put_writes, config, writes, task_id, task_path)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        """Return each channel's nearest stored value and the writes since, at the checkpoint in `config`.
+
+        Raises:
+            DamagedThreadError: Part of a history has expired or was deleted.
+        """
         with _traced("get_delta_channel_history", config):
             return self._run(operations.delta_history, config, channels)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        """Do what `get_delta_channel_history` does, without blocking the event loop."""
         with _traced("get_delta_channel_history", config):
             return await self._arun(operations.delta_history, config, channels)
 
     def delete_thread(self, thread_id: str) -> None:
+        """Delete all that the current user has in a thread.
+
+        If this is interrupted, reads of the thread raise until it is run again.
+        """
         with traced("delete_thread", thread_id=thread_id):
             self._run(operations.delete_thread, thread_id)
 
     async def adelete_thread(self, thread_id: str) -> None:
+        """Do what `delete_thread` does, without blocking the event loop."""
         with traced("delete_thread", thread_id=thread_id):
             await self._arun(operations.delete_thread, thread_id)
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """Delete the history of these threads.
+
+        Args:
+            thread_ids: The threads to prune.
+            strategy: "keep_latest" keeps each namespace's latest checkpoint, a host's pin, and all that a run
+                from those needs. "delete" and "delete_all" delete the threads.
+
+        Raises:
+            DamagedThreadError: A checkpoint that would stay cannot be read. Its thread is left as it was.
+        """
         with traced("prune"):
             self._run(operations.prune, thread_ids, strategy)
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """Do what `prune` does, without blocking the event loop."""
         with traced("prune"):
             await self._arun(operations.prune, thread_ids, strategy)
 
+    def renew(self, thread_ids: Sequence[str]) -> Sequence[str]:
+        """Keep threads alive for another `item_ttl_seconds`, as while they wait for a person's answer.
+
+        Returns:
+            The ids of those that were renewed. A thread that has already expired is left out.
+        """
+        with traced("renew"):
+            return self._run(operations.renew, thread_ids)
+
+    async def arenew(self, thread_ids: Sequence[str]) -> Sequence[str]:
+        """Do what `renew` does, without blocking the event loop."""
+        with traced("renew"):
+            return await self._arun(operations.renew, thread_ids)
+
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Copy a thread with its checkpoint IDs, into one that is new or has fallen behind it.
+
+        If this is interrupted, reads of the target raise until it is run again.
+
+        Raises:
+            ConfigurationError: The target has gone another way than the source. Nothing was stored.
+        """
         with traced("copy_thread", thread_id=source_thread_id):
             self._run(operations.copy_thread, source_thread_id, target_thread_id)
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Do what `copy_thread` does, without blocking the event loop."""
         with traced("copy_thread", thread_id=source_thread_id):
             await self._arun(operations.copy_thread, source_thread_id, target_thread_id)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Delete, in every thread, the checkpoints and writes whose `run_id` is one of these.
+
+        A later checkpoint whose `DeltaChannel` was rebuilt from them raises from then on.
+        """
         with traced("delete_for_runs"):
             self._run(operations.delete_for_runs, run_ids)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Do what `delete_for_runs` does, without blocking the event loop."""
         with traced("delete_for_runs"):
             await self._arun(operations.delete_for_runs, run_ids)
 
     def get_next_version(self, current: Any, channel: None) -> Any:
+        """Return the version that follows `current`, in the same form. LangGraph calls this."""
         if not isinstance(current, str):
             return (current or 0) + 1
         # A thread brought from another saver, whose versions are padded numbers with a suffix.
@@ -208,7 +308,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         return f"{int(number) + 1:0{len(number)}}{dot}{suffix}"
 
     def _threads(self) -> Threads:
-        return Threads(self._session.state(), self.serde)
+        return Threads(self._session.state(), self.serde, keep_last=self._keep_last)
 
     def _run(
         self, operation: Callable[Concatenate[Threads, P], Work[T]], *args: P.args, **kwargs: P.kwargs

@@ -267,7 +267,7 @@ class Play:
         return []
 
     def _maintain(self, method, *args):
-        if error := self._outcome(self.tested.call, self.tested.saver, method, *args):
+        if isinstance(error := self._outcome(self.tested.call, self.tested.saver, method, *args), Exception):
             raise Violation(f"{method} failed.", repr(error))
 
     def _pick(self, thread, back):

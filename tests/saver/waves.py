@@ -6,9 +6,16 @@ from azure.core.pipeline.transport import AsyncHttpTransport
 
 from foundry_saver import FoundryCheckpointSaver, acting_as
 from foundry_saver.checks import chat
+from foundry_saver.format.langgraph import RUNTIME
+from foundry_saver.format.tuning import DEFAULT_TUNING
 from foundry_saver.threads import Listing
 
 QUIET_TICKS = 120  # of the event loop, which is more than LangGraph needs between two calls
+
+
+def in_run(config):
+    """Return the config as LangGraph would pass it from a run."""
+    return {"configurable": {**config["configurable"], RUNTIME: None}, "metadata": {}}
 
 
 class Waves(AsyncHttpTransport):
@@ -24,10 +31,10 @@ class Waves(AsyncHttpTransport):
         self._held, self._releasing = [], None
         self.sleep, self.open, self.close = self._inner.sleep, self._inner.open, self._inner.close
 
-    def saver(self, **options):
+    def saver(self, tuning=DEFAULT_TUNING, **options):
         # With its own credential, since a test may have set a hosted environment.
         credential, endpoint = self._emulator.credential, self._emulator.endpoint
-        saver = FoundryCheckpointSaver(
+        saver = type("Saver", (FoundryCheckpointSaver,), {"_tuning": tuning})(
             credential, endpoint, transport=self, store_name_prefix="test", **options
         )
         saver._session.uses_callers_loop = True

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from ..inspection.catalog import Catalog
 from ..inspection.findings import UNREADABLE, findings_of
 from ..moving import exporting
 from ..progress import Progress
-from ..threads import Listing, Thread, copy_thread, require_fillable
+from ..threads import Listing, Thread, copy_thread, read_for_copy, require_fillable
 from .options import Mode, Place
 from .reports import Tally, confirm, default_user, described, located, report, spelled, tally, tally_of, whose
 from .session import Invocation, name_of, opened
@@ -25,6 +26,7 @@ class _Source(NamedTuple):
     header: Header
     counts: Tally
     store_in: Callable[[Thread, Progress], Work[None]]
+    require_fits: Callable[[Listing], Work[None]]
 
 
 def copy(place: Place, thread_id: str, changes: Place, new_id: str | None, mode: Mode) -> None:
@@ -50,6 +52,9 @@ def copy(place: Place, thread_id: str, changes: Place, new_id: str | None, mode:
             header,
             tally(listing.entries),
             lambda target, progress: copy_thread(listing.thread, target, progress),
+            lambda existing: require_fillable(
+                existing.thread, listing.entries, partial(read_for_copy, listing.thread)
+            ),
         )
         _store(session, source, destination, new_id, existing, mode)
 
@@ -75,7 +80,11 @@ def import_(place: Place, path: Path, new_id: str | None, mode: Mode) -> None:
     """Store the thread that a file holds."""
     with opened() as session, explaining_files(path), exporting.opened(path, exporting.ThreadFile) as file:
         source = _Source(
-            f"{file.header.thread_id!r} in {path}", file.header, tally_of(file.kinds), file.store_in
+            f"{file.header.thread_id!r} in {path}",
+            file.header,
+            tally_of(file.kinds),
+            file.store_in,
+            file.require_fits,
         )
         destination = session.catalog(place, may_create=True)
         existing = session.find(destination, new_id or file.header.thread_id)
@@ -133,7 +142,7 @@ def _store(
     header, caller = source.header, destination.caller
     new_id = new_id or header.thread_id
     if existing:
-        require_fillable(existing.markers)
+        session.run(source.require_fits(existing))
         target = existing.thread
     else:
         target = destination.new_thread(new_id, header.user_isolation, header.item_ttl_seconds)

@@ -28,6 +28,7 @@ class Client:
     def __init__(self, connection: Connection, caller: Caller, *, background: bool = False) -> None:
         self.caller = caller
         self.pause = connection.pause
+        self.sleep = connection.sleep
         self._connection = connection
         self._background = background
         self._turns = asyncio.Semaphore(MAX_CONCURRENT_REQUESTS)

@@ -42,10 +42,12 @@ async def off_loop(function: Callable[[*Args], T], *args: *Args) -> T:
     """Run a slow function on another thread, so that the event loop goes on serving other calls."""
     if SINGLE_THREADED.get():
         return function(*args)
-    return await asyncio.get_running_loop().run_in_executor(Threads(), copy_context().run, function, *args)
+    return await asyncio.get_running_loop().run_in_executor(
+        ThreadPerJob(), copy_context().run, function, *args
+    )
 
 
-class Threads(ThreadPoolExecutor):
+class ThreadPerJob(ThreadPoolExecutor):
     """A thread for each job. Unlike a pool, it still takes jobs while the interpreter exits."""
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:

@@ -53,7 +53,7 @@ class Connection:
         self.loop: asyncio.AbstractEventLoop | None = None  # if set, work on any other is refused
         self.date: str | None = None  # The Date header of the latest reply tells the service's time.
         self._headers = HEADERS | endpoint.headers
-        self._retries = Retries(self._sleep, repeatable=repeatable)
+        self._retries = Retries(self.sleep, repeatable=repeatable)
         self.pause = self._retries.pause
         self._opening: asyncio.Task[Pipeline] | None = None
         self._background: set[asyncio.Task[None]] = set()
@@ -130,8 +130,9 @@ class Connection:
             mention_sdk_files(self.endpoint.database, self._sdk_prefix)
         return pipeline
 
-    async def _sleep(self, seconds: float) -> None:
-        await (await self._pipeline()).transport.sleep(seconds)  # free on an emulator's manual clock
+    async def sleep(self, seconds: float) -> None:
+        """Wait on the transport's clock. An emulator's manual clock moves on, and no real time passes."""
+        await (await self._pipeline()).transport.sleep(seconds)
 
 
 async def _attempt(

@@ -14,7 +14,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, TypeVar
 
-from .concurrency import CALLER_LOOP, Threads, Work
+from .concurrency import CALLER_LOOP, ThreadPerJob, Work
 from .connection import Connection
 from .failures import closed
 
@@ -28,7 +28,7 @@ class LoopThread:
 
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
-        self.loop.set_default_executor(Threads())
+        self.loop.set_default_executor(ThreadPerJob())
         self.users = 1
         self._on_stop: Callable[[], None] = lambda: None
         self.started = False

@@ -8,38 +8,43 @@ from langgraph.checkpoint.base import Checkpoint
 from langgraph.constants import START
 
 from . import names
-from .entries import Outline
+from .entries import Link
 from .langgraph import BRANCH, DELTA_COUNTERS, JOIN, TASKS, is_delta_snapshot
 
 _JOIN = re.compile(rf"{JOIN}(?P<sources>.+):(?P<node>[^:]+)")
 
 
 def delta_channels(checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> set[str]:
-    """The channels that this checkpoint shows to be `DeltaChannel`s."""
+    """Return the channels that this checkpoint shows to be `DeltaChannel`s."""
     values = checkpoint["channel_values"]
     snapshots = {channel for channel, value in values.items() if is_delta_snapshot(value)}
     return snapshots.union(metadata.get(DELTA_COUNTERS) or ())
 
 
-def outline_of(parent_id: str, checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> Outline:
+def link_of(parent_id: str, checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> Link:
+    """Describe a checkpoint as a link of a delta chain."""
     held, delta = checkpoint["channel_values"], delta_channels(checkpoint, metadata)
-    return Outline(
-        parent_id, frozenset(map(names.fingerprint, held)), frozenset(map(names.fingerprint, delta))
-    )
+    return Link(parent_id, frozenset(map(names.fingerprint, held)), frozenset(map(names.fingerprint, delta)))
+
+
+def unstored(checkpoint: Checkpoint) -> list[str]:
+    """Return the channels of state that were written but have no value here, as is usual for delta ones."""
+    without_value = checkpoint["channel_versions"].keys() - checkpoint["channel_values"].keys()
+    return [channel for channel in without_value if channel != START and not is_trigger(str(channel))]
 
 
 def is_trigger(channel: str) -> bool:
-    """Whether LangGraph keeps this channel to schedule nodes, rather than to hold state."""
+    """Tell whether LangGraph keeps this channel to schedule nodes, rather than to hold state."""
     return is_branch(channel) or channel == TASKS or bool(_JOIN.fullmatch(channel))
 
 
 def is_branch(channel: str) -> bool:
-    """Whether a write to this channel only says that a node is next, so that its value is `None`."""
+    """Tell whether a write to this channel only says that a node is next, so that its value is `None`."""
     return channel.startswith(BRANCH)
 
 
 def next_nodes(checkpoint: Checkpoint) -> list[str]:
-    """The nodes that a `StateGraph` would run from here."""
+    """Return the nodes that a `StateGraph` would run from here."""
     values = checkpoint["channel_values"]
     return [node for channel, value in values.items() for node in _triggered(str(channel), value)]
 
@@ -50,13 +55,14 @@ def sent_nodes(checkpoint: Checkpoint) -> list[str]:
 
 
 def is_final(checkpoint: Checkpoint) -> bool:
+    """Tell whether no node is left to run from this checkpoint."""
     return not next_nodes(checkpoint)
 
 
 def _triggered(channel: str, value: Any) -> list[str]:
     """An object that was decoded without its class has what it would be built from in `value`."""
     match value:
-        case [inner, bool(released)] if channel != START and is_trigger(channel):  # for a deferred node
+        case [inner, bool(released)] if channel != START and is_trigger(channel):  # The node is deferred.
             return _triggered(channel, inner) if released else []
     if channel == START or is_branch(channel):
         return [channel.removeprefix(BRANCH)]
@@ -67,7 +73,7 @@ def _triggered(channel: str, value: Any) -> list[str]:
                 case object(node=node) | object(value=[node, *_]):
                     nodes.append(str(node))
     elif join := _JOIN.fullmatch(channel):
-        match value:  # the sources seen so far
+        match value:  # A join holds the sources that it has seen.
             case (set() as seen) | object(value=list(seen)) if len(seen) > join["sources"].count("+"):
                 nodes.append(join["node"])
     return nodes

@@ -51,7 +51,7 @@ class WriteSet(NamedTuple):
     last_index: int
 
 
-class Outline(NamedTuple):
+class Link(NamedTuple):
     """What a delta chain needs to know of a checkpoint. Channels are named by `names.fingerprint`."""
 
     parent_id: str
@@ -150,6 +150,11 @@ class Entry:
         return self.tags.get("parent")
 
     @property
+    def previous_id(self) -> str | None:
+        """The ID of its namespace's latest checkpoint at the time it was stored, usually its parent."""
+        return self.tags.get("after", self.parent_id)
+
+    @property
     def source(self) -> str | None:
         return self.tags.get("source")
 
@@ -182,11 +187,12 @@ class Entry:
         return self.tags.get("pin") or None
 
     @property
-    def outline(self) -> Outline | None:
+    def link(self) -> Link | None:
+        """What a delta chain needs to know of it."""
         if not self.tags.keys() >= {"parent", "held", "delta"}:
             return None
         held, delta = (names.split_fingerprints(self.tags[name]) for name in ("held", "delta"))
-        return Outline(self.tags["parent"], held, delta)
+        return Link(self.tags["parent"], held, delta)
 
     @property
     def unfinished(self) -> str | None:
@@ -233,13 +239,18 @@ class Entry:
             raise unreadable("write", "has a malformed `set` tag") from None
 
     @property
+    def is_addition(self) -> bool:
+        """Whether a finished task was run again, and wrote this at an index that was still free."""
+        return "adds" in self.tags
+
+    @property
     def claimed_by(self) -> str | None:
         """The digest of a set that is about to replace it."""
         return self.tags.get("claim")
 
     @property
-    def is_rollup_notice(self) -> bool:
-        """Whether this is `markers.rollup_notice`, and no task's write."""
+    def is_rollup_marker(self) -> bool:
+        """Whether this is `markers.rolled_up`, and no task's write."""
         return self.tags.get("task") == names.ROLLUP
 
     @property

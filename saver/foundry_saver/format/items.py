@@ -8,46 +8,53 @@ from . import names, packing, tags
 from .entries import Entry
 from .records import Blob, Record, RollupRecord
 from .tags import Tags
+from .tuning import DEFAULT_TUNING, Tuning
 
 R = TypeVar("R", bound=Record)
-
-MAX_VALUE_BYTES = 1_048_576
-WORTH_COMPRESSING_BYTES = 1024
 
 # No serializer knows this type, so a saver that cannot unpack the item fails on it, and says why.
 _PLACEHOLDER = {"type": "packed by foundry-statestore, which is needed to read it", "data": ""}
 
 
 class Item(NamedTuple):
+    """An item that is about to be stored."""
+
     key: str
     value: dict[str, Any]
     tags: Tags
 
 
 class Fetched(NamedTuple):
+    """An item as the store returned it."""
+
     entry: Entry
     value: dict[str, Any]
 
     def retagged(self, more: Tags) -> Item:
+        """Return the same item with more tags, to be stored again."""
         return Item(self.entry.key, self.value, {**self.entry.tags, **more})
 
 
-def is_large(record: Record) -> bool:
-    """Whether the record may be near the limit on a value, however the store measures one."""
-    return record.size_bytes > MAX_VALUE_BYTES // 2
+def is_large(record: Record, tuning: Tuning) -> bool:
+    """Tell whether the record may be near the limit on a value, however the store measures one."""
+    return record.size_bytes > tuning.max_value_bytes // 2
 
 
-def lay_out(record: Record, more: Tags, *, pack: bool = False, compress: bool = False) -> list[Item]:
-    """The items to store. The last is the record's own, and names the parts before it."""
+def lay_out(
+    record: Record, more: Tags, tuning: Tuning = DEFAULT_TUNING, *, pack: bool = False, compress: bool = False
+) -> list[Item]:
+    """Return the items to store. The last is the record's own, and names the parts before it."""
     own = tags.of_record(record) | more
-    is_rollup = isinstance(record, RollupRecord)  # which no other saver reads
-    compress = (compress or is_rollup) and record.size_bytes > WORTH_COMPRESSING_BYTES
-    if not (pack or compress) and record.size_bytes < MAX_VALUE_BYTES:
+    is_rollup = isinstance(record, RollupRecord)  # No other saver reads a rollup.
+    compress = (compress or is_rollup) and record.size_bytes > tuning.worth_compressing_bytes
+    if not (pack or compress) and record.size_bytes < tuning.max_value_bytes:
         value = record.to_json()
-        if len(json.dumps(value, separators=(",", ":"))) <= MAX_VALUE_BYTES:
+        if len(json.dumps(value, separators=(",", ":"))) <= tuning.max_value_bytes:
             return [Item(record.key, value, own | tags.checksum(record.digest))]
 
-    packed = packing.pack(record.to_bytes(), packing.SMALL if compress else packing.FASTEST)
+    packed = packing.pack(
+        record.to_bytes(), packing.SMALL if compress else packing.FASTEST, tuning.part_bytes
+    )
     value = {name: _abridged(field) for name, field in record.fields().items()} | {"packed": packed.header}
     parts = [Item(key, part, tags.of_part(record, packed.digest)) for key, part in packed.parts.items()]
     own |= tags.parts(packed.digest) if parts else tags.checksum(record.digest)
@@ -57,11 +64,12 @@ def lay_out(record: Record, more: Tags, *, pack: bool = False, compress: bool = 
 
 
 def part_keys(value: Mapping[str, Any]) -> list[str]:
+    """Return the keys of the parts that an item's value names."""
     return packing.part_keys(value.get("packed"))
 
 
 def assemble(kind: type[R], value: Mapping[str, Any], parts: Sequence[Mapping[str, Any]]) -> R:
-    """The record in an item's value, given the values at its `part_keys`."""
+    """Return the record in an item's value, given the values at its `part_keys`."""
     if "packed" in value:
         return kind.from_bytes(packing.unpack(kind.kind, value["packed"], parts))
     return kind.from_json(value)

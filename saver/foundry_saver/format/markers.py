@@ -7,26 +7,26 @@ from .records import Blob, WriteRecord
 
 
 def unfinished(ns: str, operation: str) -> Item:
-    """Lists as a checkpoint of the namespace `ns`, so that readers meet it at no extra cost."""
+    """Mark an operation as begun. This lists as a checkpoint, so that readers meet it at no extra cost."""
     own = tags.of_item(Kind.CHECKPOINT, ns, names.UNFINISHED) | tags.unfinished(operation)
     return Item(names.checkpoint_key(ns, names.UNFINISHED), {"unfinished": operation}, own)
 
 
 def tombstone(ns: str, checkpoint_id: str, run_digest: str) -> Item:
-    """Outlasts a checkpoint that is being deleted, so that a second try still finds its run's writes."""
+    """Stand for a checkpoint that is being deleted, so that a second try still finds its run's writes."""
     own = tags.of_item(Kind.TOMBSTONE, ns, checkpoint_id) | tags.run(run_digest)
     return Item(names.tombstone_key(ns, checkpoint_id), {}, own)
 
 
 def claim(slot: WriteRecord, claimant: WriteSet) -> Item:
-    """Fills a write's empty slot, so that a rival cannot create it."""
+    """Fill a write's empty slot, so that a rival cannot create it."""
     return Item(slot.key, {}, tags.of_record(slot) | tags.claimed_by(claimant) | {"kind": Kind.CLAIM.value})
 
 
-def rollup_notice(ns: str, checkpoint_id: str) -> Item:
-    """Stops the published saver, which would take a checkpoint whose ancestors are gone for the first.
+def rolled_up(ns: str, checkpoint_id: str) -> Item:
+    """Stop the published saver, which would take a checkpoint whose ancestors are gone for the first.
 
-    It is a write that no serializer can load. We hide it, as half of a set that is never completed.
+    The marker is a write that no serializer can load. We hide it, as half of a set that is never completed.
     """
     value = Blob("rolled up by foundry-statestore, which is needed to read this thread", b"")
     named = {"task_id": names.ROLLUP, "channel": names.ROLLUP}

@@ -15,6 +15,8 @@ UNFINISHED, CURSORS, UNKNOWN = "~unfinished", "~cursors", "~"  # in place of a c
 ROLLUP = "~rollup"  # in place of a task
 
 _MARK = re.compile(r"~[0-9a-f]{32}\Z")
+# A task's further calls of a subgraph end in a number.
+_CALL = re.compile(r"(?:(?P<caller>.*)\|)?[^|]*:(?P<task>[^|:]*)(?:\|\d+)?")
 _MARK_LENGTH = 33
 _FINGERPRINT_LENGTH = 4
 
@@ -73,6 +75,12 @@ def fit(text: str, limit: int = MAX_TAG_LENGTH) -> str:
 def outlasts_its_call(ns: str) -> bool:
     """With no task id, a namespace is the root's, or that of a subgraph that keeps its state."""
     return ":" not in ns
+
+
+def caller_of(ns: str) -> tuple[str, str]:
+    """Return the namespace and the task id that called a subgraph. A shortened one gives neither."""
+    found = None if is_shortened(ns) else _CALL.fullmatch(ns)
+    return (found["caller"] or "", found["task"]) if found else ("", "")
 
 
 def published_store_name(prefix: str, thread_id: str) -> str:

@@ -17,25 +17,30 @@ FASTEST, SMALL = (1, zlib.Z_DEFAULT_STRATEGY), (6, zlib.Z_FILTERED)
 
 
 class Packed(NamedTuple):
+    """Compressed bytes, ready to be stored."""
+
     digest: str
-    header: dict[str, Any]  # holds the data itself, or the number of parts
-    parts: dict[str, dict[str, str]]  # values, by key
+    header: dict[str, Any]  # This holds the data itself, or the number of parts.
+    parts: dict[str, dict[str, str]]  # These are the parts' values, by key.
 
 
-def pack(data: bytes, effort: tuple[int, int] = FASTEST) -> Packed:
+def pack(data: bytes, effort: tuple[int, int] = FASTEST, part_bytes: int | None = None) -> Packed:
+    """Compress bytes, and split them into parts if they would not fit in one item."""
+    part_bytes = part_bytes or PART_BYTES
     deflater = zlib.compressobj(effort[0], strategy=effort[1])
     payload = deflater.compress(data) + deflater.flush()
     digest = names.digest(payload)
-    if len(payload) <= PART_BYTES:
+    if len(payload) <= part_bytes:
         return Packed(digest, {"digest": digest, "data": _text(payload)}, {})
     parts = {
-        names.part_key(digest, number): {"data": _text(payload[start : start + PART_BYTES])}
-        for number, start in enumerate(range(0, len(payload), PART_BYTES))
+        names.part_key(digest, number): {"data": _text(payload[start : start + part_bytes])}
+        for number, start in enumerate(range(0, len(payload), part_bytes))
     }
     return Packed(digest, {"digest": digest, "parts": len(parts)}, parts)
 
 
 def part_keys(header: object) -> list[str]:
+    """Return the keys of the parts that a header names."""
     match header:
         case {"digest": str(digest), "parts": int(count)} if count <= MAX_PARTS:
             return [names.part_key(digest, number) for number in range(count)]
@@ -43,7 +48,7 @@ def part_keys(header: object) -> list[str]:
 
 
 def unpack(kind: str, header: Mapping[str, Any], parts: Sequence[Mapping[str, Any]]) -> bytes:
-    """`parts` are the values at `part_keys(header)`, and `kind` names the item in an error."""
+    """Undo `pack`. `parts` are the values at `part_keys(header)`, and `kind` names the item in an error."""
     inflater = zlib.decompressobj()
     try:
         payload = b"".join(urlsafe_b64decode(piece["data"]) for piece in parts or [header])
@@ -59,4 +64,5 @@ def unpack(kind: str, header: Mapping[str, Any], parts: Sequence[Mapping[str, An
 
 
 def _text(data: bytes) -> str:
-    return urlsafe_b64encode(data).decode()  # no "+", which some JSON writers escape and then count sixfold
+    # This alphabet has no "+", which some JSON writers escape and then count sixfold.
+    return urlsafe_b64encode(data).decode()

@@ -13,12 +13,14 @@ import ormsgpack
 
 from .errors import unreadable
 from .records import Blob, CheckpointRecord, RollupRecord
+from .tuning import DEFAULT_TUNING, Tuning
 
-ALWAYS_MERGED_BYTES = 4 << 10
 LARGEST_MERGED_BYTES = 4 << 20
 
 
 class RollupRef(NamedTuple):
+    """How one rollup names another."""
+
     checkpoint_id: str
     digest: str
 
@@ -26,35 +28,41 @@ class RollupRef(NamedTuple):
 class Segment(NamedTuple):
     """A stretch of one channel's history."""
 
-    writes: Sequence[tuple[str, Blob]]  # with their task ids, oldest first
-    seed: Blob | None = None  # the checkpoint that holds the channel's value before them
+    writes: Sequence[tuple[str, Blob]]  # Each has its task id. The oldest comes first.
+    seed: Blob | None = None  # This checkpoint holds the channel's value before the writes.
     source: RollupRef | None = None
 
     @property
     def size_bytes(self) -> int:
+        """The size of its values."""
         return sum(len(task_id) + len(blob.data) for task_id, blob in self.writes) + (
             len(self.seed.data) if self.seed else 0
         )
 
 
-History = Sequence[Segment]  # newest first
+Segments = Sequence[Segment]  # These are one channel's whole history, newest first.
 
 
 @dataclass(frozen=True)
 class Rollup:
+    """The content of a `RollupRecord`."""
+
     segments: Mapping[str, Segment]
-    earlier: Mapping[str, Sequence[RollupRef]]  # newest first
-    uncovered: Collection[str]  # the other channels that had been written
+    earlier: Mapping[str, Sequence[RollupRef]]  # The newest comes first.
+    uncovered: Collection[str]  # These channels had been written too, and it holds nothing of them.
 
     def answers_for(self, channel: str) -> bool:
+        """Tell whether it knows the channel's history, which may be empty."""
         return channel not in self.uncovered
 
     def blobs(self) -> Iterator[Blob]:
+        """Yield every value that it holds."""
         for segment in self.segments.values():
             yield from filter(None, [segment.seed, *(value for _, value in segment.writes)])
 
     @classmethod
     def of(cls, record: RollupRecord) -> "Rollup":
+        """Parse a record, or raise `DamagedThreadError`."""
         source = RollupRef(record.checkpoint_id, record.digest)
         try:
             value = ormsgpack.unpackb(record.histories.data)
@@ -73,15 +81,19 @@ class Rollup:
 
 def roll_up(
     checkpoint: CheckpointRecord,
-    histories: Mapping[str, History],
+    histories: Mapping[str, Segments],
     written: Collection[str],
     stored: Collection[RollupRef],
+    tuning: Tuning = DEFAULT_TUNING,
 ) -> RollupRecord:
-    """`written` are the checkpoint's channels that have a version. Only `stored` rollups are relied on."""
-    seeds: dict[Blob, int] = {}  # channels often share one
+    """Make a checkpoint's rollup from its whole histories.
+
+    `written` are its channels that have a version. Only the earlier rollups in `stored` are relied on.
+    """
+    seeds: dict[Blob, int] = {}  # Channels often share a seed.
     channels = {}
     for channel, history in sorted(histories.items()):
-        own, *earlier = _merged(history, stored)
+        own, *earlier = _merged(history, stored, tuning)
         channels[channel] = {
             "writes": [[task_id, list(blob)] for task_id, blob in own.writes],
             "seed": seeds.setdefault(own.seed, len(seeds)) if own.seed else None,
@@ -100,11 +112,11 @@ def roll_up(
     )
 
 
-def _merged(history: History, stored: Collection[RollupRef]) -> History:
+def _merged(history: Segments, stored: Collection[RollupRef], tuning: Tuning) -> Segments:
     own, earlier = Segment([]), [segment for segment in history if segment.writes or segment.seed]
     while earlier:
         size = own.size_bytes
-        worth_merging = max(ALWAYS_MERGED_BYTES, min(2 * size, LARGEST_MERGED_BYTES - size))
+        worth_merging = max(tuning.always_merged_bytes, min(2 * size, LARGEST_MERGED_BYTES - size))
         if earlier[0].size_bytes > worth_merging and all(segment.source in stored for segment in earlier):
             break
         older = earlier.pop(0)

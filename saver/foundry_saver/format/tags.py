@@ -6,31 +6,33 @@ from typing import Any
 from langgraph.checkpoint.base import Checkpoint
 
 from . import names
-from .channels import is_final, outline_of
+from .channels import link_of
 from .entries import VERSION, Entry, Kind, WriteSet
 from .records import CheckpointRecord, Record, WriteRecord
 
 Tags = dict[str, str]
 
-_PORTABLE = ("source", "step", "run", "held", "delta", "needs", "pin", "set")
+_PORTABLE = ("source", "step", "run", "held", "delta", "needs", "pin", "after", "set", "adds")
 
 
 def of_store(prefix: str) -> Tags:
+    """Return the tags of a thread's store."""
     return {"prefix": names.digest(prefix)}
 
 
 def store_has_prefix(store: Mapping[str, Any], prefix: str) -> bool | None:
-    """Tells the prefix "app" from "app/test". None for a store of the published saver, which has no tag."""
+    """Tell the prefix "app" from "app/test". A store of the published saver has no tag, and gives None."""
     tag = (store.get("tags") or {}).get("prefix")
     return bool(tag == names.digest(prefix)) if tag else None
 
 
 def of_item(kind: str, ns: str, checkpoint_id: str) -> Tags:
-    """What every item has. `ns` is as in `Entry.ns`."""
+    """Return the tags that every item has. `ns` is as in `Entry.ns`."""
     return {"kind": str(kind), "ns": ns, "ckpt": checkpoint_id, "fmt": VERSION}
 
 
 def of_record(record: Record) -> Tags:
+    """Return the tags that follow from a record's fields."""
     tags = of_item(record.kind, names.fit(record.checkpoint_ns), record.checkpoint_id)
     if isinstance(record, CheckpointRecord):
         tags["parent"] = record.parent_checkpoint_id
@@ -42,26 +44,30 @@ def of_record(record: Record) -> Tags:
 
 
 def of_part(owner: Record, digest: str) -> Tags:
+    """Return the tags of one of a record's parts."""
     kind = Kind.ROLLUP_PART if owner.kind == Kind.ROLLUP else Kind.PART
     tags = of_item(kind, names.fit(owner.checkpoint_ns), owner.checkpoint_id)
     return tags | {"owner": owner.key} | parts(digest)
 
 
 def of_checkpoint(checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> Tags:
-    """What lets a listing answer without a fetch."""
-    outline = outline_of("", checkpoint, metadata)
+    """Return the tags that let a listing describe a checkpoint without a fetch."""
+    link = link_of("", checkpoint, metadata)
     tags = {
         name: names.fit(str(metadata[name])) for name in ("source", "step") if metadata.get(name) is not None
     }
-    for name, fingerprints in (("held", outline.held), ("delta", outline.delta)):
+    for name, fingerprints in (("held", link.held), ("delta", link.delta)):
         if len(joined := "".join(sorted(fingerprints))) <= names.MAX_TAG_LENGTH:
             tags[name] = joined
     return tags | run(names.run_digest(metadata.get("run_id")))
 
 
 def portable(entry: Entry) -> Tags:
-    """Those that stay true when an item is stored again, here or elsewhere."""
+    """Return the tags that stay true when an item is stored again, here or elsewhere."""
     return {name: entry.tags[name][: names.MAX_TAG_LENGTH] for name in _PORTABLE if name in entry.tags}
+
+
+# Each function below writes one tag. The property of `Entry` that reads it says what it means.
 
 
 def checksum(digest: str) -> Tags:
@@ -88,8 +94,16 @@ def fresh_since(time: int) -> Tags:
     return {"since": str(time)}
 
 
-def pin(checkpoint: Checkpoint, run_began_at: str | None) -> Tags:
-    return {"pin": "" if is_final(checkpoint) else run_began_at or names.UNKNOWN}
+def pin(run_began_at: str | None, *, is_final: bool) -> Tags:
+    return {"pin": "" if is_final else run_began_at or names.UNKNOWN}
+
+
+def stored_after(checkpoint_id: str) -> Tags:
+    return {"after": checkpoint_id}
+
+
+def addition() -> Tags:
+    return {"adds": "1"}
 
 
 def write_set(members: WriteSet) -> Tags:

@@ -2,6 +2,7 @@
 
 Each ordinary write names its set: the writes of one call. A write that names none came from the
 published saver, and is taken as complete. Special writes, at negative indexes, stand alone.
+As in LangGraph's own savers, the null task and a task that is run again may add writes at new indexes.
 """
 
 from collections import defaultdict
@@ -18,11 +19,12 @@ NULL_TASK_ID = "00000000-0000-0000-0000-000000000000"
 
 
 def set_of(writes: Sequence[WriteRecord]) -> WriteSet:
+    """Name the ordinary writes of one call."""
     return WriteSet(names.digest("".join(write.digest for write in writes)), len(writes), writes[-1].index)
 
 
 def visible(writes: Iterable[Entry]) -> list[Entry]:
-    """The writes that count, of those on one checkpoint."""
+    """Return the writes that count, of those on one checkpoint."""
     special: dict[tuple[str, int], Entry] = {}
     ordinary: defaultdict[str, list[Entry]] = defaultdict(list)
     for entry in sorted(writes, key=lambda entry: entry.recency):
@@ -31,14 +33,26 @@ def visible(writes: Iterable[Entry]) -> list[Entry]:
             special[task, index] = entry
         else:
             ordinary[task].append(entry)
-    rules = ((_grown if task == NULL_TASK_ID else _first_complete)(own) for task, own in ordinary.items())
+    rules = ((_grown if task == NULL_TASK_ID else _of_task)(own) for task, own in ordinary.items())
     return [*special.values(), *(entry for entries in rules for entry in entries)]
 
 
 def paused_cleanly(writes: Iterable[Entry]) -> bool:
-    """Whether a run has stopped on this checkpoint for an interrupt, and none for an error."""
+    """Tell whether a run has stopped on this checkpoint for an interrupt, and none for an error."""
     indexes = {entry.slot[1] for entry in writes}
     return WRITES_IDX_MAP[INTERRUPT] in indexes and WRITES_IDX_MAP[ERROR] not in indexes
+
+
+def has_stopped(writes: Iterable[Entry]) -> bool:
+    """Tell whether a run has stopped on this checkpoint for an interrupt or an error."""
+    indexes = {entry.slot[1] for entry in writes}
+    return WRITES_IDX_MAP[INTERRUPT] in indexes or WRITES_IDX_MAP[ERROR] in indexes
+
+
+def _of_task(writes: list[Entry]) -> list[Entry]:
+    first = _first_complete([entry for entry in writes if not entry.is_addition])
+    added = [entry for entry in writes if entry.is_addition]
+    return _grown(first + added) if first and added else first
 
 
 def _first_complete(writes: list[Entry]) -> list[Entry]:
@@ -57,13 +71,13 @@ def _first_complete(writes: list[Entry]) -> list[Entry]:
 
 
 def _came_first(ours: list[Entry], published: list[Entry]) -> bool:
-    """If not, ours are what a second attempt added to a finished task before it noticed."""
+    """Tell whether our writes came first. If not, a second attempt left them before it saw the first."""
     first = min([*ours, *published], key=lambda entry: (entry.created_at, entry.slot))
     return not first.is_published
 
 
 def _grown(writes: list[Entry]) -> list[Entry]:
-    """The null task's list is sent again as it grows. Each addition shows once the list is whole up to it."""
+    """A list of writes is sent again as it grows. Each addition shows once the list is whole up to it."""
     indexes = {entry.slot[1] for entry in writes}
 
     def is_complete(named: WriteSet) -> bool:
@@ -72,7 +86,7 @@ def _grown(writes: list[Entry]) -> list[Entry]:
 
     shown = [entry for entry in writes if entry.write_set is None or is_complete(entry.write_set)]
     if len(shown) < len(writes):
-        return _grown(shown)  # a hidden write completes nothing
+        return _grown(shown)  # A hidden write completes nothing.
     first: dict[int, Entry] = {}
     for entry in writes:
         first.setdefault(entry.slot[1], entry)

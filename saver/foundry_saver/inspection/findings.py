@@ -12,22 +12,29 @@ from ..format.errors import MissingPartError, SealedError
 from ..format.records import CheckpointRecord, RollupRecord, WriteRecord
 from ..format.rollups import Rollup
 from ..progress import Progress
-from ..threads.ancestry import Ancestry, Chain
-from ..threads.chains import lacks_tasks
-from ..threads.listing import Listing
-from ..threads.needs import Needs, ancestry_of, delta_chain
-from ..threads.renewal import live_heads
-from ..threads.stores import NEVER_EXPIRES
+from ..threads import (
+    NEVER_EXPIRES,
+    Ancestry,
+    Chain,
+    Listing,
+    Needs,
+    ancestry_of,
+    needs_of,
+    newest,
+    require_subgraphs,
+)
 from .contents import Contents, cause, for_each, read_record
 
 Severity = Literal["damage", "unchecked", "warning"]
 
 NEAR_EXPIRY = 0.1  # of the TTL
-UNREADABLE = ("missing_part", "unreadable_item")  # the kinds of finding for an item that cannot be read
+UNREADABLE = ("missing_part", "unreadable_item")  # These kinds mean that an item cannot be read.
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that is wrong with a thread, or that could not be checked."""
+
     severity: Severity
     kind: str
     detail: str
@@ -35,31 +42,32 @@ class Finding:
     checkpoint_id: str | None = None
 
 
-async def findings_of(listing: Listing, now: float, progress: Progress) -> list[Finding]:
-    """`now` comes from this machine: State Store tells its time only in reply to a write."""
+async def findings_of(
+    listing: Listing, now: float, progress: Progress, *, clock: str = "this machine's clock"
+) -> list[Finding]:
+    """Examine the items of a listing. `now` is the time by which expiry is judged, and `clock` says whose."""
     if operations := sorted({marker.unfinished for marker in listing.markers if marker.unfinished}):
         # Half a thread would fail the other checks too, and bury the one thing to do.
         advice = "A {0} is in progress or was interrupted. Run the {0} again to finish it."
         return [Finding("damage", f"interrupted_{each}", advice.format(each)) for each in operations]
-    examination = _Examination(listing)
+    needs = await needs_of(listing, newest(listing) or listing.latest.values())
+    examination = _Examination(listing, needs)
     await for_each([*listing.checkpoints, *examination.writes, *listing.rollups], examination.read, progress)
     examination.check_tasks()
     examination.check_ids()
     await examination.check_chains()
+    await examination.check_subgraphs()
     ordered = sorted(examination.findings, key=lambda each: (each.checkpoint_id or "", each.detail))
-    return [*ordered, *_near_expiry(listing, examination.needed, now)]
+    return [*ordered, *_near_expiry(listing, needs, now, clock)]
 
 
 class _Examination:
-    def __init__(self, listing: Listing) -> None:
+    def __init__(self, listing: Listing, needs: Needs) -> None:
         self.findings: list[Finding] = []
-        self.needed = Needs({head.ref for head in live_heads(listing)})  # and then their ancestors
-        self.writes = [write for write in listing.writes if not write.is_rollup_notice]
+        self._needs = needs
+        self.writes = [write for write in listing.writes if not write.is_rollup_marker]
         self._listing = listing
         self._parents = {entry.ref: entry.parent_id or "" for entry in listing.checkpoints}
-        self._visible: defaultdict[str, defaultdict[str, list[Entry]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
 
     async def read(self, entry: Entry) -> None:
         thread = self._listing.thread
@@ -83,7 +91,7 @@ class _Examination:
             writes[entry.ref].append(entry)
         for (ns, checkpoint_id), own in writes.items():
             try:
-                self._visible[ns][checkpoint_id] = tasks.visible(own)
+                tasks.visible(own)
                 # A prune or a step in progress leaves writes without a checkpoint. Nothing reads them.
                 incomplete = _incomplete(own) if (ns, checkpoint_id) in self._parents else ()
                 for detail in incomplete:
@@ -101,37 +109,40 @@ class _Examination:
                 self._report("damage", "id_below_parent", detail, (ns, checkpoint_id))
 
     async def check_chains(self) -> None:
-        """Of each namespace's latest checkpoint, and of the last one on every other branch."""
-        live = set(self.needed.checkpoints)
+        """Check the delta channels of the last checkpoint on every branch."""
         with_children = {(ns, parent_id) for (ns, _), parent_id in self._parents.items()}
-        for ns, entries in self._listing.namespaces.items():
+        for entries in self._listing.namespaces.values():
             ancestry = None
-            for head in (entries[0], *(each for each in entries[1:] if each.ref not in with_children)):
-                is_live = head.ref in live
+            for tip in (entries[0], *(each for each in entries[1:] if each.ref not in with_children)):
+                is_live = tip.ref in self._needs.starts
                 try:
-                    if (ancestry := ancestry or await ancestry_of(self._listing, head)) is None:
+                    if (ancestry := ancestry or await ancestry_of(self._listing, tip, look_up=False)) is None:
                         continue
-                    chain = await delta_chain(ancestry, head.checkpoint_id) or Chain()
-                    if is_live:
-                        self.needed.checkpoints.update(
-                            (ns, link) for link, read in chain.links.items() if read
-                        )
-                        self.needed.rollups.update((ns, each) for each in chain.rollups)
-                    self._check_chain(head, ancestry, chain, is_live=is_live)
+                    chain = await ancestry.whole_chain(tip.checkpoint_id) or Chain()
+                    self._check_chain(tip, ancestry, chain, is_live=is_live)
                 except DamagedThreadError:
-                    continue  # `read` has reported the item
+                    continue  # `read` has reported the item.
                 except SealedError as error:
-                    self.needed.checkpoints.update(each.ref for each in entries if is_live)  # for all we know
                     detail = f"{error} Whether a DeltaChannel has lost its past cannot be told from the tags."
-                    self._report("unchecked" if is_live else "warning", "delta_chain", detail, head.ref)
+                    self._report("unchecked" if is_live else "warning", "delta_chain", detail, tip.ref)
 
-    def _check_chain(self, head: Entry, ancestry: Ancestry, chain: Chain, *, is_live: bool) -> None:
+    async def check_subgraphs(self) -> None:
+        """Check that a replay of an unfinished latest checkpoint would find the state of its subgraphs."""
+        if (latest := self._listing.latest.get("")) and latest.is_final is False:
+            try:
+                await require_subgraphs(self._listing, latest)
+            except SealedError:
+                pass  # `check_chains` has reported that values cannot be opened.
+            except DamagedThreadError as error:
+                self._report("warning", "incomplete_subgraph", cause(error), latest.ref)
+
+    def _check_chain(self, tip: Entry, ancestry: Ancestry, chain: Chain, *, is_live: bool) -> None:
         links = [link for link, read in chain.links.items() if read]
-        path = [head.checkpoint_id, *links]
-        missing_id = self._parents.get((head.ns, path[-1]))
+        path = [tip.checkpoint_id, *links]
+        missing_id = self._parents.get((tip.ns, path[-1]))
         if chain.broken and not chain.by_tags:
             loss = f"its ancestor {missing_id} has expired or was deleted"
-        elif lacks_tasks(ancestry, path, self._visible[head.ns]):
+        elif ancestry.lacks_tasks(path):
             loss = "an earlier checkpoint has lost the writes of a task"
         elif chain.broken:
             raise SealedError(f"Its ancestor {missing_id} is gone, and its values cannot be opened.")
@@ -142,14 +153,14 @@ class _Examination:
         detail = f"The DeltaChannel{named} cannot be rebuilt: {loss}."
         if not is_live:
             detail += " Only a run that goes back to this checkpoint is affected."
-        self._report("damage" if is_live else "warning", "broken_delta_chain", detail, head.ref)
+        self._report("damage" if is_live else "warning", "broken_delta_chain", detail, tip.ref)
 
     def _report(self, severity: Severity, kind: str, detail: str, where: CheckpointRef) -> None:
         self.findings.append(Finding(severity, kind, detail, *where))
 
 
 def _incomplete(writes: list[Entry]) -> Iterator[str]:
-    """Of the tasks on one checkpoint, those whose stored writes do not count."""
+    """Describe each task on one checkpoint whose stored writes do not count."""
     counted = {entry.slot for entry in tasks.visible(writes)}
     finished = {task for task, index in counted if index >= 0} - {tasks.NULL_TASK_ID}
     hidden = defaultdict(list)
@@ -162,8 +173,8 @@ def _incomplete(writes: list[Entry]) -> Iterator[str]:
         yield f"Task {task} has {share} writes. They are ignored: a run from here does the task again."
 
 
-def _near_expiry(listing: Listing, needed: Needs, now: float) -> Iterator[Finding]:
-    ttl = listing.thread.stores.settings.item_ttl_seconds
+def _near_expiry(listing: Listing, needed: Needs, now: float, clock: str) -> Iterator[Finding]:
+    ttl = listing.thread.settings.item_ttl_seconds
     if ttl == NEVER_EXPIRES:
         return
     held = (entry for entry in listing.entries if entry.kind != Kind.CURSORS)
@@ -174,15 +185,19 @@ def _near_expiry(listing: Listing, needed: Needs, now: float) -> Iterator[Findin
     ):
         if times := [entry.updated_at for entry in near if needed.includes(entry) == is_needed]:
             first = min(times) + ttl
-            detail = f"Items {role}: {len(times):,}. The first to expire is {_when(first - now)}."
-            yield Finding("warning", kind, detail + (" Running the thread renews them." if is_needed else ""))
+            detail = f"Items {role}: {len(times):,}. The first to expire is {_when(first - now, clock)}."
+            yield Finding(
+                "warning",
+                kind,
+                detail + (" A run renews them, and so does `foundry-saver renew`." if is_needed else ""),
+            )
 
 
-def _when(seconds: float) -> str:
+def _when(seconds: float, clock: str) -> str:
     if seconds <= 0:
-        return "overdue by this machine's clock, which is ahead of the store's"
+        return f"overdue by {clock}, which is ahead of the store's"
     unit, size = next(each for each in _UNITS if seconds >= 2 * each[1] or each[1] == 1)
-    return f"due in {seconds // size:.0f} {unit} by this machine's clock"
+    return f"due in {seconds // size:.0f} {unit} by {clock}"
 
 
 _UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1))

@@ -168,7 +168,7 @@ class ThreadFile(_ExportFile[tuple[Record, Tags]]):
 
     async def require_fits(self, existing: Listing) -> None:
         """Raise unless the file can be merged with this thread."""
-        require_fillable(existing.markers)
+        await require_fillable(existing.thread, self.lines, self._read)
 
     async def store_in(self, target: Thread, progress: Progress) -> None:
         """Store the file's records in a thread."""

@@ -1,18 +1,16 @@
 """Getting short threads to reach what the saver does for long ones, and counting that they did."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from unittest.mock import patch
+from collections.abc import Iterable
 
 from foundry_emulator import Emulator
 
-from ..format import items, packing, rollups
 from ..format.entries import Kind
-from ..threads import delta, history, writing
+from ..format.tuning import Tuning
+from ..saver import FoundryCheckpointSaver
 from .model import Model, Seen
 
-LARGE_BYTES = 2000  # with the thresholds below, such a value is split into parts
+LARGE_BYTES = 2000  # With the thresholds below, such a value is split into parts.
 
 COUNTED = (
     "pinned runs",
@@ -30,28 +28,25 @@ COUNTED = (
     *(f"lost {kind} items" for kind in (Kind.CURSORS, Kind.ROLLUP, Kind.ROLLUP_PART)),
 )
 
-_LOW_THRESHOLDS = [
-    (delta, "ROLL_UP_AT_START", 2),
-    (delta, "ROLL_UP_IN_RUN", 4),
-    (delta, "SHORT_THREAD_STEPS", 3),
-    (delta, "MAX_LIKELY_ANCESTORS", 5),
-    (rollups, "ALWAYS_MERGED_BYTES", 16),
-    (history, "MAX_CONCURRENT_REQUESTS", 3),
-    (writing, "PRUNE_EVERY_STEPS", 4),
-    (items, "MAX_VALUE_BYTES", LARGE_BYTES),
-    (items, "WORTH_COMPRESSING_BYTES", 300),
-    (packing, "PART_BYTES", LARGE_BYTES * 3 // 4),
-]
+LOW = Tuning(
+    roll_up_at_start=2,
+    roll_up_in_run=4,
+    always_merged_bytes=16,
+    max_likely_ancestors=5,
+    short_thread_steps=3,
+    short_history=3,
+    prune_every_steps=4,
+    max_value_bytes=LARGE_BYTES,
+    worth_compressing_bytes=300,
+    part_bytes=LARGE_BYTES * 3 // 4,
+)
 _STORED = {Kind.ROLLUP: "rollups", Kind.ROLLUP_PART: "rollup parts", Kind.CURSORS: "cursor items"}
 
 
-@contextmanager
-def low_thresholds() -> Iterator[None]:
-    """For every saver in the process."""
-    with ExitStack() as lowered:
-        for module, name, value in _LOW_THRESHOLDS:
-            lowered.enter_context(patch.object(module, name, value))
-        yield
+class LowSaver(FoundryCheckpointSaver):
+    """The saver with low thresholds."""
+
+    _tuning = LOW
 
 
 def in_round(model: Model) -> Counter[str]:

@@ -45,7 +45,7 @@ def simulate(seed: int) -> Result:
     emulator = Emulator(profile=workload.profile, seed=seed, clock=Clock.manual(), own_thread=False)
     run, violation = _Run(rng, workload, emulator), None
     runner = asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(run.network))
-    with _unlogged(), coverage.low_thresholds(), runner:
+    with _unlogged(), runner:
         try:
             runner.run(run.play())
         except Violation as found:
@@ -194,7 +194,7 @@ class _Run:
                 )
 
     def _new_replica(self) -> _Replica:
-        saver = FoundryCheckpointSaver(
+        saver = coverage.LowSaver(
             self._emulator.credential,
             self._emulator.endpoint,
             store_name_prefix="sim",

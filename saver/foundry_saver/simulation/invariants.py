@@ -115,6 +115,16 @@ def no_false_alarm(model: Model, read: Read) -> Iterator[str]:
         is_sound = read.place in model.whole and model.is_certain(read.place, read.began)
     else:
         is_sound = read.place is None or model.is_certain(read.place, read.began)
+    if (
+        read.kind == "run"
+        and is_sound
+        and read.place
+        and not read.ns
+        and not model.stored[read.place].is_final
+    ):
+        # A replay also needs what the subgraphs held before it. The differential test says exactly what.
+        subgraphs = (place for place in model.stored if place.ns)
+        is_sound &= all(model.is_certain(place, read.began) and place in model.whole for place in subgraphs)
     if is_sound:
         yield f"nothing that {read.place or 'the thread'} needs was lost, yet: {read.damage}"
 

@@ -19,6 +19,7 @@ from langgraph.checkpoint.base import (
 
 from ..errors import DamagedThreadError
 from ..format.entries import Filter, Kind
+from ..format.langgraph import DELTA_COUNTERS, RUNTIME
 from ..saver import FoundryCheckpointSaver
 from ..threads import scan
 from .model import Model, Place, Read, Rebuilt, Seen, Slot, Stored, Writes
@@ -36,7 +37,7 @@ class Recorder:
 
     async def load(self, ns: str, pin: Place | None) -> CheckpointTuple | None:
         config = self._config(ns, pin)
-        config["configurable"]["__pregel_runtime"] = None  # as in a run's config
+        config["configurable"][RUNTIME] = None
         with self._reading(Read("run" if pin else "latest", self.listed_up_to(), ns, pin)) as read:
             if found := await self.saver.aget_tuple(config):
                 read.seen.append(seen(found))
@@ -45,6 +46,7 @@ class Recorder:
     async def rebuild(self, place: Place, channels: Collection[str]) -> None:
         with self._reading(Read("delta", self.listed_up_to(), place.ns, place)) as read:
             config = self._config(place.ns, place)
+            config["configurable"][RUNTIME] = None
             histories = await self.saver.aget_delta_channel_history(config=config, channels=sorted(channels))
             read.rebuilt = {channel: _rebuilt(histories[channel], place.ns) for channel in sorted(channels)}
 
@@ -68,8 +70,9 @@ class Recorder:
         )
         metadata = {
             "owner": self.model.user,
+            "source": "loop",
             "step": step,
-            "counters_since_delta_snapshot": dict.fromkeys(sorted(stored.deltas), (1, 1)),
+            DELTA_COUNTERS: dict.fromkeys(sorted(stored.deltas), (1, 1)),
         }
         self.model.begin_put(place, stored)
         with self._writing(place, after, stored.values["payload"]):

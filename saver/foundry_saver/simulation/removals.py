@@ -96,7 +96,7 @@ def _is_kept_as_pin(model: Model, place: Place, newer: list[Place]) -> bool:
 
 
 def _surely_pruned(model: Model) -> set[Place]:
-    """Of the root namespace: what neither a head nor a pin can need."""
+    """Return the root checkpoints that no run from the latest, a pin or an unfinished branch can need."""
     if (head := model.head("")) is None:
         return set()
     roots = {place for place in model.possible if not place.ns}
@@ -106,6 +106,10 @@ def _surely_pruned(model: Model) -> set[Place]:
         place for place in roots if place >= head or (place >= last_final and model.may_end_a_turn(place))
     }
     kept |= {model.stored[place].run_began_at or place for place in kept}
+    # A run may still be at work on a branch that has not ended, and a slow clock gives lower IDs.
+    stepped_from = {model.stored[place].parent for place in roots if place in model.certain}
+    kept |= {place for place in roots - stepped_from if not model.stored[place].is_final}
+    kept |= {place for place in roots for start in kept if place < start and _descends(model, place, start)}
     return roots - kept - {parent for place in kept for _, parent in model.links(place)}
 
 

@@ -2,6 +2,7 @@
 
 Keys are listed in full first; values are fetched in batches as the reader asks for them.
 Nothing runs between batches, so a reader that stops halfway holds nothing.
+LangGraph goes on to rebuild each checkpoint's delta channels, and does so from what was listed here.
 """
 
 import logging
@@ -12,15 +13,17 @@ from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
 
-from ..client.api import MAX_CONCURRENT_REQUESTS
 from ..client.concurrency import gather
 from ..errors import DamagedThreadError
 from ..format import names
 from ..format.entries import CheckpointRef, Entry, Filter, Kind, NewerFormatError, newest_first
 from ..format.records import CheckpointRecord
-from .fetching import fetch, fetch_checkpoint
+from . import refusals
+from .delta.ancestry import Ancestry
+from .items import fetch, fetch_checkpoint
 from .listing import scan
-from .reading import Items, as_tuple, load_listed
+from .read import Listed, Loaded, as_tuple, load_listed, note_read
+from .runs import CheckpointId, Position, Step
 from .stores import Address
 from .thread import Thread
 
@@ -28,17 +31,20 @@ logger = logging.getLogger("foundry_saver")
 
 FIRST_BATCH = 4
 LARGEST_BATCH = 64
-SHORT_THREAD = 128  # checkpoints, whose writes are listed all together when many of them are read
+SHORT_THREAD = 128  # The items of so many checkpoints are listed all together when many of them are read.
 
 
 @dataclass(frozen=True)
 class Query:
-    ns: str | None  # None for every namespace
+    """Which checkpoints a history is of."""
+
+    ns: str | None  # None stands for every namespace.
     checkpoint_id: str | None
     before_id: str | None
     metadata: Mapping[str, Any]
 
     def admits(self, entry: Entry) -> bool:
+        """Tell whether a checkpoint may match, as far as its tags say."""
         return (
             self.checkpoint_id in (None, entry.checkpoint_id)
             and (self.before_id is None or entry.checkpoint_id < self.before_id)
@@ -46,10 +52,24 @@ class Query:
         )
 
     def matches(self, metadata: Mapping[str, Any]) -> bool:
+        """Tell whether a checkpoint's metadata has the values that are asked for."""
         return all(metadata.get(name) == value for name, value in self.metadata.items())
 
 
+async def replay_start(thread: Thread, at: Position, before_id: str) -> list[CheckpointTuple]:
+    """Load the checkpoint from which a subgraph starts when its parent is replayed, if it had one then."""
+    entries = newest_first(await scan(thread, Filter(Kind.CHECKPOINT, names.fit(at.ns))))
+    if (earlier := await refusals.state_before(thread, entries, before_id)) is None:
+        return []
+    if (loaded := await load_listed(thread, earlier, in_run=True)) is None:
+        raise refusals.incomplete(before_id, at.ns)
+    at = at._replace(checkpoint_id="" if earlier is entries[0] else earlier.checkpoint_id)
+    return [as_tuple(thread, loaded, await note_read(thread, at, loaded), in_run=True)]
+
+
 class History:
+    """One call of `list`."""
+
     def __init__(
         self,
         threads: Callable[[], Awaitable[list[Thread]]],
@@ -63,11 +83,13 @@ class History:
         self._skip_unreadable = skip_unreadable
         self._wanted = float("inf") if limit is None else limit
         self._batch_size = FIRST_BATCH if limit is None or query.metadata else LARGEST_BATCH
-        self._short: set[Address] = set()
         self._candidates: deque[tuple[Thread, Entry]] | None = None
+        self._short: set[Address] = set()
+        self._others: dict[Address, defaultdict[CheckpointRef, list[Entry]]] = {}
+        self._ancestries: dict[tuple[Address, str], Ancestry] = {}
 
     async def next_batch(self) -> list[CheckpointTuple]:
-        """Empty only at the end."""
+        """Load some more checkpoints. The batch is empty only at the end."""
         if self._wanted <= 0:
             return []
         if self._candidates is None:
@@ -101,22 +123,32 @@ class History:
 
     async def _load_all(self, candidates: list[tuple[Thread, Entry]]) -> list[CheckpointTuple]:
         thread = candidates[0][0]
-        writes: defaultdict[CheckpointRef, list[Entry]] | None = None
-        is_one_thread = all(own is thread for own, _ in candidates)
-        if len(candidates) > MAX_CONCURRENT_REQUESTS and is_one_thread and thread.address in self._short:
-            writes = defaultdict(list)
-            for write in await scan(thread, Filter(Kind.WRITE, self._query.ns and names.fit(self._query.ns))):
-                writes[write.ref].append(write)
-        loading = (
-            self._load(own, entry, None if writes is None else Items(writes[entry.ref]))
-            for own, entry in candidates
-        )
-        return [found for found in await gather(loading) if found]
+        is_many = len(candidates) > thread.settings.tuning.short_history
+        if is_many and all(own is thread for own, _ in candidates) and thread.address in self._short:
+            self._short.remove(thread.address)
+            others = self._others[thread.address] = defaultdict(list)
+            for entry in await scan(thread, Filter(None, self._query.ns and names.fit(self._query.ns))):
+                if entry.kind != Kind.CHECKPOINT:
+                    others[entry.ref].append(entry)
+        return [found for found in await gather(self._load(*each) for each in candidates) if found]
 
-    async def _load(self, thread: Thread, entry: Entry, items: Items | None) -> CheckpointTuple | None:
-        if self._query.metadata:  # one request can rule a candidate out, where loading takes several
+    async def _load(self, thread: Thread, entry: Entry) -> CheckpointTuple | None:
+        if self._query.metadata:  # One request can rule a candidate out, where loading takes several.
             found = await fetch(thread, entry.key, CheckpointRecord)
             if found is None or not self._query.matches(thread.serializer.load(found[1].metadata)):
                 return None
-        loaded = await load_listed(thread, entry, items)
-        return as_tuple(thread, loaded) if loaded else None
+        others = self._others.get(thread.address)
+        loaded = await load_listed(thread, entry, None if others is None else Listed(others[entry.ref]))
+        return self._as_tuple(thread, loaded) if loaded else None
+
+    def _as_tuple(self, thread: Thread, loaded: Loaded) -> CheckpointTuple:
+        ns = loaded.record.checkpoint_ns
+        found = as_tuple(thread, loaded, Step(thread.activity, ns, loaded.record.checkpoint_id), in_run=False)
+        own_id = found.config["configurable"]["checkpoint_id"]
+        if isinstance(own_id, CheckpointId) or (thread.address, ns) in self._ancestries:
+            if (ancestry := self._ancestries.get((thread.address, ns))) is None:
+                ancestry = self._ancestries[thread.address, ns] = Ancestry(thread, ns)
+            ancestry.add([loaded.entry, *loaded.others])
+            if isinstance(own_id, CheckpointId):
+                own_id.ancestry = ancestry
+        return found

@@ -27,6 +27,7 @@ class Jobs:
         self._queues: dict[Address, dict[str, _Queue]] = {}
 
     def start(self, address: Address, name: str, key: Hashable, job: Callable[[], Work[None]]) -> None:
+        """Queue a job."""
         queues = self._queues.setdefault(address, {})
         if name not in queues:
             queues[name] = _Queue()
@@ -34,6 +35,7 @@ class Jobs:
         queues[name].waiting[key] = job
 
     async def finished(self, address: Address, name: str | None = None) -> None:
+        """Wait for a thread's jobs, or only for those of one name."""
         for own, queue in list(self._queues.get(address, {}).items()):
             if name in (None, own):
                 await queue.emptied.wait()
@@ -46,7 +48,7 @@ class Jobs:
                 try:
                     await queue.waiting.pop(next(iter(queue.waiting)))()
                 except NoSuchStore:
-                    pass  # the thread has been deleted
+                    pass  # The thread has been deleted.
                 except SaverError as error:
                     logger.warning("The background %s failed, and a later turn tries again. %s", name, error)
         finally:

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Iterable
+from functools import cached_property
 
 from ..client.concurrency import gather
 from ..client.prefetch import PAGES_AT_ONCE
+from ..format import names, tasks
 from ..format.entries import CheckpointRef, Entry, Filter, Kind, newest_first
 from . import cursors
 from .thread import Thread
@@ -13,7 +15,7 @@ EVERYTHING = Filter()
 
 
 async def pages(thread: Thread, wanted: Filter, *, any_format: bool = False) -> AsyncIterator[list[Entry]]:
-    """The entries that match, in no particular order and perhaps repeated."""
+    """Yield the entries that match, in no particular order and perhaps repeated."""
 
     async def start() -> tuple[list[dict[str, object]] | None, AsyncIterator[list[dict[str, object]]]]:
         rest = thread.client.list_keys(thread.store_name, wanted.tags, prefetch)
@@ -23,7 +25,7 @@ async def pages(thread: Thread, wanted: Filter, *, any_format: bool = False) -> 
     while True:
         known = len(vanished)
         prefetch = cursors.prefetch_for(thread, wanted.ns) if wanted.kind == Kind.CHECKPOINT else None
-        page, rest = await thread.reading(start)
+        page, rest = await thread.store.reading(thread.client, start)
         while page is not None:
             entries = wanted.select(await _with_tags(thread, list(map(Entry.of, page)), vanished))
             for entry in () if any_format else entries:
@@ -32,7 +34,7 @@ async def pages(thread: Thread, wanted: Filter, *, any_format: bool = False) -> 
             page = await anext(rest, None)
         if prefetch and wanted.ns is not None:
             cursors.remember(thread, wanted.ns, prefetch)
-        if len(vanished) == known:  # else a prune is at work, which means that there are newer items
+        if len(vanished) == known:  # If an item vanished, a prune is at work, so there are newer ones.
             return
 
 
@@ -44,30 +46,31 @@ async def _with_tags(thread: Thread, entries: list[Entry], vanished: set[str]) -
         found = await thread.get(entry.key, any_format=True)
         fetched[entry.key] = found.entry if found else None
         if found:
-            thread.caches.compare(entry, found.entry)
+            thread.memory.compare(entry, found.entry)
         else:
             vanished.add(entry.key)
 
     await gather(fetch_tags(entry) for entry in entries if not entry.has_essential_tags)
-    if thread.caches.listings_lack_tags:
+    if thread.memory.listings_lack_tags:
         await gather(fetch_tags(entry) for entry in entries if entry.key not in fetched)
     return list(filter(None, (fetched.get(entry.key, entry) for entry in entries)))
 
 
 async def scan(thread: Thread, wanted: Filter = EVERYTHING, *, any_format: bool = False) -> list[Entry]:
+    """Return each entry that matches, once."""
     listed = pages(thread, wanted, any_format=any_format)
     return list({entry.key: entry async for page in listed for entry in page}.values())
 
 
 async def snapshot(thread: Thread, wanted: Filter) -> tuple[list[Entry], bool]:
-    """The entries, and whether they are those of one moment: a single page, as the store sent it."""
+    """Return the entries, and whether they are those of one moment: a single page, as the store sent it."""
     listed = [page async for page in pages(thread, wanted)]
     entries = {entry.key: entry for page in listed for entry in page}
-    return list(entries.values()), len(listed) < 2 and not thread.caches.listings_lack_tags
+    return list(entries.values()), len(listed) < 2 and not thread.memory.listings_lack_tags
 
 
 async def scan_checkpoints(thread: Thread, refs: Collection[CheckpointRef]) -> list[Entry]:
-    """Their items, and perhaps others. A published checkpoint's own item has no tag to ask by."""
+    """List the items of some checkpoints, and perhaps others. A published checkpoint's own is left out."""
     filters = [Filter(None, *ref) for ref in sorted(refs)] if len(refs) <= PAGES_AT_ONCE else [EVERYTHING]
     return [entry for entries in await gather(scan(thread, each) for each in filters) for entry in entries]
 
@@ -83,7 +86,7 @@ class Listing:
         self.writes = self.of_kind(Kind.WRITE)
         self.rollups = self.of_kind(Kind.ROLLUP)
         self.parts = self.of_kind(Kind.PART, Kind.ROLLUP_PART)
-        self.namespaces: defaultdict[str, list[Entry]] = defaultdict(list)  # each newest first
+        self.namespaces: defaultdict[str, list[Entry]] = defaultdict(list)  # The newest comes first.
         for entry in newest_first(self.checkpoints):
             self.namespaces[entry.ns].append(entry)
         self.latest = {ns: entries[0] for ns, entries in self.namespaces.items()}
@@ -94,14 +97,31 @@ class Listing:
 
     @classmethod
     async def of(cls, thread: Thread, *, any_format: bool = False) -> "Listing":
+        """List all of a thread's items."""
         return cls(thread, await scan(thread, any_format=any_format))
 
+    @cached_property
+    def visible_writes(self) -> defaultdict[CheckpointRef, list[Entry]]:
+        """The writes that count, for each checkpoint."""
+        grouped = defaultdict(list)
+        for entry in self.writes:
+            grouped[entry.ref].append(entry)
+        return defaultdict(list, {ref: tasks.visible(own) for ref, own in grouped.items()})
+
     def of_kind(self, *kinds: Kind) -> list[Entry]:
+        """Return the entries of these kinds, without the markers of unfinished operations."""
         return [entry for entry in self.entries if entry.kind in kinds and not entry.unfinished]
 
+    def key_of(self, ref: CheckpointRef) -> str:
+        """Return the key of a checkpoint, which for a published one may be longer than we would make it."""
+        listed = (entry.key for entry in self.namespaces.get(ref[0], ()) if entry.ref == ref)
+        return next(listed, names.checkpoint_key(*ref))
+
     def in_namespace(self, ns: str) -> list[Entry]:
+        """Return a namespace's entries of every kind."""
         return self._by_namespace.get(ns, [])
 
     def require_finished(self) -> None:
+        """Raise `DamagedThreadError` if a copy or a deletion of the thread is unfinished."""
         for marker in self.markers:
             marker.require_finished()

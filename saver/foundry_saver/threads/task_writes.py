@@ -7,7 +7,8 @@
   no slot with the new set stays, hidden: looking for it would cost every task a round trip.
 - An incomplete set may belong to a process that is still at work. So before any of it is replaced,
   every slot is claimed and read again: by then that set is either complete, or can no longer become so.
-- The null task keeps the first value at each index, and takes new indexes.
+- The null task keeps the first value at each index, and takes new indexes. So does a task that a run knew
+  to be finished, and ran again.
 
 A failed call leaves an incomplete set, which format/tasks.py hides.
 """
@@ -22,37 +23,40 @@ from ..format.entries import Kind
 from ..format.items import Fetched
 from ..format.records import WriteRecord
 from ..format.tasks import NULL_TASK_ID
-from .storing import store
+from .items import store
 from .thread import CREATE, Thread
 
 MAX_ROUNDS = 24
 
 
-async def store_task(thread: Thread, writes: Sequence[WriteRecord]) -> int | None:
-    """Gives the store's time, when some reply told it."""
+async def store_task(thread: Thread, writes: Sequence[WriteRecord], *, is_rerun: bool = False) -> int | None:
+    """Store one task's writes, and return the store's time if some reply told it."""
     now = None
     # The answer has the lowest index of the special writes.
     for write in sorted((write for write in writes if write.index < 0), key=lambda write: write.index):
         now = await store(thread, write, {})
     if ordinary := [write for write in writes if write.index >= 0]:
-        attempt = _Attempt(thread, ordinary)
+        attempt = _Attempt(thread, ordinary, is_rerun)
         await attempt.store()
         now = attempt.now or now
     return now
 
 
 class _Attempt:
-    def __init__(self, thread: Thread, writes: list[WriteRecord]) -> None:
+    def __init__(self, thread: Thread, writes: list[WriteRecord], is_rerun: bool) -> None:
         self.now: int | None = None
         self._thread = thread
         self._writes = writes
         self._set = tasks.set_of(writes)
         self._is_null = writes[0].task_id == NULL_TASK_ID
-        self._slots = self._set.last_index + 1  # how many any attempt is known to use
+        self._may_add = self._is_null or is_rerun
+        self._adds = False  # This is set once a real task is known to have a complete set.
+        self._slots = self._set.last_index + 1  # Some attempt is known to use so many.
 
     async def store(self) -> None:
         # Usually nothing is there yet. An earlier attempt would show as a conflict.
-        hopeful = self._writes[0].index == 0 and not (self._is_null or any(map(items.is_large, self._writes)))
+        is_large = any(items.is_large(write, self._thread.settings.tuning) for write in self._writes)
+        hopeful = self._writes[0].index == 0 and not (self._may_add or is_large)
         if hopeful and all(await gather(self._take_slot(write, None) for write in self._writes)):
             return
         contests = 0
@@ -63,15 +67,16 @@ class _Attempt:
             }
             spare = {index: found for index, found in held.items() if index not in counted}
             wanted = [write for write in self._writes if write.index not in counted]
-            if not wanted or (counted and not self._is_null):
+            if not wanted or (counted and not self._may_add):
                 await self._delete(spare.values())
                 return
+            self._adds = bool(counted) and not self._is_null
             if all(map(self._is_mine, spare.values())):
                 kept = {write.index for write in wanted}
                 await self._delete(spare[i] for i in spare.keys() - kept if spare[i].entry.kind == Kind.WRITE)
                 await self._take(wanted, spare)
                 continue
-            if contests:  # a rival is alive: give it time to finish
+            if contests:  # A rival is alive, so give it time to finish.
                 await self._thread.client.pause(contests, self._set.digest)
             await gather(
                 self._claim(index, held.get(index)) for index in range(self._slots) if index not in counted
@@ -83,7 +88,7 @@ class _Attempt:
         )
 
     async def _held(self) -> dict[int, Fetched]:
-        """What is in the task's slots, fetched by key because a listing may lag."""
+        """Fetch what is in the task's slots, by key because a listing may lag."""
         held: dict[int, Fetched] = {}
         looked = 0
         while indexes := range(looked, self._slots):
@@ -105,17 +110,19 @@ class _Attempt:
             await self._thread.put(found.retagged(tags.claimed_by(self._set)), found.entry.etag)
 
     async def _take(self, writes: list[WriteRecord], held: Mapping[int, Fetched]) -> bool:
-        # One write goes alone: the first, where rivals meet, or the null task's last, which shows the rest.
-        for stage in (writes[:-1], writes[-1:]) if self._is_null else (writes[:1], writes[1:]):
+        # One write goes alone: the first, where rivals meet, or an addition's last, which shows the rest.
+        last_alone = self._is_null or self._adds
+        for stage in (writes[:-1], writes[-1:]) if last_alone else (writes[:1], writes[1:]):
             if not all(await gather(self._take_slot(write, held.get(write.index)) for write in stage)):
                 return False
         return True
 
     async def _take_slot(self, write: WriteRecord, holder: Fetched | None) -> bool:
-        if holder and holder.entry.write_set == self._set:
+        if holder and (holder.entry.write_set, holder.entry.is_addition) == (self._set, self._adds):
             return True
         condition = holder.entry.etag if holder else CREATE
-        now = await store(self._thread, write, tags.write_set(self._set), condition, cache=True)
+        own = tags.write_set(self._set) | (tags.addition() if self._adds else {})
+        now = await store(self._thread, write, own, condition, remember=True)
         self.now = self.now if now is None else now
         return now is not None
 

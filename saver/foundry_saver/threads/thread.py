@@ -4,38 +4,53 @@ from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import TypeVar, cast
 
-from ..client.api import Client, NoSuchStore
-from ..client.concurrency import Work, both
+from ..client.api import Client
+from ..client.concurrency import Work
+from ..client.connection import Json
+from ..client.stores import Store
 from ..format.entries import Entry
 from ..format.items import Fetched, Item
 from ..format.serializer import Serializer
-from .activity import Activity
-from .caches import Caches
 from .jobs import Jobs
-from .stores import Address, Store, Stores, kept_being_deleted
+from .memory import Memory
+from .runs import Activity, Step
+from .stores import Address, Settings
 
 T = TypeVar("T")
 
-CREATE = "create"  # a condition for `put`, beside an etag and None
+CREATE = "create"  # This condition of `put` holds if the key is free. Any other is an etag.
 
 
 @dataclass(frozen=True)
 class Thread:
+    """One caller's handle on one thread. `Threads` makes it."""
+
     address: Address
+    settings: Settings
+    store: Store
     client: Client
     serializer: Serializer
-    stores: Stores
-    caches: Caches
+    memory: Memory
     jobs: Jobs
     activity: Activity
+    keep_last: int | None = None
 
     @property
     def store_name(self) -> str:
-        store = self.stores.known(self.address)
-        return store.name if store else self.address.store_names[-1]
+        """The name under which its store exists, or will be created."""
+        return self.store.name
+
+    @property
+    def stores(self) -> "Thread":
+        return self
+
+    def step(self, ns: str, checkpoint_id: str) -> Step:
+        """Return what this caller has seen of a checkpoint."""
+        return self.memory.step(self.activity, ns, checkpoint_id)
 
     async def get(self, key: str, *, any_format: bool = False) -> Fetched | None:
-        item = await self.reading(lambda: self.client.get_item(self.store_name, key))
+        """Fetch one item. One of a newer format raises, unless `any_format` is set."""
+        item = await self.store.reading(self.client, lambda: self.client.get_item(self.store_name, key))
         if item is None:
             return None
         entry = Entry.of(item)
@@ -44,7 +59,7 @@ class Thread:
         return Fetched(entry, item.get("value") or {})
 
     async def put(self, item: Item, condition: str | None = None) -> int | None:
-        """Gives the store's time, or None when `condition` did not hold."""
+        """Store one item, and return the store's time. Return None if `condition` did not hold."""
         if condition == CREATE:
             stored = await self.client.create_item(self.store_name, *item)
         else:
@@ -52,28 +67,14 @@ class Thread:
         return cast(int, stored["updated_at"]) if stored else None
 
     async def delete(self, key: str, if_match: str | None = None) -> None:
+        """Delete one item, if it is there."""
         await self.client.delete_item(self.store_name, key, if_match)
 
-    async def reading(self, read: Callable[[], Awaitable[T]]) -> T:
-        """A store's isolation is checked beside the first read of it, which saves a round trip."""
-        if self.stores.known(self.address):
-            return await read()
-        finding = self.stores.find(self.client, self.address)
-        if len(self.address.store_names) == 1:
-            return (await both(finding, read()))[1]
-        await finding
-        return await read()
-
-    async def writing(self, write: Callable[[Store], Awaitable[T]]) -> T:
-        """Run `write` on a store that exists, from the top if another process deletes the store."""
-        for _ in range(3):
-            store = self.stores.known(self.address) or await self.stores.ensure(self.client, self.address)
-            try:
-                return await write(store)
-            except NoSuchStore:
-                self.stores.forget(self.address)
-        raise kept_being_deleted()
+    def writing(self, write: Callable[[Json], Awaitable[T]]) -> Work[T]:
+        """Run `write` once the store exists, and from the top if another process deletes the store."""
+        return self.store.writing(self.client, write)
 
     def in_background(self, name: str, key: Hashable, job: Callable[["Thread"], Work[None]]) -> None:
+        """Start a job for the same caller. It replaces a waiting job with the same name and key."""
         thread = replace(self, client=self.client.for_background())
         self.jobs.start(self.address, name, (self.client.caller, key), lambda: job(thread))

@@ -6,7 +6,7 @@ import pytest
 from foundry_emulator.profile import PROFILES
 from foundry_saver.checks.runner import on_emulator
 from foundry_saver.checks.scenarios import SCENARIOS
-from foundry_saver.threads import history, reading
+from foundry_saver.threads import history, read
 
 
 @pytest.mark.parametrize("profile", PROFILES)
@@ -20,7 +20,7 @@ async def test_scenario_passes(name, profile):
     "name", ["ties", "backfill", "delayed-write", "limits-across-pages", "before-boundaries"]
 )
 async def test_a_saver_that_trusts_the_listing_fails(name, monkeypatch):
-    monkeypatch.setattr(reading, "newest_first", list)
+    monkeypatch.setattr(read, "newest_first", list)
     monkeypatch.setattr(history, "newest_first", list)
     monkeypatch.setattr(history, "sorted", lambda candidates, **_: list(candidates), raising=False)
     outcome = await on_emulator(name, "hosted")
@@ -31,12 +31,12 @@ async def test_a_saver_that_trusts_the_listing_fails(name, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "target", "broken"),
     [
-        ("weekly-chat", "threads.renewal.DUE_AT", 1000),
-        ("slow-answers", "threads.renewal.DUE_AT", 1000),
+        ("weekly-chat", "threads.upkeep.renew.DUE_AT", 1000),
+        ("slow-answers", "threads.upkeep.renew.DUE_AT", 1000),
         ("parallel-delta", "format.records.WriteRecord.order", property(lambda write: write.task_id)),
         ("outage-at-every-write", "format.tasks.visible", list),
         ("no-partial-task", "format.tasks.visible", list),
-        ("interrupted-upkeep", "threads.unfinished.marked", lambda *_: nullcontext()),
+        ("interrupted-upkeep", "threads.upkeep.copy.marked", lambda *_: nullcontext()),
         ("retries", "client.retries.MAX_FAILURES", 1),
         ("vanished-cursor", "client.paging.MAX_SETBACKS", 0),
         ("users-apart", "client.caller.Caller.headers", {}),

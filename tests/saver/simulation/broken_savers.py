@@ -9,7 +9,9 @@ from foundry_saver.client.caller import Caller, calling_as
 from foundry_saver.client.prefetch import Prefetch
 from foundry_saver.format import rollups as rollup_format
 from foundry_saver.format import tasks
-from foundry_saver.threads import gaps, needs, pruning, reading, renewal, rollups, task_writes
+from foundry_saver.threads import needs, read, refusals, task_writes
+from foundry_saver.threads.delta import rollups
+from foundry_saver.threads.upkeep import prune, renew
 
 
 def wrap(patch, owner, name, wrapper):
@@ -22,11 +24,11 @@ async def nothing(*_):
 
 
 def runs_from_a_missing_pin(patch):
-    patch.setattr(gaps, "require_found", nothing)
+    patch.setattr(refusals, "check_found", nothing)
 
 
 def prunes_the_pin(patch):
-    patch.setattr(pruning, "possible_pins", nothing)
+    patch.setattr(prune, "possible_pins", nothing)
 
 
 def takes_half_a_copy_for_a_new_thread(patch):
@@ -34,7 +36,7 @@ def takes_half_a_copy_for_a_new_thread(patch):
         entries = await original(*args)
         return [] if any(entry.unfinished == "copy" for entry in entries) else entries
 
-    wrap(patch, gaps, "scan", scan)
+    wrap(patch, refusals, "scan", scan)
 
 
 def hides_a_failed_put(patch):
@@ -60,7 +62,7 @@ def never_deletes(patch):
 
 
 def never_renews(patch):
-    patch.setattr(renewal, "DUE_AT", 1000)
+    patch.setattr(renew, "DUE_AT", 1000)
 
 
 def raises_in_the_background(patch):
@@ -90,7 +92,7 @@ def looks_for_the_latest_on_one_page(patch):
     async def pages(original, *args):
         yield await anext(original(*args), [])
 
-    wrap(patch, reading, "pages", pages)
+    wrap(patch, read, "pages", pages)
 
 
 def trusts_a_guessed_cursor(patch):
@@ -126,4 +128,4 @@ def lets_earlier_rollups_go(patch):
 
 
 def keeps_too_few(patch):
-    wrap(patch, pruning, "_plan", lambda original, listing, count, **options: original(listing, 1, **options))
+    wrap(patch, prune, "_plan", lambda original, listing, count, **options: original(listing, 1, **options))

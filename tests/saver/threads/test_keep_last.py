@@ -34,7 +34,7 @@ async def test_each_namespace_keeps_its_newest_by_id(emulator):
         await series.put(step)
     await thread.settle()
     assert await series.history() == [7, 6, 5]
-    assert await series.within("child").history() == [15, 14, 13]
+    assert await series.within("child").history() == [15, 14, 13, 10]  # 10 shows that it had no state at 7.
 
 
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
@@ -77,7 +77,10 @@ async def test_a_paused_subgraph_is_kept_and_those_that_returned_are_not(emulato
             await thread.restart()
             result = await line(thread.saver, state, {"form": fill_in}).ainvoke(given, thread.config)
         assert result["log"] == ["hi", "a", "b"] * number
-    assert len({entry.ns for entry in (await thread.listing()).entries}) == 2
+    # A pause that stays as the ancestor of a delta channel can be answered again, so its call stays too.
+    listing = await thread.listing()
+    pauses = {write.checkpoint_id for write in listing.writes if not write.ns and write.slot[1] < 0}
+    assert len({entry.ns for entry in listing.entries}) == 1 + len(pauses) <= (2 if state is Plain else 3)
 
 
 async def test_a_thread_that_only_ever_pauses_is_pruned(emulator):

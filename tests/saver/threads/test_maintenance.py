@@ -11,6 +11,7 @@ from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, line, lo
 from foundry_saver.checks.harness import SHORT_TTL_SECONDS as TTL
 from foundry_saver.checks.harness import thread_id
 from foundry_saver.checks.series import Series
+from tests.saver.waves import in_run
 
 NOISE = random.Random(0).randbytes(900_000)
 
@@ -196,7 +197,7 @@ async def test_the_checkpoint_a_run_began_at_is_renewed_when_a_subgraph_writes_f
     await series.put_each(range(2))
     emulator.clock.advance(0.7 * TTL)
     series = series.through(harness.saver())
-    await series.get(0)
+    await series.saver.aget_tuple(in_run(series.config(0)))
     await series.within("child").put(5)
     emulator.clock.advance(0.7 * TTL)
     assert await series.history() == [1, 0]
@@ -240,7 +241,7 @@ async def test_a_renewal_that_misses_one_head_is_done_again(harness, series, emu
     assert await child.latest() == 0
 
 
-async def test_a_damaged_head_does_not_stop_the_renewal_of_the_others(harness, emulator, caplog):
+async def test_a_damaged_checkpoint_does_not_stop_the_renewal_of_the_others(harness, emulator, caplog):
     config = harness.thread()
     await chat(harness.saver()).ainvoke({"log": [0]}, config)
     await (memory := Series(harness.saver(), config, "memory")).put(0)
@@ -250,5 +251,5 @@ async def test_a_damaged_head_does_not_stop_the_renewal_of_the_others(harness, e
     await chat(harness.saver()).ainvoke({"log": [1]}, config)
     emulator.clock.advance(0.9 * TTL)
     assert await log_of(chat(harness.saver()), config) == transcript(2)
-    assert "were not renewed" in caplog.text
+    assert "may not have been renewed" in caplog.text
     assert [entry.ns for entry in await harness.listed(config, "checkpoint")].count("memory") == 1

@@ -108,7 +108,7 @@ async def test_prune_keeps_the_pin_after_failed_turns(
     harness, monkeypatch, state, tagged, failures_are_pinned
 ):
     if not tagged:
-        monkeypatch.setattr(tags, "pin", lambda *_: {})
+        monkeypatch.setattr(tags, "pin", lambda *_, **__: {})
     config, saver = harness.thread(), harness.saver()
     first = pin = await turn(agent(saver, state), {"log": [0]}, config)
     for number in (1, 2, 3):

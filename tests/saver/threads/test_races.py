@@ -15,8 +15,8 @@ from foundry_saver.format import tags
 from foundry_saver.format.items import lay_out
 from foundry_saver.format.records import NONE, WriteRecord
 from foundry_saver.format.tasks import NULL_TASK_ID, set_of
-from foundry_saver.threads.reading import get
 from tests.saver.spy import Spy
+from tests.saver.waves import in_run
 
 DELTA = {"counters_since_delta_snapshot": {"log": (1, 1)}}
 
@@ -125,5 +125,5 @@ async def test_a_listing_that_a_delete_cuts_short_does_not_vouch_for_a_cached_ch
         emulator.clock.advance(1)
         await series.write(0, "late", [("a", 2)])
         await series.put(0)
-        found = await saver._arun(lambda threads: get(threads.named("t"), "", series.id(0), for_run=True))
+        found = await saver.aget_tuple(in_run(series.config(0)))
     assert found is None

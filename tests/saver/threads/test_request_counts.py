@@ -33,7 +33,7 @@ async def test_a_run_of_ten_nodes(harness, requests):
 
 async def test_history_of_50_checkpoints_is_lazy(harness, requests):
     await steps(harness.saver(), 48).ainvoke({"log": []}, config := harness.thread())
-    assert await requests(drain(harness.saver().alist(config))) == 3 + (4 + 1) + 50 + 49
+    assert await requests(drain(harness.saver().alist(config))) == 3 + (4 + 2) + 50 + 49
     assert await requests(anext(harness.saver().alist(config))) == 3 + 4 * 2 + 3
 
 
@@ -71,7 +71,7 @@ async def test_a_warm_chat_costs_the_same_each_turn(harness, requests):
     graph, config = chat(harness.saver()), harness.thread()
     counts = [await requests(graph.ainvoke({"log": [turn]}, config, durability="sync")) for turn in range(12)]
     assert min(counts[1:]) == 9
-    assert max(counts[1:]) <= 12 <= 1.5 * counts[0]  # with a rollup
+    assert max(counts[1:]) <= 13 <= 1.5 * counts[0]  # A rollup is stored between two looks at its checkpoint.
 
 
 async def test_a_new_process_does_not_renew_what_the_last_one_just_did(harness, emulator, requests):

@@ -14,11 +14,12 @@ from foundry_saver import DamagedThreadError, FoundryCheckpointSaver, acting_as
 from foundry_saver.checks import chat
 from foundry_saver.checks.graphs import delta_state, line, log_of, says
 from foundry_saver.checks.harness import SHORT_TTL_SECONDS as TTL
-from foundry_saver.format import packing, rollups
+from foundry_saver.format import rollups
 from foundry_saver.format.entries import Kind
 from foundry_saver.format.items import lay_out
 from foundry_saver.format.records import NONE, Blob, CheckpointRecord, RollupRecord
 from foundry_saver.format.rollups import Rollup, RollupRef, Segment
+from foundry_saver.format.tuning import Tuning
 from foundry_saver.inspection.findings import findings_of
 from foundry_saver.inspection.inert import InertSerializer
 from foundry_saver.progress import UNWATCHED
@@ -138,9 +139,8 @@ async def test_an_earlier_rollup_that_was_stored_again_with_other_content_is_not
         await deep.state()
 
 
-async def test_a_rollup_in_parts_is_renewed_copied_and_trusted_only_when_whole(emulator, monkeypatch):
-    monkeypatch.setattr(packing, "PART_BYTES", 1500)
-    conversation = Conversation(emulator, "deep", item_ttl_seconds=TTL)
+async def test_a_rollup_in_parts_is_renewed_copied_and_trusted_only_when_whole(emulator):
+    conversation = Conversation(emulator, "deep", item_ttl_seconds=TTL, tuning=Tuning(part_bytes=1500))
     await conversation.talk(8)
     listing, whole = await conversation.listing(), emulator.snapshot()
     await conversation.delete(oldest_first(listing.of_kind(Kind.ROLLUP_PART))[-1])
@@ -254,7 +254,7 @@ async def test_an_encrypted_thread_stays_so_in_rollups_and_is_pruned_without_its
     assert len(listing.checkpoints) <= 16
     assert await conversation.state() == conversation.expected
     assert await findings(conversation, emulator, serde=InertSerializer()) == set()
-    cached = [each for each in listing.thread.caches.records.values() if isinstance(each, RollupRecord)]
+    cached = [each for each in listing.thread.memory.records.values() if isinstance(each, RollupRecord)]
     assert cached
     assert not any(chat.message(0).encode() in each.histories.data for each in cached)
 
@@ -347,7 +347,7 @@ def test_merging_keeps_the_history_in_few_segments_and_rewrites_little(sizes):
         written = [int(task_id) for segment in reversed(history) for task_id, _ in segment.writes]
         assert written == list(range(number + 1))
         assert len(history) <= 10
-    assert rewritten <= 8 * sum(sizes) + len(sizes) * 2 * rollups.ALWAYS_MERGED_BYTES
+    assert rewritten <= 8 * sum(sizes) + len(sizes) * 2 * Tuning().always_merged_bytes
 
 
 @pytest.mark.parametrize("steps", [("prune",), ("turn", "prune")])

@@ -7,7 +7,7 @@ import pytest
 
 from foundry_emulator import Profile
 from foundry_saver.checks.series import Series
-from foundry_saver.threads import caches, registry, stores
+from foundry_saver.threads import memory
 from tests.saver.waves import Conversation, Waves
 
 DAY = 86_400
@@ -110,13 +110,7 @@ async def test_cursors_follow_the_stores_own_page_size(emulator):
 
 
 async def test_memory_stops_growing_with_the_threads_in_use(emulator, monkeypatch):
-    for module, limit, value in [
-        (caches, "REMEMBERED_NAMESPACES", 20),
-        (caches, "CACHE_BYTES", 100_000),
-        (registry, "REMEMBERED_RUNS", 20),
-        (stores, "REMEMBERED_STORES", 20),
-    ]:
-        monkeypatch.setattr(module, limit, value)
+    monkeypatch.setattr(memory, "MAX_BYTES", 256 << 10)
     saver = Waves(emulator).saver(keep_last=2)
 
     async def held_after(threads):

@@ -1,47 +1,49 @@
-"""Deleting a thread, or some of its runs. Each finishes its listing first, and can be run again.
-
-Checkpoints are removed before their writes and parts, so a checkpoint that can be read is whole.
-"""
+"""Deleting a thread, or some of its runs."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
-from ..client.api import NoSuchStore
-from ..client.concurrency import gather
-from ..format import markers, names
-from ..format.entries import CheckpointRef, Entry, Kind
-from ..format.records import CheckpointRecord
-from ..progress import UNWATCHED, Progress
-from . import unfinished
-from .batches import in_stages
-from .fetching import fetch
-from .listing import Listing
-from .thread import Thread
+from ...client.api import NoSuchStore
+from ...client.concurrency import gather
+from ...format import markers, names
+from ...format.entries import CheckpointRef, Entry, Kind
+from ...format.records import CheckpointRecord
+from ...progress import UNWATCHED, Progress
+from ..delta import rollups
+from ..items import fetch, marked, remove
+from ..listing import Listing
+from ..thread import Thread
 
 
 async def delete_thread(thread: Thread, progress: Progress = UNWATCHED) -> None:
-    await thread.jobs.finished(thread.address)  # or one of them could store something afterwards
-    thread.activity.clear()
-    thread.stores.forget(thread.address)  # it may have been made again, with users of its own
-    if await thread.stores.find(thread.client, thread.address) is None:
+    """Delete all of the caller's items. A store that users share is deleted altogether."""
+    await thread.jobs.finished(thread.address)  # Otherwise one of them could store something afterwards.
+    thread.activity.forget()
+    if await thread.store.find(thread.client) is None:  # It may have been made again, with other settings.
         return
-    if not thread.stores.settings.user_isolation:
+    if not thread.settings.user_isolation:
         await thread.client.delete_store(thread.store_name)
-        thread.stores.forget(thread.address)
+        thread.store.accept(None)
         return
     listing = await Listing.of(thread, any_format=True)
     namespaces = {*listing.latest, *(marker.ns for marker in listing.markers)}
     with suppress(NoSuchStore):
-        async with unfinished.marked(thread, namespaces, "delete"):
+        async with marked(thread, namespaces, "delete"):
             await remove(thread, [entry for entry in listing.entries if not entry.unfinished], progress)
+            if listing.checkpoints:
+                # Another process's upkeep may have added items. It takes back any that come later.
+                late = await Listing.of(thread, any_format=True)
+                rolled_up = [write for write in late.writes if write.is_rollup_marker]
+                await remove(thread, [*late.of_kind(*rollups.KINDS, Kind.CURSORS), *rolled_up])
 
 
 async def delete_runs(thread: Thread, run_ids: Collection[str]) -> None:
+    """Delete the checkpoints and writes of these runs."""
     wanted = set(map(names.run_digest, run_ids))
 
     async def describe(entry: Entry) -> tuple[str, str | None]:
-        """Its run and its parent."""
+        """Return its run and its parent."""
         if entry.run_digest is not None:
             return entry.run_digest, entry.parent_id
         if (found := await fetch(thread, entry.key, CheckpointRecord)) is None:
@@ -58,7 +60,7 @@ async def delete_runs(thread: Thread, run_ids: Collection[str]) -> None:
     }
     # The rollups of their descendants hold copies of their writes. These go first, while links lead to them.
     later = _descendants(tombstones, ((entry.ref, parent_id) for entry, (_, parent_id) in described))
-    copies = [entry for entry in listing.of_kind(Kind.ROLLUP, Kind.ROLLUP_PART) if entry.ref in later]
+    copies = [entry for entry in listing.of_kind(*rollups.KINDS) if entry.ref in later]
     theirs = [each for each in listing.entries if each.ref in tombstones and each.kind != Kind.TOMBSTONE]
     with suppress(NoSuchStore):
         await gather(map(thread.put, tombstones.values()))
@@ -79,10 +81,3 @@ def _descendants(
         found.update(own)
         unvisited += own
     return found
-
-
-async def remove(thread: Thread, entries: Sequence[Entry], progress: Progress = UNWATCHED) -> None:
-    first = [(Kind.CHECKPOINT,), (Kind.WRITE, Kind.ROLLUP)]
-    stages = [[entry for entry in entries if entry.kind in kinds] for kinds in first]
-    rest = [entry for entry in entries if not any(entry.kind in kinds for kinds in first)]
-    await in_stages(lambda entry: thread.delete(entry.key), [*stages, rest], progress)

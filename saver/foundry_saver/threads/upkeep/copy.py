@@ -1,0 +1,170 @@
+"""Copying a thread. Checkpoints are stored after all else, so one that can be read is whole."""
+
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Protocol, TypeVar
+
+from langgraph.checkpoint.base import WRITES_IDX_MAP
+from langgraph.checkpoint.serde.types import RESUME
+
+from ...errors import ConfigurationError, DamagedThreadError, StoreUnavailableError
+from ...format import names, tags
+from ...format.entries import CheckpointRef, Entry, Kind
+from ...format.errors import SealedError
+from ...format.records import RECORD_TYPES, CheckpointRecord, Record, WriteRecord
+from ...format.tags import Tags
+from ...format.tasks import NULL_TASK_ID
+from ...progress import UNWATCHED, Progress
+from ..items import fetch, fetch_listed, in_stages, marked, store
+from ..listing import EVERYTHING, Listing, snapshot
+from ..needs import parent_of
+from ..thread import Thread
+
+MAX_TRIES = 4
+
+_OPERATION = "copy"
+
+
+class _OfAKind(Protocol):
+    @property
+    def kind(self) -> str: ...
+
+
+T = TypeVar("T", bound=_OfAKind)
+Load = Callable[[T], Awaitable[tuple[Record, Tags]]]
+
+
+class _Vanished(StoreUnavailableError):
+    def __init__(self) -> None:
+        super().__init__("Part of the thread vanished while it was copied. Run the copy again.")
+
+
+async def copy_thread(source: Thread, target: Thread, progress: Progress = UNWATCHED) -> None:
+    """Copy a thread with its IDs, into a target that is new or behind it."""
+    await source.jobs.finished(source.address)
+    await target.jobs.finished(target.address)
+    for _ in range(MAX_TRIES):
+        with suppress(_Vanished):  # Another process is pruning the source.
+            listing = await _steady_listing(source)
+            listing.require_finished()
+            if listing.checkpoints:
+                load = partial(read_for_copy, source)
+                await fill(target, listing.latest, copy_stages(listing.entries), load, progress)
+            return
+    raise _Vanished
+
+
+def copy_stages(things: Sequence[T]) -> list[list[T]]:
+    """Put the things that stand for records in the order for storing. Other items belong to their store."""
+    records = [each for each in things if each.kind in RECORD_TYPES]
+    return [[each for each in records if (each.kind == Kind.CHECKPOINT) == last] for last in (False, True)]
+
+
+async def read_for_copy(source: Thread, entry: Entry) -> tuple[Record, Tags]:
+    """Fetch a record, with the tags that stay true in a copy."""
+    if (found := await fetch(source, entry.key, RECORD_TYPES[entry.kind])) is None:
+        raise _Vanished
+    return found[1], tags.portable(found[0])
+
+
+async def fill(
+    target: Thread,
+    namespaces: Collection[str],
+    staged: Sequence[Sequence[T]],
+    load: Load[T],
+    progress: Progress,
+) -> None:
+    """Store what `load` gives for each thing. Until that is done, readers of these namespaces raise."""
+
+    async def store_one(each: T) -> None:
+        await store(target, *await load(each))
+
+    async def store_all(_: object) -> None:
+        held = await Listing.of(target)
+        await _require_fillable(held, [each for stage in staged for each in stage], load)
+        async with marked(target, {*namespaces, *(each.ns for each in held.markers)}, _OPERATION):
+            await in_stages(store_one, staged, progress)
+
+    await target.writing(store_all)
+
+
+async def require_fillable(target: Thread, records: Sequence[T], load: Load[T]) -> None:
+    """Raise what `fill` would raise for this target before it stores anything."""
+    await _require_fillable(await Listing.of(target), records, load)
+
+
+async def _steady_listing(source: Thread) -> Listing:
+    """List a thread. Between pages, a prune could remove ancestors and leave their rollup unlisted."""
+    first, is_one_moment = await snapshot(source, EVERYTHING)
+    if is_one_moment:
+        return Listing(source, first)
+    second = await Listing.of(source)
+    if {entry.key for entry in first if entry.kind in RECORD_TYPES} - {entry.key for entry in second.entries}:
+        raise _Vanished
+    return second
+
+
+async def _require_fillable(held: Listing, records: Sequence[T], load: Load[T]) -> None:
+    """A copy may finish an earlier copy, or bring a thread up to date. It may not mix two histories."""
+    for marker in held.markers:
+        if marker.unfinished != _OPERATION:
+            marker.require_finished()
+    if held.markers or not held.checkpoints:
+        return
+    target, parents = held.thread, {}
+    # An error or a question is replaced as a task is tried again, and so is the newest answer.
+    unmatched = {
+        (*write.ref, *write.slot): write
+        for writes in held.visible_writes.values()
+        for write in writes
+        if write.slot[1] >= 0 or (write.slot[1] == WRITES_IDX_MAP[RESUME] and write.slot[0] != NULL_TASK_ID)
+    }
+
+    async def compare(each: T) -> None:
+        record, _ = await load(each)
+        ref = (names.fit(record.checkpoint_ns), record.checkpoint_id)
+        if isinstance(record, CheckpointRecord):
+            parents[ref] = record.parent_checkpoint_id
+        elif isinstance(record, WriteRecord):
+            slot = (*ref, names.fit(record.task_id), record.index)
+            if slot in unmatched and await _continues(target, record, unmatched[slot]):
+                unmatched.pop(slot, None)
+
+    await in_stages(compare, [[each for each in records if each.kind in (Kind.CHECKPOINT, Kind.WRITE)]])
+    own = [write for write in unmatched.values() if write.ref in parents] + await _own_branches(held, parents)
+    if own:
+        raise ConfigurationError(
+            f"The target thread has diverged from the source, at checkpoint {own[0].checkpoint_id!r}. "
+            "A copy would mix their states, so nothing was stored. "
+            "Copy into a new thread, or delete the target first."
+        )
+
+
+async def _continues(target: Thread, write: WriteRecord, held: Entry) -> bool:
+    """Tell whether a write equals the target's, or is a list of answers that goes on from it."""
+    if held.digest == write.digest or (own := await fetch_listed(target, held, WriteRecord)) is None:
+        return True
+    with suppress(SealedError, DamagedThreadError):
+        if own.channel == write.channel and own.value != write.value:
+            old, new = target.serializer.load(own.value), target.serializer.load(write.value)
+            is_list = write.channel == RESUME and isinstance(old, list) and isinstance(new, list)
+            return bool(old == (new[: len(old)] if is_list else new))
+    return (own.channel, own.value) == (write.channel, write.value)
+
+
+async def _own_branches(held: Listing, source: dict[CheckpointRef, str]) -> list[Entry]:
+    """Find the target's newest checkpoint of each branch that the source neither has nor can have pruned."""
+    parents = {entry.ref: await parent_of(held.thread, entry) or "" for entry in held.checkpoints}
+    pruned = {(ns, parent_id) for (ns, _), parent_id in source.items() if parent_id} - source.keys()
+    known = {*source, *pruned, *((ns, parent_id) for (ns, _), parent_id in parents.items())}
+
+    def may_be_pruned(tip: Entry) -> bool:
+        ref, visited = tip.ref, set()
+        while ref in parents and ref not in source and ref not in visited:
+            visited.add(ref)
+            ref = (tip.ns, parents[ref])
+        return ref not in source and any(ns == tip.ns and tip.checkpoint_id < each for ns, each in pruned)
+
+    tips = (each for each in held.checkpoints if each.ref not in known and names.outlasts_its_call(each.ns))
+    return [tip for tip in tips if not may_be_pruned(tip)]
