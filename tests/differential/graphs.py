@@ -11,8 +11,13 @@ from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
 from langgraph.channels.delta import DeltaChannel
+from langgraph.checkpoint import base
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send, interrupt
+
+# Before langgraph-checkpoint 4.3, `InMemorySaver` replays parallel writes to a DeltaChannel in a random order.
+# It is no oracle for them, so the graphs get ordinary reducers there.
+HAS_DELTA_ORACLE = hasattr(base, "writes_sort_key")
 
 
 class NodeFailure(Exception):
@@ -72,7 +77,7 @@ def _extend(log, batches):
 
 
 def _channel(snapshot_frequency):
-    if snapshot_frequency:
+    if snapshot_frequency and HAS_DELTA_ORACLE:
         return Annotated[list, DeltaChannel(_extend, snapshot_frequency=snapshot_frequency)]
     return Annotated[list, operator.add]
 

@@ -12,6 +12,7 @@ from tests.releases import released_saver
 
 from . import cases
 from .__main__ import main
+from .graphs import HAS_DELTA_ORACLE
 from .known_faults import KNOWN_FAULTS, RELEASE
 from .play import Violation, play
 from .savers import Foundry, Sqlite
@@ -42,6 +43,7 @@ def test_sqlite_saver_raises_no_false_alarm(seed):
     require_pass(cases.draw(seed), Sqlite)
 
 
+@pytest.mark.skipif(not HAS_DELTA_ORACLE, reason="needs langgraph-checkpoint 4.3 or later")
 @pytest.mark.parametrize("name", KNOWN_FAULTS)
 def test_a_fault_of_the_release_is_found_there_and_not_here(name, release):
     with pytest.raises(Violation):
