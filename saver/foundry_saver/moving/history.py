@@ -39,10 +39,12 @@ Lineage = dict[CheckpointRef, Shape]
 
 
 def parent_of(saved: CheckpointTuple) -> str | None:
+    """Return the ID of a checkpoint's parent, or None if it has none."""
     return str(saved.parent_config["configurable"]["checkpoint_id"]) if saved.parent_config else None
 
 
 async def lineage_of(thread: SavedThread) -> Lineage:
+    """List a thread once, and return the shape of each of its checkpoints."""
     lineage = {}
 
     def note(saved: CheckpointTuple) -> None:
@@ -81,13 +83,19 @@ class TransferPlan:
     delta: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by namespace
 
     def branch_ends(self) -> dict[CheckpointRef, set[str]]:
-        """Return the last checkpoint of each branch that has delta channels to rebuild, and those."""
+        """Map the last checkpoint of each branch to the delta channels that it rebuilds, if it has any."""
         parents = {shape.parent for shape in self.checkpoints.values()}
         needed = {ref: self.delta[ref[0]] & each.unstored for ref, each in self.checkpoints.items()}
         return {ref: rebuilt for ref, rebuilt in needed.items() if rebuilt and ref not in parents}
 
 
 async def plan_for(source: SavedThread, lineage: Lineage) -> TransferPlan:
+    """Choose the checkpoints to move, and read the history that each stand-in must hold.
+
+    Raises:
+        ConfigurationError: The thread has a `TranscriptChannel`.
+        DamagedThreadError: The source cannot rebuild the latest checkpoint of a namespace.
+    """
     if any(shape.has_transcript for shape in lineage.values()):
         raise ConfigurationError("The thread has a TranscriptChannel, whose messages cannot be moved.")
     plan = TransferPlan()
@@ -109,7 +117,8 @@ async def plan_for(source: SavedThread, lineage: Lineage) -> TransferPlan:
         plan.checkpoints[ref] = shape
     if left_out := len(lineage) - len(plan.checkpoints):
         logger.warning(
-            "Thread %r: %d old checkpoints are not transferred, as their own past was pruned or expired.",
+            "In thread %r, %d old checkpoints are not transferred, because the earlier checkpoints that "
+            "they are rebuilt from were pruned or have expired.",
             source.thread_id,
             left_out,
         )

@@ -32,6 +32,7 @@ class Saver:
     is_async: bool
 
     async def call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        """Call the saver's method of this name, or its async twin."""
         if self.is_async:
             return await getattr(self.saver, f"a{method}")(*args, **kwargs)
         return getattr(self.saver, method)(*args, **kwargs)
@@ -64,7 +65,7 @@ class Saver:
 
 @dataclass(frozen=True)
 class SavedThread:
-    """This is one thread in one saver: either end of a transfer."""
+    """Each end of a transfer is one thread in one saver."""
 
     saver: Saver
     thread_id: str
@@ -79,17 +80,20 @@ class SavedThread:
         return self._through_copy(_keep_last=None) if is_ours else self
 
     async def visit(self, visitor: Callable[[CheckpointTuple], object]) -> None:
+        """Call `visitor` with each checkpoint of the thread, in every namespace."""
         await self.saver.visit({"configurable": {"thread_id": self.thread_id}}, visitor)
 
     async def get(self, ref: CheckpointRef) -> CheckpointTuple:
+        """Return a checkpoint that was listed, or raise `ConfigurationError` if it has gone since."""
         found: CheckpointTuple | None = await self.saver.call("get_tuple", config_of(self.thread_id, *ref))
         if found is None:
-            raise ConfigurationError(f"Checkpoint {ref[1]} was deleted meanwhile. Run the transfer again.")
+            raise ConfigurationError(f"Checkpoint {ref[1]} was deleted during the transfer. Run it again.")
         return found
 
     async def histories(
         self, ref: CheckpointRef, channels: Collection[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        """Return the seed and the writes from which the saver rebuilds each channel at a checkpoint."""
         histories: Mapping[str, DeltaChannelHistory] = await self.saver.call(
             "get_delta_channel_history", config=config_of(self.thread_id, *ref), channels=sorted(channels)
         )
@@ -98,6 +102,7 @@ class SavedThread:
     async def put(
         self, ns: str, parent_id: str | None, checkpoint: Checkpoint, metadata: CheckpointMetadata
     ) -> None:
+        """Store a checkpoint with all of its values, also those that its parent has."""
         parent = {"checkpoint_id": parent_id} if parent_id else {}
         config = {"configurable": {"thread_id": self.thread_id, "checkpoint_ns": ns, **parent}}
         await self.saver.call("put", config, checkpoint, metadata, checkpoint["channel_versions"])
@@ -105,9 +110,11 @@ class SavedThread:
     async def put_writes(
         self, ref: CheckpointRef, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
     ) -> None:
+        """Store one task's writes on a checkpoint."""
         await self.saver.call("put_writes", config_of(self.thread_id, *ref), writes, task_id, task_path)
 
     async def delete(self) -> None:
+        """Delete the thread."""
         await self.saver.call("delete_thread", self.thread_id)
 
     def _through_copy(self, **attributes: object) -> "SavedThread":

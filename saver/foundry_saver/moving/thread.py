@@ -25,10 +25,15 @@ REFUSALS = (ConfigurationError, DamagedThreadError, StateTooLargeError)
 
 
 async def transfer_thread(source: SavedThread, target: SavedThread) -> int:
-    """Store what the target lacks, and return the number of checkpoints that were new to it."""
+    """Store what the target lacks, and return the number of checkpoints that were new to it.
+
+    One of `REFUSALS` is raised if the thread is missing or damaged, or cannot arrive whole.
+    """
     source, target = source.refusing_lost_objects(), target.without_pruning()
     if not (lineage := await lineage_of(source)):
-        raise ConfigurationError("The source has no such thread. Is it another user's? See acting_as.")
+        raise ConfigurationError(
+            "The source has no such thread. If it is a user's, transfer it inside acting_as(user_id=...)."
+        )
     plan, present = await plan_for(source, lineage), await lineage_of(target)
     _require_no_others(lineage, present)
     shared = [ref for ref in plan.checkpoints if ref in present and not lineage[ref].is_stand_in]
@@ -53,7 +58,7 @@ def _require_no_others(source: Lineage, target: Lineage) -> None:
     """Besides the source's checkpoints, the target may only have ancestors that the source has pruned."""
     parents = (shape.parent for shape in source.values())
     if others := target.keys() - set(with_ancestors(target, [*source, *parents])):
-        raise _diverged(f"it has checkpoint {max(each for _, each in others)}, and the source has not")
+        raise _diverged(f"the source lacks its checkpoint {max(each for _, each in others)}")
 
 
 async def _is_behind(source: SavedThread, target: SavedThread, ref: CheckpointRef) -> bool:
@@ -64,7 +69,7 @@ async def _is_behind(source: SavedThread, target: SavedThread, ref: CheckpointRe
         raise _diverged(f"its checkpoint {ref[1]} differs from the source's")
     new_tasks, old_tasks = by_task(new.pending_writes), by_task(old.pending_writes)
     if not all(_grew_into(task_id, writes, new_tasks) for task_id, writes in old_tasks.items()):
-        raise _diverged(f"it has writes on checkpoint {ref[1]} that the source has not")
+        raise _diverged(f"the source lacks some of its writes on checkpoint {ref[1]}")
     return not _same(new_tasks, old_tasks)
 
 

@@ -1,4 +1,4 @@
-"""Works out what one saver must be given and another does not give back: its own versions, and task paths."""
+"""Works out what the target needs and the source does not give: versions in its form, and task paths."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -65,6 +65,7 @@ def _number(version: Any) -> int:
 
 
 def by_task(writes: Sequence[PendingWrite] | None) -> WritesByTask:
+    """Group pending writes by their task's id, and keep their order."""
     tasks: WritesByTask = {}
     for task_id, channel, value in writes or ():
         tasks.setdefault(task_id, []).append((channel, value))
