@@ -1,4 +1,4 @@
-"""What a seed draws. A case prints as the Python that builds it, and each default is the simplest choice."""
+"""Draws a case from a seed. It prints as the Python that builds it, and each default is the simplest."""
 
 import dataclasses
 import itertools
@@ -121,6 +121,10 @@ class Copy(Action):
     """Copy this thread to the other."""
 
 
+class Transfer(Action):
+    """Transfer this thread to a new `InMemorySaver`, and read it there."""
+
+
 class Wait(Action):
     days: int = 1
 
@@ -192,7 +196,15 @@ def _actions(rng, graph):
     """Each case favours a few kinds of action, so that those meet each other often."""
     has_questions = any(node.questions for node in nodes_of(graph))
     weights = {Turn: 4, Resume: 2 * has_questions, Replay: 1.5}
-    for kind, weight in {Update: 1, Overlap: 1, History: 0.5, Restart: 1, Prune: 1.5, Copy: 2}.items():
+    for kind, weight in {
+        Update: 1,
+        Overlap: 1,
+        History: 0.5,
+        Restart: 1,
+        Prune: 1.5,
+        Copy: 2,
+        Transfer: 1,
+    }.items():
         weights[kind] = weight * (rng.random() < 0.4)
     if rng.random() < 0.4:
         weights |= {Wait: 4, Renew: 0.7}

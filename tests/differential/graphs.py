@@ -1,4 +1,4 @@
-"""The compiled graph for a drawn one.
+"""Compiles a drawn graph.
 
 Each node writes a checksum of the state that it saw, and a subgraph hands its own to its caller. So wrong
 state anywhere shows in the result of the run.
@@ -15,7 +15,7 @@ from langgraph.checkpoint import base
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send, interrupt
 
-# Before langgraph-checkpoint 4.3, `InMemorySaver` replays parallel writes to a DeltaChannel in a random order.
+# Before langgraph-checkpoint 4.3, `InMemorySaver` replays parallel writes to a DeltaChannel in random order.
 # It is no oracle for them, so the graphs get ordinary reducers there.
 HAS_DELTA_ORACLE = hasattr(base, "writes_sort_key")
 
@@ -26,7 +26,7 @@ class NodeFailure(Exception):
 
 @dataclass
 class Script:
-    """What happens to one run. It is passed as `configurable["script"]`, and may be left out."""
+    """A script says what happens to one run. It is passed as `configurable["script"]`, if at all."""
 
     failing: str | None = None
     waiting: str | None = None

@@ -1,4 +1,4 @@
-"""`InMemorySaver`, which forgets nothing, and which of its checkpoints the manual allows to be gone.
+"""The oracle is `InMemorySaver`, which forgets nothing. It also says which checkpoints may be gone.
 
 All of this follows from the oracle's own content and from docs/saver.md. Nothing is asked of the saver.
 """

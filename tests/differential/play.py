@@ -1,4 +1,4 @@
-"""One case, action by action: first on the saver, then on the oracle, and then a new saver reads the thread.
+"""Plays a case. Each action runs on the saver and on the oracle, and then a new saver reads the thread.
 
 The promise that is checked:
 
@@ -17,9 +17,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from pprint import pformat
+from traceback import format_exc
 
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import EmptyInputError, InvalidUpdateError
 from langgraph.types import Command
+
+from foundry_saver import transfer
 
 from . import cases
 from .graphs import NodeFailure, Script, compiled, last_nodes, lone_nodes
@@ -91,6 +95,8 @@ class Play:
         except Violation as violation:
             violation.add_note(where)
             raise
+        except Exception as error:
+            raise Violation(f"{type(error).__name__} was raised.", f"{format_exc(-4)}{where}") from error
 
     def _act(self, name, action, thread):
         self.place.release()
@@ -256,6 +262,16 @@ class Play:
             raise Violation("A sound copy failed.", repr(got))
         return [target]
 
+    def _transfer(self, name, action, thread):
+        if not self.place.transfers or not self.oracle.checkpoints(thread):
+            return None
+        self.place.settle()
+        target = InMemorySaver()
+        if isinstance(got := self._outcome(transfer, self.tested.saver, target, [thread]), Exception):
+            raise Violation("A sound transfer failed.", repr(got))
+        self._check_latest(thread, target, "The latest state after a transfer")
+        return []
+
     def _wait(self, name, action, thread):
         if not self.place.expires:
             return None
@@ -332,10 +348,10 @@ class Play:
         except (NodeFailure, EmptyInputError, InvalidUpdateError, RuntimeError) as error:
             return Raised(type(error).__name__)
 
-    def _check_latest(self, thread, saver):
+    def _check_latest(self, thread, saver, what="The latest state"):
         if not self._is_rewritten(thread, None):
             got = self._outcome(self.tested.state, thread, saver=saver)
-            _require_equal("The latest state", got, self.oracle.state(thread))
+            _require_equal(what, got, self.oracle.state(thread))
 
     def _check_history(self, thread, saver, what="History"):
         """Read the history as far as it goes, and then each checkpoint that it did not reach."""

@@ -1,4 +1,4 @@
-"""The savers that can be put to the test. Each is a place that keeps threads, and opens savers on them."""
+"""Each class here keeps threads in one kind of storage, and opens the savers under test on it."""
 
 import asyncio
 import sqlite3
@@ -27,6 +27,7 @@ class Foundry:
         self.saver_class = package.FoundryCheckpointSaver
         self.errors = package.SaverError
         self.renews = hasattr(self.saver_class, "renew")
+        self.transfers = package is foundry_saver
         self._options = {"keep_last": settings.keep_last, "compress": settings.compress}
         if settings.low_thresholds and package is foundry_saver and hasattr(coverage, "LOW"):
             self.saver_class = type("Saver", (self.saver_class,), {"_tuning": coverage.LOW})
@@ -82,7 +83,7 @@ class Foundry:
 class Sqlite:
     """LangGraph's `SqliteSaver`, which shows that the check raises no false alarm."""
 
-    is_async = expires = prunes = copies = renews = False
+    is_async = expires = prunes = copies = renews = transfers = False
     keeps_last_answer = False  # It ignores a second answer that comes together with the task's results.
     saver_class = SqliteSaver
     errors = ()

@@ -1,4 +1,4 @@
-"""The smallest case that still fails in the same way."""
+"""Finds the smallest case that still fails in the same way."""
 
 import dataclasses
 

@@ -1,4 +1,4 @@
-"""A user's calls on one saver, with answers that can be compared with another's.
+"""Makes a user's calls on one saver, and returns answers that can be compared with another's.
 
 LangGraph draws IDs from the clock and at random, so the two sides have different ones. A root checkpoint is
 therefore known by a label, such as "3.1" for the second that action 3 stored.
