@@ -10,7 +10,6 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from examples.approval_agent.client import respond, text_of
 from examples.approval_agent.host import Host
 from tests.commands import armed, code_blocks, run
 
@@ -23,9 +22,27 @@ RESPONSES_AGENTS = {
 
 
 def say(http, text, after=None, **fields):
-    return respond(
-        http, {"input": text, **({"previous_response_id": after["id"]} if after else {}), **fields}
-    )
+    """Return the response, which must have completed."""
+    request = {"input": text, **({"previous_response_id": after["id"]} if after else {}), **fields}
+    reply = http.post("/responses", json=request).raise_for_status()
+    response = events_of(reply)[-1]["response"] if fields.get("stream") else reply.json()
+    if response["status"] != "completed":
+        raise RuntimeError(response)
+    return response
+
+
+def events_of(reply):
+    return [json.loads(line.removeprefix("data:")) for line in reply.iter_lines() if line.startswith("data:")]
+
+
+def text_of(response):
+    messages = [item for item in response["output"] if item["type"] == "message"]
+    return "".join(part["text"] for message in messages for part in message["content"])
+
+
+def direct(host, user):
+    """Return a client of the gateway's direct routes."""
+    return httpx.Client(base_url=host.urls["Gateway"], headers={"x-agent-user-id": user}, timeout=120)
 
 
 def printed_curl(host):
@@ -39,16 +56,20 @@ def started_twice(folder, file, before_the_kill):
     shutil.copytree(AGENTS, folder, dirs_exist_ok=True)
     (folder / "main.py").write_text(*code_blocks("hosted-agent", "py"))
     host = Host(folder, {}, folder / file)
-    with host:
-        earlier = before_the_kill(host.http)
-    with host, host.client("bob") as bob:
-        yield SimpleNamespace(host=host, file=file, alice=host.http, bob=bob, earlier=earlier)
+    with host, direct(host, "alice") as alice:
+        earlier = before_the_kill(host, alice)
+    with host, direct(host, "alice") as alice, direct(host, "bob") as bob:
+        yield SimpleNamespace(host=host, file=file, alice=alice, bob=bob, earlier=earlier)
 
 
 @pytest.fixture(scope="module", params=RESPONSES_AGENTS)
 def agent(request, tmp_path_factory):
-    def before_the_kill(alice):
+    def before_the_kill(host, alice):
+        with host.openai("alice") as client:
+            conversation = client.conversations.create()
+            front_door = client.responses.create(input="one", conversation=conversation.id)
         return {
+            "front door": front_door,
             "chain": say(alice, "two", say(alice, "one"), stream=True),
             "conversation": say(alice, "one", conversation="kept"),
             "private": say(alice, "secret", conversation="private"),
@@ -189,10 +210,9 @@ def test_the_invocations_host_keeps_each_users_sessions_over_a_kill(tmp_path):
         )
         if not fields.get("stream"):
             return reply.raise_for_status().json()["response"]
-        events = [line.removeprefix("data:") for line in reply.iter_lines() if line.startswith("data:")]
-        return "".join(json.loads(event).get("token", "") for event in events)
+        return "".join(event.get("token", "") for event in events_of(reply))
 
-    with started_twice(tmp_path, "langgraph_invocations.py", lambda alice: invoke(alice, "one")) as agent:
+    with started_twice(tmp_path, "langgraph_invocations.py", lambda _, alice: invoke(alice, "one")) as agent:
         assert invoke(agent.alice, "two", stream=True) == "You said: one, two"
         with armed(agent.host, {"effect": "status", "status": 403}), pytest.raises(httpx.HTTPStatusError):
             invoke(agent.alice, "failed")

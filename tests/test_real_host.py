@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from examples.approval_agent.client import answer, approve, ask, edit, reject, text_of
+from examples.approval_agent.client import answer, approve, ask, edit, reject
 from examples.approval_agent.host import Host
 from examples.approval_agent.model import serving_model
 from foundry_emulator import Emulator
@@ -46,24 +46,24 @@ def failing(host, fault):
 def restarted(tmp_path_factory):
     """Hosts are slow to start, so one asks every test's question, and its successor takes the answers."""
     with serving_model() as model:
-        host = Host(tmp_path_factory.mktemp("host"), model)
+        host = Host(tmp_path_factory.mktemp("host"), options=["--models", model])
         questions = {}
-        with host:
-            questions["forgotten"] = ask(host.http, "forgotten", 120)
+        with host, host.openai("alice") as client:
+            questions["forgotten"] = ask(client, "forgotten", 120)
             for decision, wire in product(["approve", "reject", "edit"], WIRES):
                 order = f"{decision}-{wire}"
-                questions[order] = ask(host.http, order, 120, stream=wire == "sse")
+                questions[order] = ask(client, order, 120, stream=wire == "sse")
             for fault in FAULTS:
                 with failing(host, fault):
-                    questions[fault] = ask(host.http, fault, 120)
+                    questions[fault] = ask(client, fault, 120)
         assert host.process.returncode == -signal.SIGKILL
         assert not any(map(host.refunds, questions)), "the tool ran before anyone answered"
 
         def decide(order, decision, *arguments, wire="json"):
             question = questions[order]
-            return text_of(answer(host.http, question, decision(question, *arguments), stream=wire == "sse"))
+            return answer(client, question, decision(question, *arguments), stream=wire == "sse").output_text
 
-        with host:
+        with host, host.openai("alice") as client:
             yield SimpleNamespace(host=host, decide=decide, refunds=host.refunds)
 
 

@@ -1,34 +1,35 @@
-"""A user's side of the Responses API: ask for a refund, then approve, reject or edit it."""
+"""A user's side, with the `openai` client: ask for a refund, then approve, reject or edit it."""
 
 import json
 from typing import Any
 
-import httpx
-
-Json = dict[str, Any]
-
-
-def ask(http: httpx.Client, order: str, amount: int, *, stream: bool = False) -> Json:
-    """The response is the question: it holds an approval request."""
-    return respond(http, {"input": f"Refund {amount} for order {order}.", "stream": stream})
+from openai import OpenAI
+from openai.types.responses import Response, ResponseInputItemParam
 
 
-def answer(http: httpx.Client, question: Json, decision: Json, *, stream: bool = False) -> Json:
-    return respond(http, {"previous_response_id": question["id"], "input": [decision], "stream": stream})
+def ask(client: OpenAI, order: str, amount: int, *, stream: bool = False) -> Response:
+    """Ask for a refund. The response is a question, which holds an approval request."""
+    return respond(client, input=f"Refund {amount} for order {order}.", stream=stream)
 
 
-def approve(question: Json) -> Json:
-    (request,) = _items(question, "mcp_approval_request")
-    return {"type": "mcp_approval_response", "approval_request_id": request["id"], "approve": True}
+def answer(
+    client: OpenAI, question: Response, decision: ResponseInputItemParam, *, stream: bool = False
+) -> Response:
+    """Send a decision that `approve`, `reject` or `edit` made."""
+    return respond(client, previous_response_id=question.id, input=[decision], stream=stream)
 
 
-def reject(question: Json) -> Json:
-    return approve(question) | {"approve": False}
+def approve(question: Response) -> ResponseInputItemParam:
+    return _approval(question, approved=True)
 
 
-def edit(question: Json, order: str, amount: int) -> Json:
+def reject(question: Response) -> ResponseInputItemParam:
+    return _approval(question, approved=False)
+
+
+def edit(question: Response, order: str, amount: int) -> ResponseInputItemParam:
     """An approval can only say yes or no, so an edit answers the host's own function call."""
-    calls = {call["name"]: call["call_id"] for call in _items(question, "function_call")}
+    calls = {item.name: item.call_id for item in question.output if item.type == "function_call"}
     action = {"name": "refund", "args": {"order": order, "amount": amount}}
     return {
         "type": "function_call_output",
@@ -37,22 +38,18 @@ def edit(question: Json, order: str, amount: int) -> Json:
     }
 
 
-def text_of(response: Json) -> str:
-    return "".join(part["text"] for message in _items(response, "message") for part in message["content"])
-
-
-def respond(http: httpx.Client, request: Json) -> Json:
-    """The response, which must have completed."""
-    reply = http.post("/responses", json=request).raise_for_status()
-    if request.get("stream"):
-        events = [line.removeprefix("data:") for line in reply.iter_lines() if line.startswith("data:")]
-        response: Json = json.loads(events[-1])["response"]
+def respond(client: OpenAI, *, stream: bool = False, **request: Any) -> Response:
+    """Create a response, and raise `RuntimeError` unless it completes."""
+    if stream:
+        *_, last_event = client.responses.create(stream=True, **request)
+        response: Response = last_event.response
     else:
-        response = reply.json()
-    if response["status"] != "completed":
-        raise RuntimeError(f"The response is {response['status']}: {response.get('error')}")
+        response = client.responses.create(**request)
+    if response.status != "completed":
+        raise RuntimeError(f"The response is {response.status}: {response.error}")
     return response
 
 
-def _items(response: Json, kind: str) -> list[Json]:
-    return [item for item in response["output"] if item["type"] == kind]
+def _approval(question: Response, *, approved: bool) -> ResponseInputItemParam:
+    (request,) = (item for item in question.output if item.type == "mcp_approval_request")
+    return {"type": "mcp_approval_response", "approval_request_id": request.id, "approve": approved}

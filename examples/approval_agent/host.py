@@ -1,4 +1,4 @@
-"""An agent under `foundry-emulator run --agent`, in processes of their own, so that they can be killed."""
+"""Starts an agent under `foundry-emulator run --agent`, and kills both."""
 
 import json
 import os
@@ -6,11 +6,11 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-import httpx
+from openai import DefaultHttpxClient, OpenAI
 
 AGENT = Path(__file__).with_name("agent.py")
 START_TIMEOUT_SECONDS = 180
@@ -19,20 +19,26 @@ START_TIMEOUT_SECONDS = 180
 class Host:
     """Runs for the length of a `with` block. Its database, refunds and log are kept in `folder`."""
 
-    def __init__(self, folder: Path, environment: Mapping[str, str], agent: Path = AGENT) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        environment: Mapping[str, str] = {},
+        agent: Path = AGENT,
+        *,
+        options: Sequence[str] = (),
+    ) -> None:
         self.database = folder / "agent.db"
         self.log = folder / "host.log"
         self._folder = folder
-        self._agent = agent
+        self._arguments = ["--database", str(self.database), *options, "--", sys.executable, str(agent)]
         # A killed emulator cannot remove its temporary files, so those go into the folder too.
         folders = {"AGENTSERVER_STATE_ROOT": str(folder), "TMPDIR": str(folder)}
         self._environment = {**os.environ, **folders, "HOST": "127.0.0.1", "PORT": "", **environment}
 
     def __enter__(self) -> Self:
-        run = [sys.executable, "-m", "foundry_emulator", "run", "--agent", "--database", str(self.database)]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [*run, "--", sys.executable, self._agent],
+                [sys.executable, "-m", "foundry_emulator", "run", "--agent", *self._arguments],
                 cwd=self._folder,
                 env=self._environment,
                 stdout=log,
@@ -43,25 +49,30 @@ class Host:
         except BaseException:
             self._kill()
             raise
-        self.http = self.client("alice")
         return self
 
     def __exit__(self, *_: object) -> None:
         self._kill()
-        self.http.close()
 
-    def client(self, user: str) -> httpx.Client:
-        headers = {"x-agent-user-id": user}
-        return httpx.Client(base_url=self.urls["Gateway"], headers=headers, timeout=120, trust_env=False)
+    def openai(self, user: str) -> OpenAI:
+        """Return the client that production would use, with another base URL."""
+        return OpenAI(
+            base_url=f"{self.urls['Front door']}/openai",
+            api_key="any",
+            default_query={"api-version": "v1"},
+            default_headers={"x-ms-user-identity": user},
+            max_retries=0,  # A repeated approval could pay twice.
+            http_client=DefaultHttpxClient(trust_env=False),  # A proxy would not find this machine.
+        )
 
     def refunds(self, order: str) -> list[int]:
-        """The amount of each time that the tool ran for this order."""
+        """Return the amounts that the tool has paid for this order."""
         refunds = self._folder / "refunds.jsonl"
         paid = map(json.loads, refunds.read_text().splitlines() if refunds.exists() else [])
         return [each["amount"] for each in paid if each["order"] == order]
 
     def _kill(self) -> None:
-        """`kill -9`, which takes the agent with the emulator. Neither gets a chance to save anything."""
+        """Kill the emulator, which takes the agent with it. Neither gets a chance to save anything."""
         self.process.kill()
         self.process.wait()
 
@@ -69,6 +80,6 @@ class Host:
         deadline = time.monotonic() + START_TIMEOUT_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
             if "The agent is ready" in (log := self.log.read_text()):
-                return dict(re.findall(r"^(Gateway|Agent|Inspector) +(http\S+)$", log, re.MULTILINE))
+                return dict(re.findall(r"^([A-Z][a-z ]+?)  +(\S+)$", log, re.MULTILINE))
             time.sleep(0.1)
         raise RuntimeError(f"The host did not start:\n{self.log.read_text()}")

@@ -1,4 +1,4 @@
-"""A stand-in for a model, behind OpenAI's streaming chat API. It follows a script."""
+"""This stand-in for a model follows a script, behind OpenAI's streaming chat API."""
 
 import json
 import re
@@ -12,18 +12,28 @@ Json = dict[str, Any]
 
 
 @contextmanager
-def serving_model() -> Iterator[dict[str, str]]:
-    """Serve on loopback, and give the variables that send the agent there."""
+def serving_model() -> Iterator[str]:
+    """Serve on loopback, and give the URL for `--models`."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _ChatCompletions) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            url = f"http://127.0.0.1:{server.server_port}/v1"
-            yield {"MODEL_URL": url, "MODEL_NAME": "scripted", "OPENAI_API_KEY": "unused"}
+            yield f"http://127.0.0.1:{server.server_port}/v1"
         finally:
             server.shutdown()
 
 
-def _reply_to(messages: list[Json]) -> Json:
+def events_for(messages: list[Json]) -> bytes:
+    """Return the model's reply as server-sent events."""
+    reply = reply_to(messages)
+    choices: list[Json] = [
+        {"delta": {"role": "assistant", **reply}},
+        {"delta": {}, "finish_reason": "tool_calls" if "tool_calls" in reply else "stop"},
+    ]
+    chunks = [{"object": "chat.completion.chunk", "choices": [{"index": 0, **each}]} for each in choices]
+    return "".join(f"data: {data}\n\n" for data in [*map(json.dumps, chunks), "[DONE]"]).encode()
+
+
+def reply_to(messages: list[Json]) -> Json:
     """Call the tool when asked for a refund, repeat whatever a tool says, and otherwise recall the user."""
     message = messages[-1]
     if message["role"] == "tool":
@@ -45,18 +55,10 @@ def _text(content: str | list[Json]) -> str:
 class _ChatCompletions(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         messages = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
-        reply = _reply_to(messages)
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
-        choices: list[Json] = [
-            {"delta": {"role": "assistant", **reply}},
-            {"delta": {}, "finish_reason": "tool_calls" if "tool_calls" in reply else "stop"},
-        ]
-        for choice in choices:
-            chunk = {"object": "chat.completion.chunk", "choices": [{"index": 0, **choice}]}
-            self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
-        self.wfile.write(b"data: [DONE]\n\n")
+        self.wfile.write(events_for(messages))
 
     def log_message(self, format: str, *args: Any) -> None:
         """Keep requests out of the terminal."""

@@ -34,7 +34,7 @@ PROJECT_PATH = "/api/projects/local"
 MODELS_PATH = "/openai/v1"
 SCOPE = "https://ai.azure.com/.default"
 
-_STORAGE = re.compile(r"/(?:storage|tasks|agents/[^/]+/endpoint/state_stores)\b.*", re.I | re.S)
+_STORAGE = re.compile(r"^/+(?:storage|tasks)\b|/state_stores\b|/storage/(?:responses|items|history)\b", re.I)
 _LEAVES_ITS_FOLDER = re.compile(r"/\s*\.\.?\s*(?:[/;]|$)|[%\\]|//")
 # These hold a credential, mean something only to the emulator, or ask a proxy for another address.
 _WITHHELD = re.compile(
@@ -111,12 +111,13 @@ class Forwarder:
         target = self._target(for_model)
         self._guard.admit(request)
         if not self.has_secret(request):
-            raise Refusal(
-                401,
-                "Only the token of this run is forwarded. DefaultAzureCredential gets it, given the variables"
-                " that `run` sets and `serve` prints. Other clients send the value of IDENTITY_HEADER.",
-                headers={"WWW-Authenticate": "Bearer"},
+            message = (
+                "A request was not forwarded, because it lacks the token of this run. DefaultAzureCredential"
+                " gets it, given the variables that `run` sets and `serve` prints. Other clients must send"
+                " the value of IDENTITY_HEADER as their bearer token."
             )
+            self._warn(message)
+            raise Refusal(401, message, headers={"WWW-Authenticate": "Bearer"})
         if _LEAVES_ITS_FOLDER.search(unquote(path)) or not (path.isascii() and path.isprintable()):
             raise bad_request("path", "must be ASCII, with no empty or dot segment, backslash or encoded %")
         return target
@@ -199,7 +200,7 @@ class Forwarder:
 
 def is_forwarded(path: str) -> bool:
     """Tell whether a path is under the project, and is no part of its storage however it is spelled."""
-    return path.startswith(f"{PROJECT_PATH}/") and not _STORAGE.fullmatch(unquote(path[len(PROJECT_PATH) :]))
+    return path.startswith(f"{PROJECT_PATH}/") and not _STORAGE.search(unquote(path[len(PROJECT_PATH) :]))
 
 
 def _decoded_headers(request: web.Request, keep: Callable[[str], bool] = bool) -> CIMultiDict[str]:
