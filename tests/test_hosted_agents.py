@@ -1,17 +1,23 @@
 """Stock hosts under `run --agent`, with no code for the emulator, killed and restarted on one database."""
 
 import json
+import os
+import re
 import shutil
+import sys
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
+import openai
 import pytest
 
+from examples.approval_agent.client import respond
 from examples.approval_agent.host import Host
 from tests.commands import armed, code_blocks, run
+from tests.stand_ins import signed_in_at, stand_in
 
 AGENTS = Path(__file__).with_name("agents")
 RESPONSES_AGENTS = {
@@ -19,6 +25,17 @@ RESPONSES_AGENTS = {
     "stored-history": "langgraph_history.py",
     "agent-framework": "framework.py",
 }
+PROJECT_CLIENT = """
+import sys
+from azure.ai.projects import AIProjectClient
+from azure.identity import DefaultAzureCredential
+project = AIProjectClient(sys.argv[1], DefaultAzureCredential(), allow_preview=True)
+client = project.get_openai_client(agent_name="as-deployed")
+conversation = client.conversations.create().id
+client.responses.create(input="one", conversation=conversation)
+*_, last = client.responses.create(input="two", conversation=conversation, stream=True)
+print(last.response.output_text)
+"""
 
 
 def say(http, text, after=None, **fields):
@@ -54,7 +71,7 @@ def printed_curl(host):
 def started_twice(folder, file, before_the_kill):
     """The guide's agent is `main.py`, and the other LangGraph agents import its graph."""
     shutil.copytree(AGENTS, folder, dirs_exist_ok=True)
-    (folder / "main.py").write_text(*code_blocks("hosted-agent", "py"))
+    (folder / "main.py").write_text(code_blocks("hosted-agent", "py")[0])
     host = Host(folder, {}, folder / file)
     with host, direct(host, "alice") as alice:
         earlier = before_the_kill(host, alice)
@@ -135,6 +152,64 @@ def test_one_user_can_neither_read_delete_nor_continue_anothers(agent):
         assert [attempt.status_code for attempt in attempts] == [404] * 4
         assert text_of(agent.alice.get(path).json()) == "You said: secret"
     assert text_of(say(agent.bob, "mine", conversation="private")) == "You said: mine"
+
+
+def test_the_openai_client_continues_a_conversation_in_its_session_after_the_kill(agent):
+    first = agent.earlier["front door"]
+    name = first.conversation.id
+    with agent.host.openai("alice") as alice, agent.host.openai("bob") as bob:
+        second = respond(alice, input="two", conversation=name, stream=True)
+        assert (second.output_text, second.agent_session_id) == ("You said: one, two", first.agent_session_id)
+        items = alice.conversations.items.list(name, order="asc", limit=3)
+        assert [item.content[0].text for item in items] == ["one", "You said: one", "two", second.output_text]
+        assert alice.conversations.retrieve(name).id == name
+        with pytest.raises(openai.NotFoundError):
+            bob.responses.create(input="mine", conversation=name)
+        assert alice.conversations.delete(name).deleted
+        with pytest.raises(openai.NotFoundError):
+            alice.responses.create(input="three", conversation=name)
+
+
+def test_the_openai_client_continues_only_its_users_chain(agent):
+    with agent.host.openai("alice") as alice, agent.host.openai("bob") as bob:
+        first = respond(alice, input="one")
+        second = respond(alice, input="two", previous_response_id=first.id)
+        assert alice.responses.retrieve(second.id).output_text == "You said: one, two"
+        assert second.agent_session_id != first.agent_session_id
+        with pytest.raises(openai.NotFoundError):
+            bob.responses.create(input="mine", previous_response_id=first.id)
+    direct_routes = httpx.post(
+        f"{agent.host.urls['Gateway']}/responses",
+        json={"input": "mine", "previous_response_id": say(agent.alice, "secret")["id"]},
+        headers={"x-ms-user-identity": "bob", "x-agent-user-id": "alice"},
+    )
+    assert direct_routes.status_code == 404
+
+
+def test_the_guides_client_works(agent):
+    code = code_blocks("hosted-agent", "py")[1].replace("http://127.0.0.1:8089", agent.host.urls["Gateway"])
+    assert run(sys.executable, "-c", code).stdout == "You said: one\nYou said: one, two\n"
+
+
+def test_the_project_client_calls_the_agent_over_https(agent):
+    with stand_in(None) as identity:
+        environment = os.environ | signed_in_at(identity) | {"SSL_CERT_FILE": agent.host.urls["Certificate"]}
+        result = run(sys.executable, "-c", PROJECT_CLIENT, agent.host.urls["Project"], env=environment)
+    assert result.stdout == "You said: one, two\n", result.stderr
+
+
+def test_the_printed_python_works(agent):
+    (snippet,) = re.findall(r"^from openai.*?\n\n", agent.host.log.read_text(), re.MULTILINE | re.DOTALL)
+    assert run(sys.executable, "-c", snippet).stdout == "You said: Hello\n"
+
+
+def test_only_a_turn_that_bypasses_the_gateway_is_warned_of(agent):
+    say(agent.alice, "one")
+    assert "\nWarning: " not in agent.host.log.read_text()
+    for user in ("alice", "bob"):  # This is how `azd ai agent invoke --local` calls.
+        url = f"{agent.host.urls['Agent']}/responses"
+        httpx.post(url, json={"input": "one"}, headers={"x-agent-user-id": user}, timeout=120)
+    assert agent.host.log.read_text().count("--gateway-port 8088") == 1
 
 
 def test_a_caller_may_go_straight_to_the_host_with_mapped_call_ids(agent):
@@ -218,4 +293,16 @@ def test_the_invocations_host_keeps_each_users_sessions_over_a_kill(tmp_path):
             invoke(agent.alice, "failed")
         assert invoke(agent.alice, "three") == "You said: one, two, three"
         assert invoke(agent.bob, "mine") == "You said: mine"
-        assert "You said: Hello" in printed_curl(agent.host)
+        assert ['"You said: Hello"' in printed_curl(agent.host) for _ in range(2)] == [True, True]
+
+
+def test_agent_frameworks_invocations_host_serves_many_sessions_when_it_is_given_none(tmp_path):
+    def invoke(text, **query):
+        url = f"{host.urls['Front door']}/invocations"
+        headers, query = {"Authorization": "Bearer any"}, {"api-version": "v1", **query}
+        return httpx.post(url, params=query, headers=headers, json={"message": text}, timeout=120)
+
+    with Host(tmp_path, {"FOUNDRY_AGENT_SESSION_ID": ""}, AGENTS / "framework_invocations.py") as host:
+        session = invoke("one").raise_for_status().headers["x-agent-session-id"]
+        assert "You said: two" in invoke("two").text
+        assert "You said: one, three" in invoke("three", agent_session_id=session).text

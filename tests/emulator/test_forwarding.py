@@ -154,7 +154,7 @@ async def test_only_the_token_of_this_run_is_forwarded_and_never_for_a_web_page(
 
 async def test_no_path_or_host_leads_out_of_the_destination(both, others):
     third = f"127.0.0.1:{others.third.port}"
-    for rest in ("../x", "%2e%2e/x", "..%2fx", "%252e%252e/x", "..;/x", "a%5c..", f"/{third}/x"):
+    for rest in ("../x", "%2e%2e/x", "..%2fx", "%252e%252e/x", "..;/x", "a%5c..", f"/{third}/x", "a%0d%0ab"):
         for base in ("/openai/v1/", "/toolboxes/"):
             assert (await both.send(base + rest)).status == 400, rest
     assert others.models.requests == others.project.requests == []

@@ -51,7 +51,10 @@ def started(*command, **options):
 def in_a_terminal(mode, program):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-c", LOGIN, *EMULATOR, "run", *mode, "--", sys.executable, "-c", program]
-    with open(ours, "r+b", buffering=0) as terminal, started(*command, stdin=theirs, stdout=None) as process:
+    with (
+        os.fdopen(ours, "r+b", buffering=0) as terminal,
+        started(*command, stdin=theirs, stdout=None) as process,
+    ):
         os.close(theirs)
         yield process, terminal
 

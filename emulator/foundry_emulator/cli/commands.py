@@ -41,7 +41,9 @@ ProfileOption = Annotated[
         " hosted, sdk-files, insertion, hostile, or a TOML file of settings."
     ),
 ]
-SeedOption = Annotated[int, typer.Option(help="Ids, the order of ties and random faults follow from it.")]
+SeedOption = Annotated[
+    int, typer.Option(help="Item ids, the order of ties and random faults follow from it.")
+]
 ClockOption = Annotated[
     ClockKind, typer.Option(help="A manual clock starts at 2026-01-01T00:00:00Z and moves only when told to.")
 ]
@@ -75,6 +77,13 @@ UpstreamOption = Annotated[
         metavar="PROJECT_URL",
         help="Send what is not emulated, such as models and toolboxes, to this Foundry project,"
         " signed in by your DefaultAzureCredential. Storage stays here.",
+    ),
+]
+CertificatesOption = Annotated[
+    Path | None,
+    typer.Option(
+        help="Folder that keeps the certificate authority, so that clients trust a restarted server."
+        " By default, a temporary one."
     ),
 ]
 PortOption = Annotated[
@@ -115,13 +124,7 @@ def serve(
             help="Another host name that clients use, for the certificate and the controls. May be repeated."
         ),
     ] = None,
-    certificates: Annotated[
-        Path | None,
-        typer.Option(
-            help="Folder that keeps the certificate authority, so that clients trust a restarted server."
-            " By default, a temporary one."
-        ),
-    ] = None,
+    certificates: CertificatesOption = None,
     control_token: Annotated[
         str | None,
         typer.Option(
@@ -196,6 +199,7 @@ def run(
     model: ModelOption = None,
     upstream: UpstreamOption = None,
     port: PortOption = 0,
+    certificates: CertificatesOption = None,
 ) -> None:
     """Run a command with Azure's SDK pointed at a fresh server.
 
@@ -214,7 +218,7 @@ def run(
         destinations = destinations_of(models, model, upstream)
         with (
             emulator_of(*settings, for_agent=agent) as emulator,
-            Server(emulator, port=port, destinations=destinations) as server,
+            Server(emulator, port=port, certificates=certificates, destinations=destinations) as server,
         ):
             status = (
                 running.run_agent(command, server, gateway_port) if agent else running.run(command, server)

@@ -118,8 +118,8 @@ class Forwarder:
             )
             self._warn(message)
             raise Refusal(401, message, headers={"WWW-Authenticate": "Bearer"})
-        if _LEAVES_ITS_FOLDER.search(unquote(path)) or not (path.isascii() and path.isprintable()):
-            raise bad_request("path", "must be ASCII, with no empty or dot segment, backslash or encoded %")
+        if _LEAVES_ITS_FOLDER.search(unquote(path)) or not (path.isascii() and unquote(path).isprintable()):
+            raise bad_request("path", "must be printable, with no empty or dot segment, backslash or %25")
         return target
 
     def _target(self, for_model: bool) -> _Target:
