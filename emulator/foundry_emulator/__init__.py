@@ -1,4 +1,4 @@
-"""Foundry State Store, locally. The names in `__all__` are public; submodules are not."""
+"""Emulates Foundry State Store on this machine. The names in `__all__` are public; submodules are not."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -38,7 +38,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    # Lazy, because pytest imports this package for its plugin in every suite.
+    # Names are imported on demand, because pytest imports this package for its plugin in every suite.
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_HOMES[name], __name__), name)

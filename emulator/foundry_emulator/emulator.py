@@ -1,4 +1,4 @@
-"""The emulator as its users have it."""
+"""Defines `Emulator`, the class that users create."""
 
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,10 @@ class Emulator(BaseEmulator):
     """
 
     def serve(self, *, port: int = 0) -> "Server":
-        """Serve HTTPS on loopback until the returned server is closed. Port 0 picks a free one."""
-        from .server.app import Server  # slow to import, and the embedded saver never needs it
+        """Serve HTTPS on loopback until the returned server is closed.
+
+        Port 0 picks a free one. A port that cannot be used raises `EmulatorError`.
+        """
+        from .server.app import Server  # It is slow to import, and the embedded saver never needs it.
 
         return Server(self, port=port)

@@ -1,10 +1,10 @@
-"""Mistakes in setting the emulator up, as opposed to the errors it answers requests with."""
+"""Reports mistakes in setting the emulator up. Its error replies to requests are in service/wire.py."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:  # slow to import, and `--help` comes this way
+if TYPE_CHECKING:  # Pydantic is slow to import, and `--help` loads this module.
     from pydantic import ValidationError
 
 
@@ -13,7 +13,7 @@ class EmulatorError(ValueError):
 
 
 def first_problem(error: ValidationError) -> tuple[str, str]:
-    """The field that pydantic objects to, and why, without the offending value."""
+    """Return the field that pydantic objects to, and why, without the offending value."""
     problem = error.errors(include_input=False, include_url=False)[0]
     field = ".".join(str(part) for part in problem["loc"])
     return field[:100], problem["msg"].removeprefix("Value error, ")

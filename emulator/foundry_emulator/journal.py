@@ -1,4 +1,4 @@
-"""A bounded record of the requests, in the order in which they ended."""
+"""Keeps a bounded record of the requests, in the order in which they ended."""
 
 import itertools
 import threading
@@ -11,16 +11,18 @@ CAPACITY = 10_000
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """Describes one request, and what became of it."""
+
     time: float
-    operation: str  # "invalid" for a request that could not be parsed
+    operation: str  # It is "invalid" for a request that could not be parsed.
     store: str
     key: str
     tags: Mapping[str, str]
     user: str
-    status: int | None  # None when the connection was reset before the request ran, or its sender gave up
+    status: int | None  # It is None if the request was dropped before it ran, or its sender gave up.
     faults: tuple[str, ...]
-    problem: str = ""  # why an invalid request was refused
-    number: int = field(default=0, compare=False)  # counts valid requests, as they begin
+    problem: str = ""  # This says why an invalid request was refused.
+    number: int = field(default=0, compare=False)  # This counts valid requests as they begin.
 
     def __str__(self) -> str:
         subject = [self.operation, *(repr(part) for part in (self.store, self.key, self.problem) if part)]
@@ -29,7 +31,7 @@ class Entry:
 
 
 class Journal:
-    """The newest entries, oldest first."""
+    """Holds the last 10,000 entries. Iterating gives the oldest first."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -54,7 +56,7 @@ class Journal:
 
     @property
     def waiting(self) -> list[Entry]:
-        """The requests that have begun and not ended, as when a rule holds them."""
+        """These are the requests that have begun and not ended, as when a rule holds them."""
         with self._lock:
             return [
                 replace(entry, number=number, faults=tuple(faults))
@@ -62,6 +64,7 @@ class Journal:
             ]
 
     def clear(self) -> None:
+        """Forget the requests that have ended."""
         with self._lock:
             self._entries.clear()
 

@@ -1,4 +1,4 @@
-"""What the public contract leaves open, as settings. docs/fidelity.md gives the standing of each."""
+"""Turns what the public contract leaves open into settings. docs/fidelity.md gives the standing of each."""
 
 import os
 import tomllib

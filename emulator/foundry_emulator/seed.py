@@ -1,4 +1,4 @@
-"""Choices that follow from their inputs alone, so the order in which they are made does not matter."""
+"""Makes choices that follow from their inputs alone, so the order in which they are made does not matter."""
 
 from hashlib import blake2b
 
@@ -8,5 +8,5 @@ def digest(*inputs: object) -> str:
 
 
 def fraction(*inputs: object) -> float:
-    """A number in [0, 1), evenly spread."""
+    """Return a number that is evenly spread over [0, 1)."""
     return int(digest(*inputs)[:12], 16) / 16**12

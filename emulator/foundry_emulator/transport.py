@@ -1,4 +1,4 @@
-"""An azure-core transport that needs no socket."""
+"""Lets azure-core clients reach an emulator without a socket."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from http.client import responses
@@ -16,7 +16,7 @@ from .service.wire import Request, Response
 
 
 class AnyToken:
-    """An async credential for the emulator, which accepts any token."""
+    """Stands in for an async credential, since the emulator accepts any token."""
 
     async def get_token(self, *scopes: str, **options: Any) -> AccessToken:
         return AccessToken("emulator", LATEST)
@@ -32,7 +32,7 @@ class AnyToken:
 
 
 class InProcessTransport(AsyncHttpTransport[HttpRequest, AsyncHttpResponse]):
-    """Holds no resources: closing it leaves the emulator running."""
+    """Hands requests straight to an emulator. Closing it leaves the emulator running."""
 
     def __init__(self, handle: Callable[[Request], Awaitable[Response]], clock: Clock) -> None:
         self._handle = handle
@@ -64,7 +64,7 @@ class InProcessTransport(AsyncHttpTransport[HttpRequest, AsyncHttpResponse]):
 
 
 class _Reply(AsyncHttpResponse):
-    """A response that has been read to its end."""
+    """Holds a response that has been read to its end."""
 
     # These replace abstract properties.
     request: Any = None

@@ -1,1 +1,1 @@
-"""What the platform puts around a hosted agent: its variables, a gateway, and a process that is watched."""
+"""Gives a hosted agent what the platform would: its variables, a gateway, and a watched process."""

@@ -1,4 +1,4 @@
-"""Who calls the gateway, and how the agent is told."""
+"""Finds out who calls the gateway, and makes the headers that tell the agent."""
 
 from aiohttp import web
 

@@ -1,4 +1,4 @@
-"""The gateway's way to the agent, which may be starting, restarting, or on either loopback address."""
+"""Connects the gateway to the agent, which may be starting, restarting, or on either loopback address."""
 
 import asyncio
 from collections.abc import Mapping
@@ -16,12 +16,12 @@ POLL_TIMEOUT = aiohttp.ClientTimeout(total=5)
 
 
 class AgentConnection:
-    """`watch` must be running on the loop from which `request` is called."""
+    """Sends requests to the agent. `watch` must be running on the loop from which `request` is called."""
 
     def __init__(self, port: int) -> None:
         self._urls = (f"http://127.0.0.1:{port}", f"http://[::1]:{port}")
         self.url = self._urls[0]
-        self.route: str | None = None  # the route of the agent's protocol, once it has been ready
+        self.route: str | None = None  # This is one of PROTOCOL_ROUTES, once the agent has been ready.
         self.has_been_ready = False
         self._ready = asyncio.Event()
         self._lost = asyncio.Event()

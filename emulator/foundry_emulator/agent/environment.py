@@ -1,4 +1,4 @@
-"""The variables of a hosted agent."""
+"""Chooses the variables of a hosted agent."""
 
 from collections.abc import Mapping
 

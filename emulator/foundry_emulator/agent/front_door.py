@@ -1,4 +1,4 @@
-"""The routes by which production's clients call a hosted agent, with the platform's rules for them."""
+"""Serves the routes by which production's clients call a hosted agent, under the platform's rules."""
 
 import json
 import re

@@ -1,7 +1,7 @@
-"""The gateway, which stands between callers and an agent as the platform's does.
+"""The gateway stands between callers and an agent, as the platform's does.
 
-It has two doors. The front door has the platform's routes and rules. Any other request goes to the agent
-with a user and a new call id, and is otherwise unchanged.
+The front door has the platform's routes and rules. Every other path is a direct route: its request goes to
+the agent with a user and a new call id, and is otherwise unchanged.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""The ports of an agent and its gateway. One that the user chose must be free; a default gives way."""
+"""Chooses the ports of an agent and its gateway. A chosen one must be free, while a default gives way."""
 
 import errno
 import socket
@@ -8,7 +8,7 @@ from ..errors import EmulatorError
 from ..server.listening import listen, listen_or_any
 
 LOOPBACK = "127.0.0.1"
-AGENT_PORT = 8088  # the platform's, on which an agent may count
+AGENT_PORT = 8088  # This is the platform's port, on which an agent may count.
 GATEWAY_PORT = 8089
 
 

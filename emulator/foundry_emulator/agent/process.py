@@ -1,4 +1,4 @@
-"""The command of `run`, with all the processes that it starts. None outlives an emulator that is killed."""
+"""Runs the command of `run`. If the emulator is killed, none of the command's processes outlives it."""
 
 import secrets
 import shutil
@@ -46,6 +46,7 @@ class CommandProcess:
             self.send_signal(number, to_all=to_all)
 
     def send_signal(self, number: int, *, to_all: bool = False) -> None:
+        """Signal the command or, with `to_all`, each of its processes."""
         if not to_all:
             self._process.send_signal(number)
             return
@@ -87,8 +88,8 @@ class CommandProcess:
 def _start_watchdog(run_id: str) -> subprocess.Popen[bytes]:
     command, pipe = [sys.executable, "-P", "-m", watchdog.__name__, run_id], subprocess.PIPE
     if sys.platform == "win32":
-        deaf = subprocess.CREATE_NEW_PROCESS_GROUP  # Such a group gets no Ctrl-C.
-        return subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, creationflags=deaf)
+        own_group = subprocess.CREATE_NEW_PROCESS_GROUP  # Such a group gets no Ctrl-C.
+        return subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, creationflags=own_group)
     before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # A child inherits the mask.
     try:
         return subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe)

@@ -1,4 +1,4 @@
-"""The sessions that callers of the front door see.
+"""Gives callers of the front door the sessions that they would see on the platform.
 
 On the platform each session has a process of its own, which reads its id from FOUNDRY_AGENT_SESSION_ID. Here
 one process serves all. Given another id in a Responses request, Agent Framework's host refuses the turn, and

@@ -1,4 +1,4 @@
-"""The `foundry-emulator` command."""
+"""Implements the `foundry-emulator` command."""
 
 from .commands import app
 

@@ -1,4 +1,4 @@
-"""The commands and their options. Each imports its work when it is run, so that `--help` answers at once."""
+"""Declares the commands. Each imports its work when it is run, so that `--help` answers at once."""
 
 from enum import StrEnum
 from pathlib import Path

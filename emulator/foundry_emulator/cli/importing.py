@@ -1,4 +1,4 @@
-"""`import`."""
+"""Runs the `import` command, and reports what it took and what it left out."""
 
 import asyncio
 import time

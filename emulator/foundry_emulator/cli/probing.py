@@ -1,4 +1,4 @@
-"""`probe`."""
+"""Runs the `probe` command, and shows or saves its answers."""
 
 import asyncio
 import json
@@ -27,7 +27,7 @@ INTERRUPTED = 130
 
 
 def probe(endpoint: str | None, save: Path | None, call_id: str | None) -> None:
-    logging.getLogger("azure.identity").setLevel(logging.ERROR)  # it logs each failure that it also raises
+    logging.getLogger("azure.identity").setLevel(logging.ERROR)  # It logs each failure that it also raises.
     with explaining_mistakes():
         url = stores_url(_hosted_endpoint() if endpoint is None else endpoint)
         try:
@@ -56,7 +56,7 @@ def _hosted_endpoint() -> str:
 
 
 async def _ask(url: str, call_id: str | None) -> tuple[dict[str, Answer], int]:
-    from azure.identity.aio import DefaultAzureCredential  # slow to import, and no other command needs it
+    from azure.identity.aio import DefaultAzureCredential  # It is slow to import.
 
     try:
         credential = DefaultAzureCredential()

@@ -1,4 +1,4 @@
-"""`run`, for any command and for a hosted agent.
+"""Implements `run`, for any command and for a hosted agent.
 
 Signals are passed on, not obeyed: the server outlives the command, which may need it to clean up.
 """

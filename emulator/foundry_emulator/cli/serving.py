@@ -1,4 +1,4 @@
-"""`serve`."""
+"""Runs the `serve` command, which announces a server and waits for a signal."""
 
 import json
 import shlex

@@ -1,4 +1,4 @@
-"""The emulator that the options of `serve` and `run` describe."""
+"""Builds the emulator that the options of `serve` and `run` describe."""
 
 from pathlib import Path
 

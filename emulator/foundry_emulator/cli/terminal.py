@@ -1,4 +1,4 @@
-"""How the commands speak."""
+"""Prints users' text and mistakes safely to a terminal."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

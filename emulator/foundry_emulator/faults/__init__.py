@@ -1,1 +1,1 @@
-"""Repeatable faults: which requests a rule hits, and what it does to them."""
+"""Injects repeatable faults. A rule chooses requests, and its effect says what happens to them."""

@@ -1,4 +1,4 @@
-"""What each effect does. All wrap the rest of the request's path, which they enter by `proceed()`."""
+"""Implements the effects. Each wraps the rest of a request's path, which it enters by `proceed()`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

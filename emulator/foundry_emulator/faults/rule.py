@@ -1,4 +1,4 @@
-"""An armed fault: it decides which of its matches to fire on."""
+"""A rule is an armed fault, which decides on which of its matches to fire."""
 
 import threading
 from collections.abc import Mapping
@@ -22,15 +22,15 @@ class Rule:
         self.number = number
         self.fired = 0
         self.armed = True
-        self.successor: Rule | None = None  # the rule that replaced this one
-        self.released: Future[bool] = Future()  # whether held requests go on, or are dropped
-        self.released.set_running_or_notify_cancel()  # so that no one waiter can cancel it for the others
+        self.successor: Rule | None = None  # This is the rule that replaced this one.
+        self.released: Future[bool] = Future()  # It tells held requests whether to go on.
+        self.released.set_running_or_notify_cancel()  # Now no waiter can cancel it for the others.
         self._seed = digest(seed, fault.as_written())
         self._lock = threading.Lock()
         self._has_fired = threading.Event()
         self._matches = 0
         self._attempts: LRUCache[str, int] = LRUCache(REMEMBERED_REQUESTS)
-        self._rate_window = (0, 0)  # a second, and the requests in it
+        self._rate_window = (0, 0)  # This holds a second, and the number of requests in it.
 
     def __enter__(self) -> Self:
         return self

@@ -1,4 +1,4 @@
-"""A fault as a user writes it, in Python, JSON or TOML: what to match, when to fire, and the effect."""
+"""Validates a fault as a user writes it, in Python, JSON or TOML: its matches, its trigger and its effect."""
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -66,10 +66,12 @@ def _as_list(value: object) -> object:
 
 
 class Fault(BaseModel):
+    """Holds the fields of a rule, which docs/faults.md describes."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
     effect: Effect
-    required: bool = True  # the pytest plugin fails a test in which this rule never fired
+    required: bool = True  # The pytest plugin fails a test in which a required rule never fired.
 
     service: Service | None = None
     operation: Annotated[list[Literal[Operation, "read", "write"]], BeforeValidator(_as_list)] = []

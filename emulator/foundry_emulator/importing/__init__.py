@@ -1,1 +1,1 @@
-"""Bringing the official SDK's local files into a database."""
+"""Brings the local files of Azure's agent SDK into a database."""

@@ -1,4 +1,4 @@
-"""Merging one of the SDK's files into a database, in one transaction.
+"""Merges one of the SDK's files into a database, in one transaction.
 
 Each version of an item is considered once, and a receipt for it is kept. So an import can be repeated
 without undoing what has happened here since, deletions included. Between two versions, the later wins.
@@ -26,7 +26,7 @@ receipts = Table(
     MetaData(),
     Column("store", Text, primary_key=True),
     Column("version", Text, primary_key=True),
-    Column("etag", Text),  # of the item that this version became, if it was taken
+    Column("etag", Text),  # If this version was taken, this is the ETag of the item that it became.
     sqlite_with_rowid=False,
 )
 CREATE_RECEIPTS = str(CreateTable(receipts, if_not_exists=True).compile(dialect=DIALECT))
@@ -36,7 +36,7 @@ PUT_RECEIPT = Statement(insert(receipts).prefix_with("OR REPLACE"))
 
 def merge(file: SdkFile, database: Database) -> int:
     """Merge the file on the database's thread, and count the items that were taken."""
-    records = Records(database, PROFILES["sdk-files"], seed=0)  # keeps the SDK's ids and its order of ties
+    records = Records(database, PROFILES["sdk-files"], seed=0)  # This keeps the SDK's ids and order of ties.
     name, taken = file.store.name, 0
     with _transaction(database):
         etags = {row["version"]: row["etag"] for row in database.rows(GET_RECEIPTS, store=name)}
@@ -50,7 +50,7 @@ def merge(file: SdkFile, database: Database) -> int:
             records.create_store(
                 name, **file.store.model_dump(exclude={"name", "tags"}), tags=file.store.tags or {}
             )
-            unseen = file.items  # a store deleted here, but in use there, comes back whole
+            unseen = file.items  # A store that was deleted here, but is in use there, comes back whole.
         for item in unseen:
             address, written = Address(name, DEFAULT_USER, item.key), None
             present = records.get_item(address)

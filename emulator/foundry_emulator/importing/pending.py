@@ -1,4 +1,4 @@
-"""Whether the SDK's files hold stores that no import has looked at."""
+"""Finds out whether the SDK's files hold stores that no import has looked at."""
 
 import sqlite3
 from base64 import urlsafe_b64decode
@@ -10,13 +10,13 @@ from .sdk_files import SUBFOLDER
 
 
 def awaits_import(database: Path, start_of_name: str = "") -> bool:
-    """Whether the Azure SDK's files beside `database` hold such a store that was never imported.
+    """Tell whether the Azure SDK's files beside `database` hold a store that was never imported.
 
-    It is judged by the files' names, so that it costs little.
+    Only stores whose names begin with `start_of_name` count. It judges by the files' names, so it is quick.
     """
     names = []
     for path in (database.parent / SUBFOLDER).glob("*.json"):
-        with suppress(ValueError):  # not one of the SDK's names
+        with suppress(ValueError):  # A file of another name is not the SDK's.
             names.append(urlsafe_b64decode(path.stem + "==").decode())
     names = [name for name in names if name.startswith(start_of_name)]
     if not names or not database.exists():
@@ -24,5 +24,5 @@ def awaits_import(database: Path, start_of_name: str = "") -> bool:
     with closing(sqlite3.connect(database)) as connection:
         try:
             return any(not connection.execute(GET_RECEIPTS.sql, {"store": name}).fetchone() for name in names)
-        except sqlite3.OperationalError:  # the first import makes the table
+        except sqlite3.OperationalError:  # There is no table before the first import.
             return True

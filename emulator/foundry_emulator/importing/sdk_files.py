@@ -1,4 +1,4 @@
-"""The JSON files in which Azure's agent SDK keeps stores when it is not hosted. They are only read."""
+"""Reads the JSON files in which Azure's agent SDK keeps stores when it is not hosted."""
 
 import json
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ class SdkStore(_Record):
     description: str | None = None
 
 
-class _Item(_Record):
+class _ItemRecord(_Record):
     value: Json
     etag: str
 
@@ -57,12 +57,12 @@ class SdkItem:
 @dataclass(frozen=True)
 class SdkFile:
     store: SdkStore
-    items: list[SdkItem]  # those that have not expired, oldest first
+    items: list[SdkItem]  # These have not expired, and the oldest comes first.
     expired: int
-    unreadable: list[str]  # why each other item was left out
+    unreadable: list[str]  # These say why each other item was left out.
 
     def beyond_limits(self) -> Iterator[str]:
-        """What hosted Foundry would refuse. The SDK's files have no limits."""
+        """Describe what hosted Foundry would refuse. The SDK's files have no limits."""
         store, hosted = self.store, PROFILES["hosted"]
         try:
             limits.check_name(store.name, hosted)
@@ -82,7 +82,7 @@ def sdk_folder() -> Path:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """`folder` holds the files, or is a state root."""
+    """List the JSON files in `folder`, or in its `state_stores` if it has one."""
     try:
         folder = folder / SUBFOLDER if (folder / SUBFOLDER).is_dir() else folder
         return sorted(path for path in folder.iterdir() if path.suffix.lower() == ".json" and path.is_file())
@@ -93,7 +93,7 @@ def files_in(folder: Path) -> list[Path]:
 def read(path: Path, now: float) -> SdkFile:
     try:
         document = _Document.model_validate(json.loads(path.read_bytes()))
-        document.store.model_dump_json()  # fails on half a surrogate pair, as SQLite would
+        document.store.model_dump_json()  # This fails on half a surrogate pair, as SQLite would.
     except ValidationError as error:
         raise invalid("not one of the SDK's store files", error) from None
     except (OSError, ValueError, RecursionError) as error:
@@ -114,7 +114,7 @@ def read(path: Path, now: float) -> SdkFile:
 
 
 def _item(key: str, fields: object) -> SdkItem:
-    item = _Item.model_validate(fields)
+    item = _ItemRecord.model_validate(fields)
     content = Content(serialize(item.value), item.tags or {}, item.created_at, item.updated_at)
     # Python's JSON allows more than the service's: deeper nesting, and half a surrogate pair.
     json_object(serialize({"key": key, "tags": item.tags, "value": item.value}).encode())

@@ -1,1 +1,1 @@
-"""Asking the services their open questions, through their HTTP routes alone."""
+"""Asks the services their open questions, through their HTTP routes alone."""

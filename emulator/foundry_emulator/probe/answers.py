@@ -1,4 +1,4 @@
-"""What a question can find out.
+"""Describes what a question can find out.
 
 An answer is given only on evidence. Where there is too little, or the service does something that no
 setting describes, the answer has no value and its note says what was seen.
@@ -14,11 +14,11 @@ from .client import Refused
 class Answer:
     value: str | int | bool | None
     note: str = ""
-    asked: bool = True  # False when the service is out of the probe's reach
+    asked: bool = True  # It is False when the service is out of the probe's reach.
 
 
 async def largest(write: Callable[[int], Awaitable[object]], expected: int, ceiling: int) -> Answer:
-    """A bisection that takes at most two requests when the expected limit is the real one."""
+    """Find the largest size that `write` accepts. This takes two requests if it is the expected one."""
     accepted, refused = 0, ceiling + 1
     likely = [expected, expected + 1, ceiling]
     while refused - accepted > 1:

@@ -1,4 +1,4 @@
-"""The probe's requests, one at a time and within a budget."""
+"""Sends the probe's requests, one at a time and within a budget."""
 
 import json
 from collections.abc import Mapping
@@ -12,12 +12,11 @@ from azure.core.pipeline.transport import AsyncHttpTransport
 from azure.core.rest import AsyncHttpResponse, HttpRequest
 
 from ..errors import EmulatorError
-from ..service.wire import Json
+from ..service.wire import SCOPE, Json
 
 MAX_REQUESTS = 400
-RESERVED_REQUESTS = 3  # for deleting what the probe has made
+RESERVED_REQUESTS = 3  # These are kept for deleting what the probe has made.
 RETRIES = 3
-SCOPE = "https://ai.azure.com/.default"
 
 Transport = AsyncHttpTransport[HttpRequest, AsyncHttpResponse]
 

@@ -1,4 +1,4 @@
-"""One question for each setting of a profile."""
+"""Asks one question for each setting of a profile."""
 
 from ..profile import Profile
 from . import state_store
@@ -8,7 +8,7 @@ from .scratch import ScratchStore
 
 
 async def probe(store: ScratchStore, response: ScratchResponse) -> dict[str, Answer]:
-    """The answers by setting, in a profile's order."""
+    """Return the answers by setting, in a profile's order."""
     async with store.existing(), response.answers() as of_responses:
         of_store = await state_store.answers(store)
     answers = {**of_store, **of_responses}

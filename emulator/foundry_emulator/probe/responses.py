@@ -1,4 +1,4 @@
-"""The questions for Responses storage, asked of one response of the probe's own."""
+"""Asks the questions about Responses storage, using one response of the probe's own."""
 
 import asyncio
 import secrets
@@ -96,7 +96,7 @@ class ScratchResponse:
         try:
             await self._send("GET", "/history/item_ids", query=query)
         except Refused as refusal:
-            if refusal.status != 404:  # which says only that the conversation is unseen
+            if refusal.status != 404:  # A 404 says only that the conversation is unseen.
                 return Answer("refused")
         return Answer("accepted")
 
@@ -125,7 +125,7 @@ class ScratchResponse:
         except StatusError as error:
             if error.status in (400, 401, 403):
                 return Answer("refused")
-            if error.status != 404:  # which is what another user is told
+            if error.status != 404:  # A 404 is what another user is told.
                 raise
         return Answer("accepted")
 

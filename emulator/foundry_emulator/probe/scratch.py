@@ -1,4 +1,4 @@
-"""A store of the probe's own at any endpoint. Nothing outside it is read or written."""
+"""Keeps a store of the probe's own at any endpoint. Nothing outside it is read or written."""
 
 import asyncio
 import base64
@@ -25,7 +25,7 @@ _ENDPOINT = re.compile(
 )
 
 
-class Entry(BaseModel):
+class ListedKey(BaseModel):
     id: str
     key: str
     created_at: int
@@ -33,17 +33,17 @@ class Entry(BaseModel):
     tags: dict[str, str] | None = None
 
 
-class Page(BaseModel):
-    data: list[Entry]
+class KeyPage(BaseModel):
+    data: list[ListedKey]
     last_id: str | None = None
     has_more: bool
 
 
-Shape = TypeVar("Shape", Entry, Page)
+Shape = TypeVar("Shape", ListedKey, KeyPage)
 
 
 def stores_url(endpoint: str) -> str:
-    """Where the stores of a project, or of one of its agents, are."""
+    """Return the URL of the stores of a project, or of one of its agents."""
     parts = _ENDPOINT.fullmatch(endpoint.strip())
     if parts is None:
         raise EmulatorError(f"{endpoint!r} is not the https:// URL of a project or of an agent.")
@@ -57,7 +57,7 @@ def stores_url(endpoint: str) -> str:
 
 
 def project_storage_url(url_of_stores: str) -> str | None:
-    """Where the same project's responses are. An agent's endpoint has none."""
+    """Return the URL of the same project's Responses storage. An agent's endpoint has none."""
     base = url_of_stores.removesuffix("/state_stores")
     return base if base.endswith("/storage") else None
 
@@ -66,7 +66,7 @@ class ScratchStore:
     def __init__(self, url: str, credential: AsyncTokenCredential, transport: Transport) -> None:
         self.name = f"foundry-emulator-probe/{secrets.token_hex(8)}"
         self.client = Client(credential, transport)
-        self.left_behind: set[str] = set()  # the stores made and not yet deleted
+        self.left_behind: set[str] = set()  # These stores were made and are not yet deleted.
         self.sleep = transport.sleep
         self._url = url
         self._headers = {} if project_storage_url(url) else {"Foundry-Features": "StateStores=V1Preview"}
@@ -87,19 +87,21 @@ class ScratchStore:
         """Create an item with its key in the body, where no limit on URLs can be mistaken for the key's."""
         await self._ask("POST", "/items", body={"key": key, "value": {}})
 
-    async def put(self, key: str, value: Json | None = None, tags: Mapping[str, str] | None = None) -> Entry:
+    async def put(
+        self, key: str, value: Json | None = None, tags: Mapping[str, str] | None = None
+    ) -> ListedKey:
         body = {"value": value or {}, "tags": tags or {}}
-        return _parsed(Entry, await self._ask("PUT", f"/items/{_segment(key)}", body=body))
+        return _parsed(ListedKey, await self._ask("PUT", f"/items/{_segment(key)}", body=body))
 
     async def delete(self, key: str) -> None:
         await self._ask("DELETE", f"/items/{_segment(key)}")
 
-    async def page(self, limit: int, **query: str) -> Page:
-        """One page, oldest first."""
+    async def page(self, limit: int, **query: str) -> KeyPage:
+        """Return one page, oldest first."""
         query |= {"order": "asc", "limit": str(limit)}
-        return _parsed(Page, await self._ask("GET", "/items:keys", query=query))
+        return _parsed(KeyPage, await self._ask("GET", "/items:keys", query=query))
 
-    async def pages(self, limit: int, **query: str) -> AsyncIterator[Page]:
+    async def pages(self, limit: int, **query: str) -> AsyncIterator[KeyPage]:
         while True:
             yield (page := await self.page(limit, **query))
             if not page.has_more:

@@ -1,4 +1,4 @@
-"""The questions for State Store, asked in a store of the probe's own."""
+"""Asks the questions about State Store, in a store of the probe's own."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,15 +9,15 @@ from ..errors import EmulatorError
 from ..profile import Profile
 from .answers import Answer, largest
 from .client import Refused
-from .scratch import Entry, Page, ScratchStore
+from .scratch import KeyPage, ListedKey, ScratchStore
 
-ITEMS = 100  # as many as the largest page holds
+ITEMS = 100  # The largest page holds this many.
 PAGE_SIZE = 20
 LAG_TRIALS = 3
 MAX_LAG_SECONDS = 20
-LEAST_TIE_ORDERS = 1000  # with fewer ways to arrange the ties, an order could match by luck
-HOST_STORE_NAME_LENGTH = 171  # what LangGraph's Responses host needs
-CEILING_FACTOR = 4  # a limit is looked for up to this many times the documented one
+LEAST_TIE_ORDERS = 1000  # With fewer ways to arrange the ties, an order could match by luck.
+HOST_STORE_NAME_LENGTH = 171  # LangGraph's Responses host needs this much.
+CEILING_FACTOR = 4  # A limit is looked for up to this many times the documented one.
 
 _USUAL_TAGS = {"a": "usual", "b": "usual"}
 _RARE_KEY, _BLANK_KEY = "item-010", "item-020"
@@ -43,7 +43,7 @@ async def answers(store: ScratchStore) -> dict[str, Answer]:
         "max_page_size": Answer(None, "pages vary in size") if short_pages else await _page_size(store),
         "before": await _before(store, middle, listed),
         "tag_filter": await _filter(store, {"a": "rare"}, _RARE_KEY, too_many="loose"),
-        # Two tags, so that a loose filter, which honours only some, is not taken for this.
+        # This filter has two tags, so that a loose one, which drops just one, is not taken for ignored.
         "empty_tag_filter": await _filter(store, _TAGS[_BLANK_KEY], _BLANK_KEY, too_many="ignored"),
         "listed_tags": _listed_tags(listed),
         "replace_moves": await _replace_moves(store, listed[0], lag_seconds),
@@ -61,8 +61,8 @@ async def _lag_seconds(store: ScratchStore, key: str) -> int:
     return seconds
 
 
-async def _listing_with(store: ScratchStore, keys: set[str]) -> tuple[list[Page], int]:
-    """The first listing that shows all of `keys`, and the seconds that it took to."""
+async def _listing_with(store: ScratchStore, keys: set[str]) -> tuple[list[KeyPage], int]:
+    """Wait for a listing that shows all of `keys`. Return it, and the seconds of waiting."""
     for seconds in range(MAX_LAG_SECONDS + 1):
         pages = [page async for page in store.pages(PAGE_SIZE)]
         if keys <= {entry.key for page in pages for entry in page.data}:
@@ -71,8 +71,8 @@ async def _listing_with(store: ScratchStore, keys: set[str]) -> tuple[list[Page]
     raise EmulatorError(f"A listing still omits an acknowledged item after {MAX_LAG_SECONDS} seconds.")
 
 
-async def _fill(store: ScratchStore) -> list[Entry]:
-    """Items in two runs a second apart, one write at a time, and not in the order of their keys."""
+async def _fill(store: ScratchStore) -> list[ListedKey]:
+    """Write items one at a time, in two runs a second apart, and not in the order of their keys."""
     written = []
     for number in range(ITEMS):
         if number == ITEMS // 2:
@@ -82,8 +82,8 @@ async def _fill(store: ScratchStore) -> list[Entry]:
     return written
 
 
-def _order(store_name: str, written: Sequence[Entry], listed: Sequence[Entry]) -> Answer:
-    def key_hash(entry: Entry) -> tuple[int, str]:
+def _order(store_name: str, written: Sequence[ListedKey], listed: Sequence[ListedKey]) -> Answer:
+    def key_hash(entry: ListedKey) -> tuple[int, str]:
         return entry.created_at, sha256(f"{store_name}/{entry.key}".encode()).hexdigest()
 
     times = [entry.created_at for entry in listed]
@@ -98,7 +98,7 @@ def _order(store_name: str, written: Sequence[Entry], listed: Sequence[Entry]) -
     return Answer("arbitrary") if times[0] < times[-1] else _CLOCK_STOOD_STILL
 
 
-def _cursor(page: Page) -> Answer:
+def _cursor(page: KeyPage) -> Answer:
     last = page.data[-1]
     kind = {last.key: "key", last.id: "id"}.get(page.last_id or "")
     return Answer(kind) if kind else Answer(None, "neither the key nor the id")
@@ -108,7 +108,7 @@ async def _page_size(store: ScratchStore) -> Answer:
     return Answer(len((await store.page(ITEMS)).data))
 
 
-async def _before(store: ScratchStore, page: Page, listed: Sequence[Entry]) -> Answer:
+async def _before(store: ScratchStore, page: KeyPage, listed: Sequence[ListedKey]) -> Answer:
     try:
         found = (await store.page(1, before=page.last_id or "")).data
     except Refused:
@@ -132,7 +132,7 @@ async def _filter(store: ScratchStore, tags: dict[str, str], only_match: str, *,
     return Answer("exact") if keys else Answer(None, "misses an item that matches")
 
 
-def _listed_tags(listed: Sequence[Entry]) -> Answer:
+def _listed_tags(listed: Sequence[ListedKey]) -> Answer:
     if all(entry.tags == _TAGS.get(entry.key, _USUAL_TAGS) for entry in listed):
         return Answer("all")
     return Answer("partial" if any(entry.tags for entry in listed) else "null")
@@ -151,7 +151,7 @@ async def _absent_store_listing(store: ScratchStore) -> Answer:
     return Answer(None, "a listing")
 
 
-async def _replace_moves(store: ScratchStore, first: Entry, lag_seconds: int) -> Answer:
+async def _replace_moves(store: ScratchStore, first: ListedKey, lag_seconds: int) -> Answer:
     await store.sleep(1)
     replaced = await store.put(first.key)
     if replaced.updated_at == first.created_at:
@@ -161,7 +161,7 @@ async def _replace_moves(store: ScratchStore, first: Entry, lag_seconds: int) ->
     return Answer(replaced.created_at != first.created_at or not still_first)
 
 
-async def _vanished_cursor(store: ScratchStore, page: Page, lag_seconds: int) -> Answer:
+async def _vanished_cursor(store: ScratchStore, page: KeyPage, lag_seconds: int) -> Answer:
     await store.delete(page.data[-1].key)
     await store.sleep(lag_seconds)
     try:

@@ -1,1 +1,1 @@
-"""The HTTPS server, and the routes that control the emulator."""
+"""Serves the emulator and its controls over HTTPS, and forwards what it does not emulate."""

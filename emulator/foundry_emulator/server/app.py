@@ -1,4 +1,4 @@
-"""The emulator over HTTPS.
+"""Serves the emulator over HTTPS.
 
 The services are on HTTPS, on which Azure's clients insist. A second, plain HTTP port, always
 on loopback, stands in for the managed identity endpoint. The controls are on both.
@@ -60,7 +60,11 @@ class LocalAgent:
 
 
 class Server:
-    """Serves an emulator from a thread of its own, from construction until `close()`."""
+    """Serves an emulator from a thread of its own, from construction until `close()`.
+
+    A client needs `endpoint`, and must trust the authority in `ca_file`. The controls and the inspector are
+    at `control_url`. An address or a certificate folder that cannot be used raises `EmulatorError`.
+    """
 
     def __init__(
         self,
@@ -219,7 +223,7 @@ def _endpoint(host: str, port: int) -> str:
     return f"https://{f'[{host}]' if ':' in host else host}:{port}{PROJECT_PATH}"
 
 
-class _TrustingTransport(AioHttpTransport):  # type: ignore[misc]  # azure-core exports it untyped
+class _TrustingTransport(AioHttpTransport):  # type: ignore[misc]  # azure-core exports it untyped.
     """Given a CA file, azure-core builds a TLS context per request, and so reuses no connection."""
 
     def __init__(self, context: ssl.SSLContext) -> None:

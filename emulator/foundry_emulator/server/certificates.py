@@ -1,4 +1,4 @@
-"""A private certificate authority, and the files with which clients trust it."""
+"""Makes a private certificate authority, and the files with which clients trust it."""
 
 import os
 import ssl

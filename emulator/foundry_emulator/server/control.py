@@ -1,4 +1,4 @@
-"""The emulator's controls over HTTP, for other processes and languages. docs/faults.md lists the routes."""
+"""Serves the emulator's controls to other processes and languages. docs/faults.md lists the routes."""
 
 import asyncio
 import itertools
@@ -27,22 +27,22 @@ PREFIX = "/_emulator"
 KEPT_SNAPSHOTS = 16
 
 
-class _Body(BaseModel):
+class _ControlBody(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class _ClockChange(_Body):
+class _ClockChange(_ControlBody):
     frozen: bool | None = None
     set: float | None = None
     advance: float | None = None
 
 
-class _User(_Body):
+class _User(_ControlBody):
     user: str = Field(min_length=1)
     call_ids: list[str]
 
 
-class _Backfill(_Body):
+class _Backfill(_ControlBody):
     store: str
     key: str
     value: Json
@@ -56,7 +56,7 @@ class _Tail(BaseModel):
 
 
 class _Asking(BaseModel):
-    ask: bool = False  # answer 409 with a question, instead of doing what cannot be undone
+    ask: bool = False  # If true, what cannot be undone gets a 409 with a question instead.
 
 
 def control_app(controls: "Controls", guard: Guard) -> web.Application:
@@ -124,7 +124,7 @@ class Controls:
     async def _change_clock(self, request: web.Request) -> web.Response:
         change, clock = validated(_ClockChange, await _body(request)), self._emulator.clock
         trial = Clock.manual(clock.now() if change.set is None else change.set)
-        trial.advance(change.advance or 0)  # a time out of range is refused before anything changes
+        trial.advance(change.advance or 0)  # A time out of range is refused before anything changes.
         if _asks(request) and (change.set is not None or change.advance):
             _confirm(await confirmations.before_setting_clock(self._emulator, trial.now()))
         if change.frozen is not None:
@@ -143,7 +143,7 @@ class Controls:
         if _asks(request):
             _confirm(await confirmations.before_arming(self._emulator, fault, replaced))
         rule = self._emulator.fault(**fault.as_written())
-        if replaced:  # only now, so that a wrong rule leaves the old one armed
+        if replaced:  # This comes last, so that a wrong rule leaves the old one armed.
             replaced.hand_over(rule)
         return web.json_response(_rule_shape(rule), status=201)
 

@@ -1,4 +1,4 @@
-"""Where the requests go that the emulator does not answer itself, as the command line gives it."""
+"""Checks the options that say where to send the requests that the emulator does not answer itself."""
 
 import ipaddress
 import os

@@ -25,16 +25,17 @@ from yarl import URL
 from ..base import BaseEmulator
 from ..service.calls import Call, bearer_token, json_object
 from ..service.users import user_of
-from ..service.wire import Refusal, Response, bad_request
+from ..service.wire import SCOPE, Refusal, Response, bad_request
 from .destinations import Destinations, is_loopback
 from .guard import Guard, same_secret
 from .relay import body_stream, end_to_end, lower_case, relay_session, streamed, whole_body
 
 PROJECT_PATH = "/api/projects/local"
 MODELS_PATH = "/openai/v1"
-SCOPE = "https://ai.azure.com/.default"
 
-_STORAGE = re.compile(r"^/+(?:storage|tasks)\b|/state_stores\b|/storage/(?:responses|items|history)\b", re.I)
+_STORAGE_PATH = re.compile(
+    r"^/+(?:storage|tasks)\b|/state_stores\b|/storage/(?:responses|items|history)\b", re.I
+)
 _LEAVES_ITS_FOLDER = re.compile(r"/\s*\.\.?\s*(?:[/;]|$)|[%\\]|//")
 # These hold a credential, mean something only to the emulator, or ask a proxy for another address.
 _WITHHELD = re.compile(
@@ -44,9 +45,11 @@ _WITHHELD = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class _Target:
-    option: str  # the option that named it
+    """Says that `option` sends the paths under our `own_base` to the URL `base`."""
+
+    option: str
     base: str
-    own_base: str  # the path of ours that stands for `base`
+    own_base: str
 
 
 class Forwarder:
@@ -180,7 +183,10 @@ class Forwarder:
         return _with_own_location(streamed(answer), str(url), target)
 
     async def _sign_in(self) -> str:
-        from azure.identity.aio import DefaultAzureCredential, get_bearer_token_provider  # slow to import
+        from azure.identity.aio import (
+            DefaultAzureCredential,
+            get_bearer_token_provider,
+        )  # It loads slowly.
 
         try:
             if self._azure_token is None:
@@ -200,7 +206,9 @@ class Forwarder:
 
 def is_forwarded(path: str) -> bool:
     """Tell whether a path is under the project, and is no part of its storage however it is spelled."""
-    return path.startswith(f"{PROJECT_PATH}/") and not _STORAGE.search(unquote(path[len(PROJECT_PATH) :]))
+    return path.startswith(f"{PROJECT_PATH}/") and not _STORAGE_PATH.search(
+        unquote(path[len(PROJECT_PATH) :])
+    )
 
 
 def _decoded_headers(request: web.Request, keep: Callable[[str], bool] = bool) -> CIMultiDict[str]:

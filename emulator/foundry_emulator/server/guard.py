@@ -1,4 +1,4 @@
-"""Who may use the control routes. Any web page can make a browser send requests to loopback."""
+"""Guards the controls and forwarding, since any web page can make a browser send requests to loopback."""
 
 import hmac
 from collections.abc import Collection

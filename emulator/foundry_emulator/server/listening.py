@@ -1,4 +1,4 @@
-"""Serving aiohttp applications from a thread, for callers that may have no event loop."""
+"""Serves aiohttp applications from a thread, for callers that may have no event loop."""
 
 import asyncio
 import logging

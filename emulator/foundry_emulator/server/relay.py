@@ -1,4 +1,4 @@
-"""Passing a request to another server, and its reply back as it comes."""
+"""Passes a request to another server, and its reply back as it comes."""
 
 from collections.abc import AsyncIterable, Callable, Mapping
 

@@ -1,4 +1,4 @@
-"""What all calls share, and the steps of reading one. They do no I/O, and turn bad input into a 4xx."""
+"""Defines what all calls share, and how they are read. Bad input becomes a 4xx, and nothing does I/O."""
 
 import json
 from collections.abc import Awaitable, Callable, Mapping
@@ -69,9 +69,11 @@ class Call:
     user: str
     store: str = ""
     key: str = ""
-    tags: Mapping[str, str] = field(default_factory=dict)  # those written, or a listing's filter
+    tags: Mapping[str, str] = field(
+        default_factory=dict
+    )  # These are the tags written, or a listing's filter.
     paging: Paging | None = None
-    forward: Callable[[], Awaitable[Response]] | None = None  # asks another server, in place of storage
+    forward: Callable[[], Awaitable[Response]] | None = None  # If set, this answers in place of storage.
     # Fault rules set these.
     created_at: int | None = None
     lag_seconds: float = 0
@@ -110,7 +112,7 @@ def bearer_token(headers: Mapping[str, str]) -> str:
 def query_of(request: Request) -> dict[str, str]:
     text = request.url.partition("?")[2]
     try:
-        text.encode()  # raw bytes that are not UTF-8 arrive as surrogates
+        text.encode()  # Raw bytes that are not UTF-8 arrive as surrogates.
         pairs = parse_qsl(text, keep_blank_values=True, errors="strict")
     except UnicodeError:
         raise bad_request("query", "must be percent-encoded UTF-8") from None
@@ -125,7 +127,7 @@ def query_of(request: Request) -> dict[str, str]:
 
 def json_object(text: bytes) -> Json:
     try:
-        body = pydantic_core.from_json(text, allow_inf_nan=False)  # refuses nesting past 200
+        body = pydantic_core.from_json(text, allow_inf_nan=False)  # This refuses nesting past 200.
     except ValueError as error:
         raise bad_request("body", f"is not valid JSON: {error}") from None
     if not isinstance(body, dict):

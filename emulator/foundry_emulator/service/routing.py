@@ -1,4 +1,4 @@
-"""Which service a request is for."""
+"""Hands each request to the service that it is for."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Which user a request is made for."""
+"""Finds the user for whom a request is made."""
 
 import re
 import secrets
@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from .calls import DEFAULT_USER, header
 
 CALL_ID = "x-agent-foundry-call-id"
-STORAGE_USER = "x-ms-user-id"  # how a trusted caller names its user to storage
-USER_IDENTITY = "x-ms-user-identity"  # how a caller names its user to the platform's front door
+STORAGE_USER = "x-ms-user-id"  # A trusted caller names its user to storage in this header.
+USER_IDENTITY = "x-ms-user-identity"  # A caller names its user to the front door in this header.
 
 _OWN_CALL_ID = re.compile(r"emulator-(?P<user>(?:[0-9a-f]{2})+)-[0-9a-f]{16}(?P<front_door>-front)?")
 

@@ -1,4 +1,4 @@
-"""Requests and responses, whatever carried them."""
+"""Defines requests and responses, whatever carries them."""
 
 import json
 from collections.abc import AsyncIterable, Mapping
@@ -8,23 +8,24 @@ from typing import Any, Literal
 
 Json = dict[str, Any]
 REQUEST_ID = "x-ms-client-request-id"
+SCOPE = "https://ai.azure.com/.default"  # A real project wants tokens for this scope.
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
     method: str
-    url: str  # whole, or from the path on
-    headers: Mapping[str, str]  # names in lower case
+    url: str  # It may start at the path.
+    headers: Mapping[str, str]  # Their names are in lower case.
     body: bytes
 
 
 @dataclass(frozen=True, slots=True)
 class Response:
-    status: int | None  # None for a request that never ran
+    status: int | None  # It is None for a request that never ran.
     body: bytes = b""
     headers: Mapping[str, str] = field(default_factory=dict)
     delivery: Literal["whole", "cut", "reset"] = "whole"
-    stream: AsyncIterable[bytes] | None = None  # the body of a forwarded reply, in place of `body`
+    stream: AsyncIterable[bytes] | None = None  # A forwarded reply has this in place of `body`.
 
 
 def reply(status: int, body: Json | str, headers: Mapping[str, str] | None = None) -> Response:

@@ -1,1 +1,1 @@
-"""Stores and items in SQLite."""
+"""Keeps stores, items, responses and conversations in SQLite."""

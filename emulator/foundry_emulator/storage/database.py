@@ -1,4 +1,4 @@
-"""One SQLite connection that any thread or event loop may use.
+"""Holds one SQLite connection that any thread or event loop may use.
 
 Statements are built with SQLAlchemy Core, compiled once, and run on the database's own thread, so no
 event loop waits for SQLite. SQLAlchemy's async engine takes several thread switches for a statement, and
@@ -47,12 +47,12 @@ class Statement:
 
 class Database:
     def __init__(self, path: Path | None, *, own_thread: bool = True) -> None:
-        self.generation = 0  # how often the content has been replaced as a whole
+        self.generation = 0  # This counts how often the content has been replaced as a whole.
         self._path = None if path is None or str(path) == ":memory:" else path.absolute()
         self.is_embedded = self._path is not None and self._path.resolve() == embedded_database().resolve()
         self.expiry = Expiry(by_real_time=self.is_embedded)
         self._lock = threading.Lock()
-        self._holder: int | None = None  # the thread that has the lock
+        self._holder: int | None = None  # This thread has the lock.
         self._closed = False
         self._own_thread = own_thread
         self._connection: sqlite3.Connection | None = None
@@ -119,7 +119,7 @@ class Database:
         self._connection = None
 
     def _start_thread(self) -> None:
-        """A daemon, since a program that never closes the emulator must still exit."""
+        """Start the thread as a daemon, since a program that never closes the emulator must still exit."""
         self._pid = os.getpid()
         self._jobs: Jobs | None = None
         jobs: Jobs = SimpleQueue()
@@ -127,7 +127,7 @@ class Database:
         self._stop_thread.atexit = False
         if not self._own_thread:
             return
-        with suppress(RuntimeError):  # Python 3.12 starts no thread once it is exiting
+        with suppress(RuntimeError):  # Python 3.12 starts no thread once it is exiting.
             threading.Thread(target=_serve, args=[jobs], name="foundry-database", daemon=True).start()
             self._jobs = jobs
 
@@ -137,7 +137,7 @@ class Database:
         if self._jobs is None:
             return self._locked(work)
         outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._jobs.put(partial(_report, partial(self._locked, work), outcome))
+        self._jobs.put(partial(_run_job, partial(self._locked, work), outcome))
         return await outcome
 
     def _locked(self, work: Callable[[], T]) -> T:
@@ -152,17 +152,17 @@ class Database:
 def _serve(jobs: Jobs) -> None:
     while job := jobs.get():
         job()
-        del job  # or it would keep the database alive
+        del job  # Otherwise it would keep the database alive.
 
 
-def _report(work: Callable[[], T], outcome: asyncio.Future[T]) -> None:
+def _run_job(work: Callable[[], T], outcome: asyncio.Future[T]) -> None:
     if outcome.cancelled():
         return
     try:
         settle = partial(outcome.set_result, work())
     except Exception as error:
         settle = partial(outcome.set_exception, error)
-    with suppress(RuntimeError):  # the caller's loop has closed
+    with suppress(RuntimeError):  # The caller's loop may have closed.
         outcome.get_loop().call_soon_threadsafe(lambda: outcome.done() or settle())
 
 

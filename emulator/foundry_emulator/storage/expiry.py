@@ -1,4 +1,4 @@
-"""When a row whose time is up leaves the database.
+"""Decides when a row whose time is up leaves the database.
 
 Most databases follow the emulator's clock alone. The embedded one holds a developer's real threads, so a
 row leaves it only once it has also expired by real time. Until then, a moved clock only hides the row.

@@ -1,4 +1,4 @@
-"""Opening a database. A file is only read until it has proved to be ours, whole, and not too new."""
+"""Opens a database. A file is only read until it has proved to be ours, whole, and not too new."""
 
 import sqlite3
 import time
@@ -9,9 +9,9 @@ from ..errors import EmulatorError
 from .schema import APPLICATION_ID, VERSION, required_names, upgrade_statements
 
 BUSY_TIMEOUT_SECONDS = 30
-OLDEST_SQLITE = (3, 35)  # for RETURNING
+OLDEST_SQLITE = (3, 35)  # This version added RETURNING.
 
-# By SQLite's primary result code: the code of the emulator's error reply, and the cure.
+# This maps SQLite's primary result codes to the code of the emulator's error reply, and to the cure.
 _CURES = {
     sqlite3.SQLITE_FULL: ("disk_full", "Free some space on its disk."),
     sqlite3.SQLITE_IOERR: ("disk_error", "Check its disk, and any quota."),
@@ -20,7 +20,7 @@ _CURES = {
 
 
 def cure(error: Exception) -> tuple[str, str] | None:
-    """For a failure that lasts until someone acts: a code that names it, and what to do."""
+    """Return a code and advice for a failure that lasts until someone acts, and None for any other."""
     return _CURES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
 
 
@@ -47,7 +47,7 @@ def connect(path: Path | None) -> sqlite3.Connection:
 
 
 def reconnect(path: Path) -> sqlite3.Connection:
-    """To a file that `connect` has already checked."""
+    """Open a file that `connect` has already checked."""
     return _prepared(str(path))
 
 
@@ -80,8 +80,9 @@ def _prepared(target: str) -> sqlite3.Connection:
     )
     connection.row_factory = sqlite3.Row
     _use_write_ahead_log(connection)
-    connection.execute("PRAGMA synchronous = NORMAL")  # a commit survives the process, if not a power cut
-    connection.execute("PRAGMA wal_autocheckpoint = 8000")  # each tag dirties a page; flush per 32 MB, not 4
+    connection.execute("PRAGMA synchronous = NORMAL")  # A commit survives a kill, if not a power cut.
+    # Each tag dirties a page, so the log is flushed every 32 MB instead of every 4.
+    connection.execute("PRAGMA wal_autocheckpoint = 8000")
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         (version,) = connection.execute("PRAGMA user_version").fetchone()

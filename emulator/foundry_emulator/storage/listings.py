@@ -1,4 +1,4 @@
-"""Ordered ranges of stores and items. Each is an index seek, whatever the store's size or the depth."""
+"""Reads ordered ranges of stores and items. Each is an index seek, whatever the store's size or the depth."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from .database import Database, Row, Statement
 from .records import term
 from .schema import items, stores, tagged
 
-RARITY_SAMPLE = 300  # how many matches of a tag are counted to find the rarest in a filter
+RARITY_SAMPLE = 300  # This many matches of each tag are counted, to find the rarest in a filter.
 
 
 class Listing(Protocol):
@@ -40,7 +40,7 @@ class ItemListing:
     user: str
     now: int
     tags: Mapping[str, str] = field(default_factory=dict)
-    hidden_until: int = -1  # as `Expiry.hidden_until` gives it
+    hidden_until: int = -1  # `Expiry.hidden_until` gives this.
 
     def find(self, cursor: str, *, by_id: bool) -> Row | None:
         return self.database.row(_find_item("id" if by_id else "key"), cursor=cursor, **self._scope())

@@ -1,4 +1,4 @@
-"""Reading and writing single stores and items.
+"""Reads and writes single stores and items.
 
 An expired item is deleted before anything looks at the table, so no other statement tests for expiry.
 expiry.py describes the one exception.
@@ -39,7 +39,7 @@ class Content:
     created_at: int
     updated_at: int
     listed_at: int = 0
-    ttl_start: int | None = None  # by default, `updated_at`
+    ttl_start: int | None = None  # The default is `updated_at`.
 
 
 @lru_cache(1024)

@@ -1,4 +1,4 @@
-"""The database's layout.
+"""Defines the database's tables, and what each version added.
 
 Triggers keep the tag index in step with the items, so that every write is a single statement:
 atomic between processes, and one hop to the database thread.
@@ -10,7 +10,7 @@ from sqlalchemy import Boolean, Column, Computed, Index, Integer, MetaData, Tabl
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-APPLICATION_ID = 0x46535345  # "FSSE"
+APPLICATION_ID = 0x46535345  # This spells "FSSE".
 DIALECT = sqlite.dialect(paramstyle="named")
 
 metadata = MetaData()
@@ -37,7 +37,7 @@ items = Table(
     metadata,
     Column("pk", Integer, primary_key=True),
     Column("store", Integer, nullable=False),
-    Column("owner", Text, nullable=False),  # "" in a store without user isolation
+    Column("owner", Text, nullable=False),  # It is "" in a store without user isolation.
     Column("key", Text, nullable=False),
     Column("id", Text, nullable=False),
     Column("position", Text, nullable=False),
@@ -47,10 +47,10 @@ items = Table(
     Column("created_at", Integer, nullable=False),
     Column("updated_at", Integer, nullable=False),
     Column("expires_at", Integer, index=True),
-    Column("listed_at", Integer, nullable=False),  # later than created_at when the listing lags
-    Column("terms", Text, nullable=False),  # a JSON array with a 64-bit hash of each tag
+    Column("listed_at", Integer, nullable=False),  # It is later than created_at when the listing lags.
+    Column("terms", Text, nullable=False),  # This JSON array has a 64-bit hash of each tag.
     Column("tags", Text, nullable=False),
-    Column("value", Text, nullable=False),  # last, so that a listing never reads past it
+    Column("value", Text, nullable=False),  # It comes last, so that a listing never reads past it.
     Index("items_by_key", "store", "owner", "key", unique=True),
     Index("items_by_id", "store", "owner", "id"),
     Index("items_in_order", "store", "owner", "position"),
@@ -71,14 +71,14 @@ tagged = Table(
 responses = Table(
     "responses",
     metadata,
-    Column("pk", Integer, primary_key=True),  # in the order of creation
+    Column("pk", Integer, primary_key=True),  # It gives the order of creation.
     Column("owner", Text, nullable=False),
     Column("id", Text, nullable=False),
     Column("conversation", Text),
     Column("created_at", Integer, nullable=False),
     Column("updated_at", Integer, nullable=False),
     Column("expires_at", Integer, index=True),
-    # JSON arrays of the ids of the owner's `response_items`.
+    # These are JSON arrays of the ids of the owner's `response_items`.
     Column("history_ids", Text, nullable=False),
     Column("input_ids", Text, nullable=False),
     Column("output_ids", Text, nullable=False),
@@ -103,14 +103,14 @@ conversations = Table(
     Column("id", Text, primary_key=True),
     Column("created_at", Integer, nullable=False),
     Column("metadata", Text, nullable=False),
-    Column("item_ids", Text, nullable=False),  # a JSON array of the items that it was created with
+    Column("item_ids", Text, nullable=False),  # This JSON array names the items that it was created with.
 )
 
 sessions = Table(
     "sessions",
     metadata,
     Column("owner", Text, primary_key=True),
-    Column("member", Text, primary_key=True),  # the id of a conversation or of a response
+    Column("member", Text, primary_key=True),  # This is the id of a conversation or of a response.
     Column("session", Text, nullable=False),
 )
 

@@ -1,1 +1,1 @@
-"""Conversations, which a caller creates at the platform's front door and an agent's responses then join."""
+"""Emulates conversations, which a caller creates at the front door and an agent's responses then join."""

@@ -1,4 +1,4 @@
-"""The operations on conversations. Another user's conversation is answered as an absent one is."""
+"""Runs the operations on conversations. Another user's conversation is answered as an absent one is."""
 
 from ...storage.database import Row
 from ..calls import Paging

@@ -1,4 +1,4 @@
-"""The JSON of conversations, in OpenAI's shapes."""
+"""Builds the JSON of conversations, in OpenAI's shapes."""
 
 import json
 

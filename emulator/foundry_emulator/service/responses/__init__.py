@@ -1,1 +1,1 @@
-"""Responses storage, where a hosted agent keeps its responses and their items. It has no public contract."""
+"""Emulates Responses storage, where a hosted agent keeps its responses. It has no public contract."""

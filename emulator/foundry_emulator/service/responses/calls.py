@@ -56,13 +56,13 @@ class InConversation(_Body):
         return (self.conversation and self.conversation.id) or None
 
 
-class _Response(InConversation):
+class _ResponseFields(InConversation):
     id: _Id
     output: list[_Identified] | None = None
 
 
 class _NewResponse(_Body):
-    response: _Response
+    response: _ResponseFields
     input_items: list[_Identified] | None = None
     history_item_ids: list[str] | None = None
 
@@ -101,7 +101,7 @@ def parse(request: Request, route: re.Match[str], users: Mapping[str, str], prof
             call.turn = _turn(new.response, body["response"], body.get("input_items"), new.history_item_ids)
         case "update_response":
             body = body_of(request, profile)
-            call.turn = _turn(response := validated(_Response, body), body)
+            call.turn = _turn(response := validated(_ResponseFields, body), body)
             if response.id != call.key:
                 raise bad_request("id", "must be the id in the path")
         case "list_input_items":
@@ -135,7 +135,10 @@ def body_of(request: Request, profile: Profile) -> Json:
 
 
 def _turn(
-    fields: _Response, response: Json, inputs: list[Json] | None = None, history_ids: list[str] | None = None
+    fields: _ResponseFields,
+    response: Json,
+    inputs: list[Json] | None = None,
+    history_ids: list[str] | None = None,
 ) -> Turn:
     return Turn(
         response_json=serialize(response, "response"),

@@ -1,4 +1,4 @@
-"""The platform's ids: a prefix, an underscore, a partition key of 18 characters, and 32 random ones."""
+"""The platform's ids have a prefix, an underscore, a partition key of 18 characters, and 32 random ones."""
 
 import re
 import secrets

@@ -1,4 +1,4 @@
-"""The seven operations that a host calls. Another user's response is answered as an absent one is."""
+"""Runs the seven operations that a host calls. Another user's response is answered as an absent one is."""
 
 import json
 

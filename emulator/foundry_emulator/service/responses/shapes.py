@@ -1,4 +1,4 @@
-"""The JSON of responses and their items."""
+"""Builds the JSON of responses and their items."""
 
 import json
 from collections.abc import Sequence

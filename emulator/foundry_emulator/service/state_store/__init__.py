@@ -1,1 +1,1 @@
-"""State Store's HTTP contract: stores and their items."""
+"""Emulates State Store's HTTP contract for stores and their items."""

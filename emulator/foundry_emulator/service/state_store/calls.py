@@ -1,4 +1,4 @@
-"""From a request to a validated call of State Store."""
+"""Turns a request into a validated call of State Store."""
 
 import base64
 import re
@@ -29,7 +29,7 @@ PATH = re.compile(
     r".*?/(?:storage|agents/[^/]+/endpoint)/state_stores"
     r"(?:/(?P<store>[^/]+)(?:/(?P<keys>items(?::|%3[aA])keys)|/(?P<items>items)(?:/(?P<key>[^/]+))?)?)?"
 )
-# By the innermost part of the path, then by method.
+# The innermost part of the path chooses the row, and the method chooses the operation.
 _ROUTES: dict[str | None, dict[str, Operation]] = {
     None: {"POST": "create_store", "GET": "list_stores"},
     "store": {"GET": "get_store", "PATCH": "update_store", "DELETE": "delete_store"},
@@ -76,8 +76,8 @@ def parse(request: Request, route: re.Match[str], users: Mapping[str, str], prof
     call = StoreCall(
         operation,
         user=user_of(request.headers, users),
-        store=_segment("name", route["store"]),
-        key=_segment("key", route["key"]),
+        store=_decoded("name", route["store"]),
+        key=_decoded("key", route["key"]),
         if_match=header(request.headers, "if-match"),
     )
     match call.operation:
@@ -90,7 +90,7 @@ def parse(request: Request, route: re.Match[str], users: Mapping[str, str], prof
     return call
 
 
-def _segment(param: str, encoded: str | None) -> str:
+def _decoded(param: str, encoded: str | None) -> str:
     if encoded is None:
         return ""
     try:

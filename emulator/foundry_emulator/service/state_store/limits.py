@@ -1,4 +1,4 @@
-"""The contract's limits. Lengths are counted in UTF-16 units."""
+"""Checks the contract's limits. Lengths are counted in UTF-16 units."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ TAG_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
 def max_body_bytes(profile: Profile) -> int:
-    """A largest value with every byte escaped as \\uXXXX, and room for its envelope."""
+    """Return room for the largest value with every byte escaped as \\uXXXX, and for its envelope."""
     return 6 * (profile.max_value_bytes + profile.max_tags * (profile.max_tag_length + 80) + 16_384)
 
 

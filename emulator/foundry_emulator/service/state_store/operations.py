@@ -1,4 +1,4 @@
-"""The contract's ten operations.
+"""Runs the contract's ten operations.
 
 Each write is tried first, as one statement; only a write that changed nothing looks for the reason.
 An over-long name is refused only when nothing has it, so that imported data stays readable.

@@ -1,4 +1,4 @@
-"""Pages and cursors, as the profile answers the contract's open questions."""
+"""Cuts listings into pages, in the way that the profile chooses."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -13,7 +13,7 @@ from .shapes import key_shape
 
 
 def applied_filter(call: Call, profile: Profile, seed: int) -> Mapping[str, str]:
-    """The part of a tag filter that the store honours. It is the same on every page of a listing."""
+    """Return the part of a tag filter that the store honours. It is the same on every page of a listing."""
     tags = {name: value for name, value in call.tags.items() if value or profile.empty_tag_filter == "exact"}
     if tags and profile.tag_filter == "loose":
         del tags[sorted(tags)[int(len(tags) * fraction(seed, call.store, sorted(tags.items())))]]
@@ -21,7 +21,7 @@ def applied_filter(call: Call, profile: Profile, seed: int) -> Mapping[str, str]
 
 
 def listed_key(row: Row, profile: Profile, seed: int) -> Json:
-    """An entry of a key listing, which shows the same part of an item's tags each time."""
+    """Return an entry of a key listing, which shows the same part of an item's tags each time."""
     entry = key_shape(row)
     if profile.listed_tags == "null":
         entry["tags"] = None

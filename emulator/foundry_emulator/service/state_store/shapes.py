@@ -1,4 +1,4 @@
-"""The JSON of stores and items."""
+"""Builds the JSON of stores and items."""
 
 import json
 
