@@ -157,6 +157,14 @@ class CheckpointId(str):
         made.step = step
         return made
 
+    def __eq__(self, other: object) -> bool:
+        return str(self) == other  # A plain string lets another subclass decide, as a test's matcher must.
+
+    def __ne__(self, other: object) -> bool:
+        return str(self) != other
+
+    __hash__ = str.__hash__
+
     def __reduce__(self) -> tuple[type[str], tuple[str]]:
         return str, (str(self),)
 
