@@ -30,7 +30,9 @@ def report(case, violation):
 
 def run(chosen, subject, most_shrunk):
     reached, failed = Counter(), defaultdict(list)
-    for name, case in chosen:
+    for count, (name, case) in enumerate(chosen):
+        if count and count % 100 == 0:
+            print(f"{count:,} cases have been played.", flush=True)
         try:
             reached += play(case, subject) + Counter(["cases passed"])
         except Violation as violation:

@@ -4,6 +4,8 @@ import sys
 from contextlib import closing, contextmanager
 from functools import partial
 
+import pytest
+
 from foundry_emulator import Emulator
 from foundry_saver import FoundryCheckpointSaver, FoundryStore
 
@@ -14,6 +16,7 @@ REPLACED = {
     "sync_store": "in_memory",
     "async_store": "in_memory",
 }
+FAIL_ON_ANY_SAVER = {"test_imp_exception": "It does not expect langchain-core's on_chain_error event."}
 
 
 @contextmanager
@@ -35,3 +38,6 @@ def pytest_collection_modifyitems(items):
         assert name in fixtures, f"LangGraph's conftest.py no longer has {name}, so nothing would be tested."
         fixtures[name] = partial(on_an_emulator, kind)
     items[:] = filter(applies, items)
+    for item in items:
+        if reason := FAIL_ON_ANY_SAVER.get(item.originalname):
+            item.add_marker(pytest.mark.xfail(reason=reason))

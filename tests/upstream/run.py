@@ -40,7 +40,7 @@ def main():
             "NO_DOCKER": "true",
             "LANGSMITH_TRACING": "false",
         }
-        options = ["-p", "foundry_fixtures", "--snapshot-warn-unused", "-q", "--tb=short", "-rfEs"]
+        options = ["-p", "foundry_fixtures", "--snapshot-warn-unused", "-q", "--tb=short", "-rfEsx"]
         command = [sys.executable, "-m", "pytest", *options, *files, *sys.argv[1:]]
         return subprocess.run(command, cwd=root, env=environment).returncode
 
