@@ -219,9 +219,14 @@ async def test_a_rule_can_cut_a_models_stream(both, emulator):
 
 async def test_the_missing_flag_is_named_once(emulator, caplog):
     async with forwarding(emulator) as server:
-        for path, flag in 2 * [(CHAT, "Add --models"), (TOOLBOX, "Add --upstream")]:
+        for path, words, flag in 2 * [
+            (CHAT, "A model was called", "--models"),
+            ("/connections", "'connections' routes", "--upstream"),
+            (TOOLBOX, "'toolboxes' routes", "--upstream"),
+        ]:
             status, message = await error_of(await server.send(path))
-            assert (status, flag in message, caplog.text.count(flag)) == (404, True, 1)
+            assert (status, words in message, flag in message) == (404, True, True)
+            assert caplog.text.count(message) == 1
 
 
 async def test_an_unreachable_server_is_named(emulator, caplog):

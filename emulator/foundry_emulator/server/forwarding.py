@@ -111,7 +111,7 @@ class Forwarder:
 
     def _admit(self, request: web.Request, path: str, for_model: bool) -> _Target:
         bearer_token(lower_case(request.headers))
-        target = self._target(for_model)
+        target = self._target(path, for_model)
         self._guard.admit(request)
         if not self.has_secret(request):
             message = (
@@ -125,7 +125,7 @@ class Forwarder:
             raise bad_request("path", "must be printable, with no empty or dot segment, backslash or %25")
         return target
 
-    def _target(self, for_model: bool) -> _Target:
+    def _target(self, path: str, for_model: bool) -> _Target:
         if for_model and self._destinations.models:
             return _Target("--models", self._destinations.models, PROJECT_PATH + MODELS_PATH)
         if self._destinations.upstream:
@@ -137,8 +137,8 @@ class Forwarder:
             )
         else:
             message = (
-                "A route of the project was called that is not emulated, such as a toolbox or a connection."
-                " Add --upstream PROJECT_URL to send such requests to your Foundry project."
+                f"The project's {path.split('/')[1][:40]!a} routes were called, and are not emulated."
+                " If you need them, add --upstream PROJECT_URL to use those of your Foundry project."
             )
         self._warn(message)
         raise Refusal(404, message)
