@@ -32,7 +32,10 @@ def cast_doubt(model: Model, keep_last: int | None) -> None:
         _doubt(model, set(model.possible))
         model.reached.clear()
     elif keep:
-        _doubt(model, {each for each in model.possible if _may_prune(model, each, keep)})
+        # A prune also takes what was built meanwhile on what it removed, since that could never be read.
+        stranded = set(events.new) - model.whole
+        _doubt(model, {each for each in model.possible if _may_prune(model, each, keep)} | stranded)
+        model.reached = {place: at for place, at in model.reached.items() if place not in stranded}
     if {Kind.ROLLUP, Kind.ROLLUP_PART}.intersection(events.lost):
         model.lost_a_rollup = True
         model.whole = set(filter(model.has_its_ancestors, model.whole))

@@ -54,6 +54,7 @@ def test_the_saver_keeps_every_invariant(seed):
 def test_seeds_reach_every_mechanism():
     counts = Counter()
     for seed in range(500):
+        assert sound_result(seed).violation is None
         counts += sound_result(seed).counts
         if counts.keys() >= set(coverage.COUNTED):
             break

@@ -1,5 +1,6 @@
 """Deleting a thread's history, and keeping what it needs to go on."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import partial
@@ -16,6 +17,8 @@ from ..items import remove
 from ..listing import Listing, scan
 from ..needs import ancestry_of, is_after, lasting_subgraphs, needs_of, newest, possible_pins
 from ..thread import Thread
+
+logger = logging.getLogger("foundry_saver")
 
 JOB = "prune"
 
@@ -166,6 +169,11 @@ async def _remove_latecomers(before: Listing, removed: Collection[CheckpointRef]
             ancestry = await ancestry_of(listing, entry)
             if ancestry and not await ancestry.has_history(entry.checkpoint_id):
                 broken.append(entry)
+        if broken:
+            logger.warning(
+                "A run went on from a checkpoint while it was pruned, so that run's results were removed too. "
+                "Run a thread in one place at a time."
+            )
         await remove(thread, broken)
 
 
