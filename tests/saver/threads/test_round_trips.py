@@ -6,6 +6,8 @@ import tracemalloc
 import pytest
 
 from foundry_emulator import Profile
+from foundry_saver import acting_as
+from foundry_saver.checks import chat
 from foundry_saver.checks.series import Series
 from foundry_saver.threads import memory
 from tests.saver.waves import Conversation, Waves
@@ -15,8 +17,8 @@ KINDS = pytest.mark.parametrize("kind", ["plain", "delta", "deep"])
 LIMITS = {
     #         turn, in a new process, history of ten, renewing turn
     "plain": (7, 9, 5, 20),
-    "delta": (13, 16, 30, 40),
-    "deep": (13, 16, 30, 40),
+    "delta": (13, 16, 12, 40),
+    "deep": (13, 16, 12, 40),
 }
 
 
@@ -31,6 +33,13 @@ async def test_110_turns_and_what_follows(emulator, kind):
         await conversation.restart()
         assert await waves.count(conversation.turn()) <= cold
         assert await waves.count(conversation.history(limit=10)) <= history
+
+    for limit in (60, None):  # History rebuilds delta channels from what it has listed.
+        began = waves.requests
+        assert [each async for each in conversation.new_saver().alist(conversation.config, limit=limit)]
+        listing = waves.requests - began
+        await conversation.history(limit=limit)
+        assert waves.requests - began - listing <= 1.25 * listing + 100
 
     for restarts in (False, True):
         emulator.clock.advance(5 * DAY)
@@ -109,6 +118,32 @@ async def test_cursors_follow_the_stores_own_page_size(emulator):
         assert await waves.count(series.latest()) == 2
 
 
+async def test_a_listing_leaves_next_to_nothing_behind_for_its_call_id(emulator):
+    conversation = Conversation(emulator, "deep")
+    await conversation.talk(12)
+    graph = chat.agent(conversation.saver, "deep")
+
+    async def held_after(call_ids):
+        for call_id in call_ids:
+            with acting_as(call_id=call_id):
+                assert len([each async for each in graph.aget_state_history(conversation.config)]) == 60
+        return held_by_saver(emulator)
+
+    tracemalloc.start()
+    try:
+        first = await held_after("a")
+        assert await held_after("bcd") - first < 3 * 2000
+    finally:
+        tracemalloc.stop()
+
+
+def held_by_saver(emulator):
+    emulator.journal.clear()
+    gc.collect()
+    ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/foundry_saver/*")])
+    return sum(each.size for each in ours.statistics("filename"))
+
+
 async def test_memory_stops_growing_with_the_threads_in_use(emulator, monkeypatch):
     monkeypatch.setattr(memory, "MAX_BYTES", 256 << 10)
     saver = Waves(emulator).saver(keep_last=2)
@@ -120,10 +155,7 @@ async def test_memory_stops_growing_with_the_threads_in_use(emulator, monkeypatc
             await series.put(0)
             await series.write(0, "task", [("a", "x" * 1000)])
         await series.latest()
-        emulator.journal.clear()
-        gc.collect()
-        ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/foundry_saver/*")])
-        return sum(each.size for each in ours.statistics("filename"))
+        return held_by_saver(emulator)
 
     tracemalloc.start()
     try:

@@ -171,7 +171,7 @@ async def _remove_latecomers(before: Listing, removed: Collection[CheckpointRef]
                 broken.append(entry)
         if broken:
             logger.warning(
-                "A run went on from a checkpoint while it was pruned, so that run's results were removed too. "
+                "A run went on from a checkpoint while it was pruned, so its results were removed too. "
                 "Run a thread in one place at a time."
             )
         await remove(thread, broken)
