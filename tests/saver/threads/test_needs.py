@@ -1,10 +1,16 @@
 """A run from a checkpoint is right, or raises before it stores anything. Within `keep_last` it is right."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 from langgraph.types import Command
 
-from foundry_saver import DamagedThreadError
+from foundry_emulator import Clock, Emulator
+from foundry_saver import DamagedThreadError, FoundryCheckpointSaver
 from foundry_saver.checks.graphs import Plain, asks, delta_state, line, says
+from foundry_saver.threads import scan
+from tests.saver.stored import format_1_replays
 from tests.saver.threads.graphs import CONFIG, DAY, STATES, pinned, stored_ids, with_notebook
 
 
@@ -24,15 +30,6 @@ def before_notes(graph):
 def test_a_replay_within_keep_last_has_the_state_of_its_subgraph(new_saver, state, back, held):
     note(graph := with_notebook(new_saver(keep_last=10), state), *"abc")
     assert graph.invoke(None, before_notes(graph)[back])["held"] == list(held)
-
-
-@STATES
-def test_a_replay_of_the_latest_pause_has_the_state_of_its_subgraph(new_saver, state):
-    graph = with_notebook(new_saver(keep_last=1), state)
-    note(graph, "a")
-    graph.invoke({"word": "b"}, CONFIG, interrupt_before=["note"])
-    graph.checkpointer.close()
-    assert graph.invoke(None, graph.get_state(CONFIG).config)["held"] == ["a", "b"]
 
 
 @STATES
@@ -122,3 +119,25 @@ async def test_renew_keeps_a_waiting_thread_alive(new_saver, emulator, state):
     ]
     emulator.clock.advance(31 * DAY)
     assert new_saver().renew(["t"]) == []
+
+
+def test_a_reload_shows_what_a_task_added_when_it_ran_again(new_saver):
+    result = format_1_replays.rerun_a_task(new_saver())
+    assert format_1_replays.beside_a_pause(new_saver()).get_state(format_1_replays.RERUN).values == result
+
+
+def test_a_stored_replay_and_rerun_open_whole(tmp_path):
+    stored = format_1_replays
+    database = shutil.copy(Path(stored.__file__).with_suffix(".db"), tmp_path)
+    with (
+        Emulator(database, clock=Clock.manual()) as emulator,
+        FoundryCheckpointSaver(transport=emulator.transport()) as saver,
+    ):
+        entries = [
+            each
+            for name in ("t", "rerun")
+            for each in saver._run(lambda all_, name=name: scan(all_.named(name)))
+        ]
+        assert {"after", "adds"} <= {tag for entry in entries for tag in entry.tags}
+        assert stored.beside_a_pause(saver).get_state(stored.RERUN).values["notes"] == ["noted"]
+        assert with_notebook(saver, steps=1).invoke({"word": "c"}, CONFIG)["held"] == ["a", "b", "c"]
