@@ -111,7 +111,7 @@ async def test_writes_that_were_listed_before_their_checkpoint_was_there_are_lis
 
 async def test_a_prune_that_cannot_see_the_newest_rollup_keeps_the_earlier_ones(emulator):
     conversation = Conversation(emulator, "deep")
-    await conversation.talk(15)
+    await conversation.talk(22)  # By now a rollup is too large to be merged into the next.
     await conversation.saver.aprune(["t"])
     *earlier, newest = sorted((await conversation.listing()).rollups, key=lambda entry: entry.checkpoint_id)
     assert earlier
