@@ -1,4 +1,4 @@
-"""One Chromium, with one tab, for all of these tests."""
+"""These tests share one tab of Chromium or, with INSPECTOR_BROWSER=firefox, of Firefox."""
 
 import os
 import shutil
@@ -20,27 +20,37 @@ STAY_ON_LOOPBACK = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+FIREFOX_ON_LOOPBACK = {
+    "network.dns.disabled": True,
+    "network.trr.mode": 5,  # This turns off DNS over HTTPS.
+    "network.proxy.type": 0,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+}
 
 expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="package")  # Playwright holds the thread's event loop, which async tests need back
 def tab():
-    """800 px wide. Opening one for each test would double their time."""
-    chromium = shutil.which("chromium")
-    if chromium is None:
+    """The tab is 800 px wide. Opening one for each test would double their time."""
+    name = os.environ.get("INSPECTOR_BROWSER", "chromium")
+    if (program := shutil.which(name)) is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            "The inspector's tests need `chromium` on PATH."
+            f"The inspector's tests need `{name}` on PATH."
         )
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-gpu", *STAY_ON_LOOPBACK]
-        )
-        yield browser.new_page(
-            viewport={"width": 800, "height": 700},
-            timezone_id="Asia/Tokyo",
-            permissions=["clipboard-read", "clipboard-write"],
-        )
+        if name.startswith("firefox"):
+            options = {}
+            browser = playwright.firefox.launch(
+                executable_path=program, channel="moz-firefox", firefox_user_prefs=FIREFOX_ON_LOOPBACK
+            )
+        else:
+            options = {"permissions": ["clipboard-read", "clipboard-write"]}
+            browser = playwright.chromium.launch(
+                executable_path=program, args=["--disable-gpu", *STAY_ON_LOOPBACK]
+            )
+        yield browser.new_page(viewport={"width": 800, "height": 700}, timezone_id="Asia/Tokyo", **options)
 
 
 @pytest.fixture
