@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .emulator import Emulator
     from .errors import EmulatorError
     from .importing.pending import awaits_import
+    from .inspector.text import count
     from .inspector.view import ViewRequest
     from .paths import embedded_database
     from .profile import PROFILES, Profile
@@ -21,6 +22,7 @@ __all__ = [
     "Profile",
     "ViewRequest",
     "awaits_import",
+    "count",
     "embedded_database",
     "printable",
 ]
@@ -32,6 +34,7 @@ _HOMES = {
     "PROFILES": ".profile",
     "ViewRequest": ".inspector.view",
     "awaits_import": ".importing.pending",
+    "count": ".inspector.text",
     "embedded_database": ".paths",
     "printable": ".cli.terminal",
 }

@@ -15,7 +15,7 @@ app.command()(commands.check)
 app.command()(commands.simulate)
 for panel, group in {
     "Look": (commands.threads, commands.history, commands.show, commands.verify, commands.memories),
-    "Keep or remove": (commands.prune, commands.delete),
+    "Keep or remove": (commands.renew, commands.prune, commands.delete),
     "Move": (commands.copy, commands.export, commands.import_),
 }.items():
     for command in group:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import typer
 
+from foundry_emulator import count
+
 from ..client.connection import Json
 from ..format.backup import MEMORIES_FILE, Manifest, thread_file
 from ..inspection.catalog import Catalog
@@ -18,7 +20,7 @@ from .bulk import Selection, failures, in_known_format
 from .options import Choice, Mode, Place
 from .reports import Tally, confirm, located, print_json, tally_of, total, whose
 from .session import Invocation, opened, require_database
-from .terminal import count, count_memories, explaining_files, progress_bar, say
+from .terminal import count_memories, explaining_files, progress_bar, say
 
 _SHARED_MEMORIES = "Left out: the memories, which all users share. `foundry-saver memories` lists them."
 

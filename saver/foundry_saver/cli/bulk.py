@@ -13,6 +13,8 @@ from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import Generic, Literal, NamedTuple, TypeVar
 
+from foundry_emulator import count
+
 from ..client.api import MAX_CONCURRENT_REQUESTS
 from ..client.concurrency import Work
 from ..client.connection import Json
@@ -25,7 +27,7 @@ from ..threads import Listing, Thread, listed_address
 from .options import Choice
 from .reports import default_user, whose
 from .session import Invocation, reaching
-from .terminal import count, progress_bar
+from .terminal import progress_bar
 
 T = TypeVar("T")
 

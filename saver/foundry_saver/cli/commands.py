@@ -160,6 +160,19 @@ def memories(
         show_memories(place, labels or [], key, mode.as_json)
 
 
+def renew(
+    thread_id: OneThread = None, every: All = False, *, choice: Choice, place: Place, as_json: AsJson = False
+) -> None:
+    """Keep one thread or many from expiring, as while they wait for a person's answer."""
+    _require_one_choice(thread_id, every, choice)
+    from .renewing import renew, renew_all
+
+    if thread_id:
+        renew(place, thread_id, as_json)
+    else:
+        renew_all(place, choice, as_json)
+
+
 def prune(
     thread_id: OneThread = None,
     every: All = False,

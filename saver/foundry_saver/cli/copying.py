@@ -146,7 +146,7 @@ def _store(
         target = existing.thread
     else:
         target = destination.new_thread(new_id, header.user_isolation, header.item_ttl_seconds)
-    isolated = target.stores.settings.user_isolation
+    isolated = target.settings.user_isolation
     owner = (whose(caller) or default_user(destination)) if isolated else "shared by all users"
     what = f"{spelled(source.counts)} of {source.name} to {located(repr(new_id), destination, owner)}"
     held = tally(existing.entries if existing else [])

@@ -7,6 +7,8 @@ named nobody. It is not deleted unasked, since a name is only a convention.
 from contextlib import suppress
 from typing import NamedTuple
 
+from foundry_emulator import count
+
 from ..client.connection import Json
 from ..errors import AccessDeniedError, StoreRefusedError
 from ..format.memories import Labels
@@ -15,7 +17,7 @@ from ..store.maintenance import names_under
 from ..threads import Listing
 from .bulk import Selection, hosts_name_for
 from .options import Choice, Place
-from .terminal import count, progress_bar
+from .terminal import progress_bar
 
 # Hosted storage may refuse a call that names no user. Then it has stored nothing for one either.
 _REFUSALS = (AccessDeniedError, StoreRefusedError)

@@ -8,6 +8,8 @@ from typing import Any
 
 from rich.text import Text
 
+from foundry_emulator import count
+
 from ..errors import ConfigurationError
 from ..format import names
 from ..inspection.state import checkpoint_in
@@ -18,7 +20,7 @@ from ..threads import Listing, Query
 from .options import Place
 from .reports import print_json
 from .session import opened
-from .terminal import columns, count, local_time, progress_bar, say
+from .terminal import columns, local_time, progress_bar, say
 
 
 def history(

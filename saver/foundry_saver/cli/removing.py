@@ -29,7 +29,7 @@ def prune(place: Place, thread_id: str | None, choice: Choice, keep_last: int, m
             unneeded = session.run(removal.select(listing))
         removed = tally(unneeded)
         kept = {kind: number - removed[kind] for kind, number in tally(listing.entries).items()}
-        name = described(thread_id, catalog, isolated=thread.stores.settings.user_isolation)
+        name = described(thread_id, catalog, isolated=thread.settings.user_isolation)
         what = f"{spelled(removed)} of {name}, keeping {spelled(kept)}"
         if unneeded and not mode.dry_run:
             confirm(f"Delete {what}?", mode.yes)
@@ -49,7 +49,7 @@ def delete(place: Place, thread_id: str | None, choice: Choice, mode: Mode) -> N
         catalog = session.catalog(place)
         listing = session.listing(catalog, thread_id, any_format=True)
         thread, thread_id = listing.thread, listing.thread.address.thread_id
-        removed, isolated = tally(listing.entries), thread.stores.settings.user_isolation
+        removed, isolated = tally(listing.entries), thread.settings.user_isolation
         shared = "" if isolated else ", which all users share"
         what = f"{described(thread_id, catalog, isolated=isolated)}{shared}, with {spelled(removed)}"
         if not mode.dry_run:

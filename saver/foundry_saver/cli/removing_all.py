@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import typer
 
+from foundry_emulator import count
+
 from ..client.concurrency import Work
 from ..client.connection import Json
 from ..errors import ConfigurationError
@@ -22,7 +24,7 @@ from .erasure import Remainder, remainders
 from .options import Choice, Mode, Place
 from .reports import Tally, confirm, located, print_json, spelled, tally, total, whose
 from .session import opened
-from .terminal import count, count_memories, progress_bar, say
+from .terminal import count_memories, progress_bar, say
 
 NAMED_IN_A_QUESTION = 20
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 import typer
 
+from foundry_emulator import count
+
 from ..client.caller import Caller
 from ..format.entries import Entry, Kind
 from ..format.names import DEFAULT_PREFIX
@@ -14,7 +16,7 @@ from ..inspection.text import plain
 from ..inspection.values import jsonable
 from .options import Mode
 from .session import name_of
-from .terminal import count, say
+from .terminal import say
 
 Tally = dict[str, int]  # Its keys are the plurals of kinds of item.
 

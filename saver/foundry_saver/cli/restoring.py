@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import typer
 
+from foundry_emulator import count
+
 from ..client.connection import Json
 from ..errors import ConfigurationError, DamagedThreadError
 from ..format.backup import MANIFEST, MEMORIES_FILE, Manifest, thread_file
@@ -22,7 +24,7 @@ from ..threads import Listing
 from .options import Mode, Place
 from .reports import confirm, default_user, located, print_json, whose
 from .session import Invocation, opened, reaching
-from .terminal import count, count_memories, explaining_files, progress_bar, say
+from .terminal import count_memories, explaining_files, progress_bar, say
 
 _NOT_ISOLATED = "The backup is one user's own, but all users share the store here. Give another --prefix."
 

@@ -54,7 +54,7 @@ class Invocation:
         listing = self.find(catalog, thread_id, any_format=any_format)
         if listing and listing.entries:
             return listing
-        if listing and listing.thread.stores.settings.user_isolation:
+        if listing and listing.thread.settings.user_isolation:
             advice = "It was deleted, has expired, or is another user's: see --user and --call-id."
         else:
             advice = "`foundry-saver threads` lists them; see also --prefix."

@@ -61,10 +61,6 @@ def columns(rows: Sequence[Sequence[Text]], *, right: Collection[int] = ()) -> l
     return lines
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def count_memories(number: int) -> str:
     """Write a number of memories in words."""
     return f"{number:,} {'memory' if number == 1 else 'memories'}"

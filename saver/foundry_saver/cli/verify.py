@@ -9,6 +9,8 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from foundry_emulator import count
+
 from ..client.connection import Json
 from ..inspection.findings import Finding, findings_of
 from ..inspection.text import plain
@@ -19,7 +21,7 @@ from .bulk import Selection, failures, in_known_format
 from .options import Choice, Place
 from .reports import print_json
 from .session import opened, require_database
-from .terminal import count, progress_bar, say
+from .terminal import progress_bar, say
 
 STYLES = {"damage": "bold red", "unchecked": "bold magenta", "warning": "bold yellow"}
 VERDICTS = {

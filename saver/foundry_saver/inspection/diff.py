@@ -156,5 +156,5 @@ def _in_common(first: Sequence[Any], second: Sequence[Any]) -> int:
 
 
 def _same(first: Any, second: Any) -> bool:
-    """Compare values by their text, since an `Instance` equals only itself, NaN nothing, and True 1."""
+    """Compare values by their text, since NaN equals nothing, and True equals 1."""
     return repr(first) == repr(second)

@@ -1,7 +1,7 @@
 """Stored values as plain data. No class that a value names is imported or run, and nothing is unpickled."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import ormsgpack
@@ -13,12 +13,19 @@ from ..format.langgraph import EXT_DELTA_SNAPSHOT, delta_snapshot
 MAX_DEPTH = 100
 
 
-@dataclass(frozen=True, eq=False)  # hashed by identity, so that it can be a key whatever it holds
+@dataclass(frozen=True, eq=False)
 class Instance:
     """An object: the name of its class, and what it would be built from."""
 
     type: str
     value: Any
+
+    # Both go by the text, so that an instance can be a key whatever it holds.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Instance) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,7 @@ class Opaque:
     """A value that stays closed. Code that takes it for a checkpoint or for metadata is refused."""
 
     reason: str
+    data: bytes = field(default=b"", repr=False)  # Two closed values are equal only if their bytes are.
 
     def __getitem__(self, _: object) -> NoReturn:
         raise SealedError(f"A checkpoint is {self.reason}.")
@@ -58,7 +66,7 @@ class InertSerializer:
             raise unreadable("value", f"is not valid {data[0]}") from None
         kind, payload = str(data[0]), data[1]
         how = "encrypted" if "+" in kind else "pickled" if kind == "pickle" else "in an unknown format"
-        return Opaque(f"{how} ({kind}, {len(payload):,} bytes)")
+        return Opaque(f"{how} ({kind}, {len(payload):,} bytes)", payload)
 
 
 def _unpack(data: bytes) -> Any:

@@ -29,7 +29,7 @@ PARTIAL = ".partial"
 
 def header_of(thread: Thread) -> Header:
     """Return a thread's id and its store's settings."""
-    settings = thread.stores.settings
+    settings = thread.settings
     return Header(thread.address.thread_id, settings.user_isolation, settings.item_ttl_seconds)
 
 
