@@ -29,7 +29,7 @@ class Foundry:
         self.renews = hasattr(self.saver_class, "renew")
         self.transfers = package is foundry_saver
         self._options = {"keep_last": settings.keep_last, "compress": settings.compress}
-        if settings.low_thresholds and package is foundry_saver and hasattr(coverage, "LOW"):
+        if settings.low_thresholds and package is foundry_saver:
             self.saver_class = type("Saver", (self.saver_class,), {"_tuning": coverage.LOW})
         self._loop = None
         self._passing = asyncio.Event()

@@ -1,4 +1,4 @@
-"""One namespace's checkpoints with their parents and writes, listed as far as a reader needs them.
+"""Follows the parents of a namespace's checkpoints, and lists only as much as a reader needs.
 
 Parent links are read from a listing's tags where those suffice. Each record is fetched once.
 """
@@ -29,10 +29,10 @@ _STEP_SOURCES = ("input", "loop")  # A checkpoint from these sources names all i
 
 @dataclass
 class Chain:
-    """The ancestors from which some channels of a checkpoint are rebuilt."""
+    """A chain holds the ancestors from which some channels of a checkpoint are rebuilt."""
 
-    links: dict[str, frozenset[str]] = field(default_factory=dict)  # Each is read for these channels.
-    seeds: dict[str, str] = field(default_factory=dict)  # This ancestor holds the channel's value.
+    links: dict[str, frozenset[str]] = field(default_factory=dict)  # It maps IDs to the channels read there.
+    seeds: dict[str, str] = field(default_factory=dict)  # It maps a channel to the ancestor with its value.
     rolled_up_at: str | None = None  # This checkpoint's rollup stands for the ancestors before it.
     rolled_up: Mapping[str, Segments] = field(default_factory=dict)
     has_gap: bool = False  # It ended at a missing ancestor, which may have held nothing of these channels.
@@ -41,7 +41,7 @@ class Chain:
 
     @property
     def rollups(self) -> set[str]:
-        """The IDs of the checkpoints whose rollups it is read from."""
+        """Return the IDs of the checkpoints whose rollups the chain is read from."""
         sources = (segment.source for history in self.rolled_up.values() for segment in history)
         return {*filter(None, [self.rolled_up_at]), *(source.checkpoint_id for source in sources if source)}
 
@@ -52,10 +52,11 @@ class _Channels(NamedTuple):
 
 
 class Ancestry:
-    """It starts empty, or with the `entries` of the whole namespace.
+    """An ancestry holds what has been listed and fetched of one namespace.
 
-    Whoever is about to let ancestors go must set `confirm`: see `Rollups`. With `look_up`, a checkpoint that
-    is not listed is asked for by its key, as a listing may lag.
+    It starts empty, or with the `entries` of the whole namespace. A caller that is about to delete ancestors,
+    or let them expire, must set `confirm`: see `Rollups`. With `look_up`, a checkpoint that is not listed is
+    asked for by its key, as a listing may lag.
     """
 
     def __init__(
@@ -82,7 +83,7 @@ class Ancestry:
         self.add(entries or ())
 
     def add(self, entries: Iterable[Entry], checkpoint_ids: Iterable[str] = ()) -> None:
-        """Take in all the items of some checkpoints. What was listed before stays as it was."""
+        """Add all the items of some checkpoints. A checkpoint that was listed before stays as it was."""
         new = [entry for entry in entries if entry.checkpoint_id not in self._listed]
         checkpoints = newest_first(entry for entry in new if entry.kind == Kind.CHECKPOINT)
         self.entries.update((entry.checkpoint_id, entry) for entry in checkpoints)
@@ -154,7 +155,7 @@ class Ancestry:
     async def whole_chain(self, checkpoint_id: str) -> Chain | None:
         """Find the chain of all of a checkpoint's delta channels, with no graph to say which those are.
 
-        Raises `SealedError` where a checkpoint can be neither opened nor told by its tags.
+        Raises `SealedError` if the serde cannot load a checkpoint whose tags do not name its channels.
         """
         try:
             if (channels := await self.delta_channels(checkpoint_id)) is None:
@@ -221,7 +222,7 @@ class Ancestry:
         entries, is_one_moment = await snapshot(self._thread, Filter(None, ns, checkpoint_id))
         if is_one_moment:
             return entries
-        # Checkpoints are listed after their writes, as ../read.py explains. One alone is looked up.
+        # Checkpoints are listed after their writes, as ../read.py explains. `record` fetches a single one.
         checkpoints = [] if checkpoint_id else await scan(self._thread, Filter(Kind.CHECKPOINT, ns))
         return [*(entry for entry in entries if entry.kind != Kind.CHECKPOINT), *checkpoints]
 
@@ -284,6 +285,7 @@ class Ancestry:
         return True
 
     async def _chain_by_tags(self, checkpoint_id: str) -> Chain:
+        """Find a chain from the fingerprints in the tags, for checkpoints that the serde cannot load."""
         path = [each async for each in self._lineage(checkpoint_id)]
         chain = Chain(by_tags=True)
         delta = unseeded = frozenset(mark for _, link in path for mark in link.delta)
@@ -292,7 +294,7 @@ class Ancestry:
                 chain.links[own_id] = unseeded
             unseeded -= link.held
             # Fingerprints may collide, so the chain goes on to a checkpoint that surely holds every delta
-            # channel. Each one that does not has a count of tasks, which was decided by the full names.
+            # channel. Only such a checkpoint lacks `tasks_needed`, which its writer set by the full names.
             if delta <= link.held & link.delta and self.entries[own_id].tasks_needed is None:
                 return chain
             rollup = await self.rollups.at(own_id, link.parent_id)

@@ -20,7 +20,7 @@ from .ancestry import Ancestry, Chain
 
 LAG_TRIES = 8  # These take some five seconds in all.
 
-_VERIFY = "Try again; if it lasts, `foundry-saver verify` shows what is left of the thread."
+_VERIFY = "Try again. If the error stays, `foundry-saver verify` shows what is left of the thread."
 _NOT_LATEST = "This checkpoint is not the latest, which may well be whole. To read history, give a limit."
 
 
@@ -36,7 +36,7 @@ async def history_at(
 ) -> Mapping[str, DeltaChannelHistory]:
     """Read the histories of some channels. They are empty for a checkpoint that was never there.
 
-    `listed` is a listing that has shown the checkpoint.
+    If the caller has already listed the checkpoint, `listed` holds that listing.
     """
     if not channels:
         return {}

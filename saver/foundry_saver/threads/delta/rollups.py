@@ -1,4 +1,4 @@
-"""Reading and storing rollups. One that is missing or unreadable is passed over, and the ancestors serve."""
+"""Reads and stores rollups. One that is missing or unreadable is passed over, and the ancestors serve."""
 
 import logging
 from collections import Counter
@@ -21,10 +21,10 @@ KINDS = (Kind.ROLLUP, Kind.ROLLUP_PART)
 
 
 class Rollups:
-    """The rollups of one namespace.
+    """This finds and loads the rollups of one namespace.
 
-    A read may take an earlier rollup from memory, since a later one names it by its digest. Whoever is
-    about to let ancestors go must `confirm` that it is still stored.
+    A read may take an earlier rollup from memory, since a later one names it by its digest. A caller that is
+    about to delete ancestors, or let them expire, must `confirm` that the rollup is still stored.
     """
 
     def __init__(self, thread: Thread, ns: str, *, confirm: bool) -> None:
@@ -36,7 +36,7 @@ class Rollups:
         self._loaded: dict[str, tuple[RollupRecord, Rollup] | None] = {}
 
     def add(self, entries: Iterable[Entry]) -> None:
-        """Take in the rollups and their parts that are among these entries."""
+        """Add the rollups and their parts that are among these entries."""
         for entry in entries:
             if entry.kind == Kind.ROLLUP:
                 self.listed[entry.checkpoint_id] = entry

@@ -1,4 +1,4 @@
-"""Serving a reader that rebuilds delta channels by `get_tuple` alone, from parent to parent.
+"""Serves a reader that rebuilds delta channels by `get_tuple` alone, from parent to parent.
 
 LangGraph does so behind a wrapper that forwards only the abstract methods, as its server's does, and it
 stops quietly at the first parent that is missing. So a parent's ID carries how far such a walk has come.

@@ -1,1 +1,1 @@
-"""Work on whole threads. It assumes that runs are going on, and can be run again if it is cut short."""
+"""These operations work on whole threads. Each expects runs beside it, and can be repeated if cut short."""

@@ -1,4 +1,4 @@
-"""Copying a thread. Checkpoints are stored after all else, so one that can be read is whole."""
+"""Copies a thread. Checkpoints are stored after all else, so one that can be read is whole."""
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
@@ -56,7 +56,7 @@ async def copy_thread(source: Thread, target: Thread, progress: Progress = UNWAT
 
 
 def copy_stages(things: Sequence[T]) -> list[list[T]]:
-    """Put the things that stand for records in the order for storing. Other items belong to their store."""
+    """Group writes and rollups before checkpoints. The target makes its own parts and cursors."""
     records = [each for each in things if each.kind in RECORD_TYPES]
     return [[each for each in records if (each.kind == Kind.CHECKPOINT) == last] for last in (False, True)]
 
@@ -75,7 +75,7 @@ async def fill(
     load: Load[T],
     progress: Progress,
 ) -> None:
-    """Store what `load` gives for each thing. Until that is done, readers of these namespaces raise."""
+    """Store the record that `load` gives for each item. Meanwhile, reads of these namespaces raise."""
 
     async def store_one(each: T) -> None:
         await store(target, *await load(each))
@@ -95,7 +95,10 @@ async def require_fillable(target: Thread, records: Sequence[T], load: Load[T]) 
 
 
 async def _steady_listing(source: Thread) -> Listing:
-    """List a thread. Between pages, a prune could remove ancestors and leave their rollup unlisted."""
+    """List a thread, and raise `_Vanished` if a prune was at work between its pages.
+
+    Such a listing could show neither the pruned ancestors nor the rollup that stands for them.
+    """
     first, is_one_moment = await snapshot(source, EVERYTHING)
     if is_one_moment:
         return Listing(source, first)
@@ -106,7 +109,7 @@ async def _steady_listing(source: Thread) -> Listing:
 
 
 async def _require_fillable(held: Listing, records: Sequence[T], load: Load[T]) -> None:
-    """A copy may finish an earlier copy, or bring a thread up to date. It may not mix two histories."""
+    """Refuse a target that has diverged. A copy may only finish an earlier one, or update a thread."""
     for marker in held.markers:
         if marker.unfinished != _OPERATION:
             marker.require_finished()
@@ -154,7 +157,7 @@ async def _continues(target: Thread, write: WriteRecord, held: Entry) -> bool:
 
 
 async def _own_branches(held: Listing, source: dict[CheckpointRef, str]) -> list[Entry]:
-    """Find the target's newest checkpoint of each branch that the source neither has nor can have pruned."""
+    """Find the ends of the target's branches that the source neither has nor can have pruned."""
     parents = {entry.ref: await parent_of(held.thread, entry) or "" for entry in held.checkpoints}
     pruned = {(ns, parent_id) for (ns, _), parent_id in source.items() if parent_id} - source.keys()
     known = {*source, *pruned, *((ns, parent_id) for (ns, _), parent_id in parents.items())}

@@ -1,4 +1,4 @@
-"""Deleting a thread, or some of its runs."""
+"""Deletes a thread, or some of its runs."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -32,7 +32,7 @@ async def delete_thread(thread: Thread, progress: Progress = UNWATCHED) -> None:
         async with marked(thread, namespaces, "delete"):
             await remove(thread, [entry for entry in listing.entries if not entry.unfinished], progress)
             if listing.checkpoints:
-                # Another process's upkeep may have added items. It takes back any that come later.
+                # Another process's upkeep may have added items. If it adds more, it removes them itself.
                 late = await Listing.of(thread, any_format=True)
                 rolled_up = [write for write in late.writes if write.is_rollup_marker]
                 await remove(thread, [*late.of_kind(*rollups.KINDS, Kind.CURSORS), *rolled_up])
@@ -43,7 +43,7 @@ async def delete_runs(thread: Thread, run_ids: Collection[str]) -> None:
     wanted = set(map(names.run_digest, run_ids))
 
     async def describe(entry: Entry) -> tuple[str, str | None]:
-        """Return its run and its parent."""
+        """Return the digest of a checkpoint's run id, and its parent's ID."""
         if entry.run_digest is not None:
             return entry.run_digest, entry.parent_id
         if (found := await fetch(thread, entry.key, CheckpointRecord)) is None:

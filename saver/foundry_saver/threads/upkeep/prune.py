@@ -1,4 +1,4 @@
-"""Deleting a thread's history, and keeping what it needs to go on."""
+"""Deletes a thread's history, and keeps what the thread needs to go on."""
 
 import logging
 from collections import defaultdict
@@ -22,7 +22,8 @@ logger = logging.getLogger("foundry_saver")
 
 JOB = "prune"
 
-# A branch that has not ended may have a run on it. So many are spared, for so long after their last step.
+# A branch that has not ended may still have a run on it. A prune spares this many such branches, for this
+# long after their last step.
 MAX_RUNNING = 4
 RUNNING_SECONDS = 3600
 
@@ -138,7 +139,7 @@ def _running(listing: Listing) -> list[Entry]:
 
 
 def _skewed(listing: Listing, starts: Iterable[Entry]) -> list[Entry]:
-    """Find what descends from these but has a lower ID, as a pinned run leaves where the clock is behind."""
+    """Find the descendants that have lower IDs. A pinned run stores them if its clock is behind."""
     children = defaultdict(list)
     for entry in listing.checkpoints:
         children[entry.ns, entry.parent_id].append(entry)
@@ -156,7 +157,7 @@ def _skewed(listing: Listing, starts: Iterable[Entry]) -> list[Entry]:
 
 
 async def _remove_latecomers(before: Listing, removed: Collection[CheckpointRef]) -> None:
-    """Remove what a run has built on the removed checkpoints meanwhile, if that is now without its past."""
+    """Remove the checkpoints that a run stored during the prune, if their delta history went with it."""
     thread, seen = before.thread, {entry.ref for entry in before.checkpoints}
     stranded = set(removed)
     late = [entry for entry in await scan(thread, Filter(Kind.CHECKPOINT)) if entry.ref not in seen]

@@ -1,4 +1,4 @@
-"""Keeping a live thread whole, although its items expire one by one.
+"""Keeps a live thread whole, although its items expire one by one.
 
 Once the oldest item that a thread needs may be 8% of the TTL old, the next write rewrites them all.
 So after any run they have 92% of the TTL ahead of them. That age is carried from checkpoint to
