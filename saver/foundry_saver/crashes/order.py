@@ -1,16 +1,18 @@
 """LangGraph sends some writes side by side. They are stored in a fixed order, so that a run can be repeated.
 
 A turn's `Command` comes first. Then, in each graph, a checkpoint is followed by the results of its tasks in
-the order of their paths, and those by the next checkpoint.
+the order of their paths, and those by the next checkpoint. What a subgraph stores comes just before the
+result of the task that called it.
 """
 
 import asyncio
-import re
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from typing import Any
 
 from langgraph.types import Command, Durability
+
+from .recovery import answers_by_id
 
 PATIENCE_SECONDS = 2  # A write waits no longer for the others, in case one of them never comes.
 
@@ -74,7 +76,4 @@ def _is_stored_alone(given: Any, durability: Durability) -> bool:
     if given.update or given.goto:
         return True
     # An answer is stored only with its task's result if it names an interrupt, or was used before the exit.
-    by_ids = isinstance(given.resume, dict) and all(
-        re.fullmatch("[0-9a-f]{32}", str(key)) for key in given.resume
-    )
-    return given.resume is not None and not by_ids and durability != "exit"
+    return given.resume is not None and not answers_by_id(given.resume) and durability != "exit"

@@ -110,7 +110,7 @@ class Play:
         while self._turn <= len(self.script.inputs) and not process.is_dead:
             latest = yield Call(saver, "get_tuple", (self.script.config,))
             if recovering:
-                given, recovering = input_to_go_on(self._given, self._before, latest), False
+                given, recovering = input_to_go_on(self._given, self._before, latest, self._answered()), False
             else:
                 given = self.script.inputs[self._turn - 1]
                 if callable(given):
@@ -122,6 +122,13 @@ class Play:
 
     def _recover(self, process: Process, saver: Any) -> Steps[None]:
         return self._play(process, saver, recovering=True)
+
+    def _answered(self) -> set[str]:
+        """Return the ids of the earlier interrupts of each task that has paused again in this turn."""
+        pauses = [write for write in self.writes if write.interrupt_ids]
+        again = {write.position for write in pauses if write.turn == self._turn}
+        earlier = [write for write in pauses if write.turn < self._turn and write.position in again]
+        return {each for write in earlier for each in write.interrupt_ids}
 
     def _invoke(self, process: Process, given: Any) -> Steps[None]:
         process.begin(self._turn, given)

@@ -35,6 +35,7 @@ class Write(NamedTuple):
     settles: Sequence[str] = ()  # These are its keys in the turn's `Order`.
     is_awaited: bool = False  # The code of a node waits for it.
     is_step: bool = False  # It is a checkpoint of the outermost graph.
+    interrupt_ids: Sequence[str] = ()  # A pause has these.
 
     def point(self, side: Side) -> str:
         return f"turn {self.turn}, {side} storing {self.what}"
@@ -74,7 +75,7 @@ class Process:
             return []
         ns, parent_id = _ns(config), config["configurable"].get("checkpoint_id")
         place = position(self._around(config), ns, metadata.get("step", 0), 1, "")
-        keys = [task.id for task in self._tasks_before(ns, place)]
+        keys = [task.id for task in self._tasks_before(ns, place)] + self._before_subgraph(config)
         # LangGraph runs `__start__` without callbacks, so that task is known only by its checkpoint.
         return [COMMAND, *keys, *([f"on {parent_id}"] if parent_id in self._inputs else [])]
 
@@ -82,9 +83,9 @@ class Process:
         """Return the keys of the writes that come before a task's result."""
         if task_id == NULL_TASK_ID:
             return []
-        keys = [config["configurable"]["checkpoint_id"]]
+        keys = [config["configurable"]["checkpoint_id"], *self._before_subgraph(config)]
         if task := self.tasks.by_id.get(task_id):
-            keys += [each.id for each in self._tasks_before(task.ns, task.end) if each.step == task.step]
+            keys += self._earlier_in_step(task)
         # At its exit, a subgraph stores its writes before the graph around it does.
         return keys if self._durability == "exit" and _ns(config) else [COMMAND, *keys]
 
@@ -106,7 +107,8 @@ class Process:
         settles = [COMMAND] if task_id == NULL_TASK_ID else [task_id, f"on {checkpoint_id}"]
         if task := self.tasks.by_id.get(task_id):
             kind = "pause" if INTERRUPT in channels else "error" if ERROR in channels else "result"
-            return Write(self.turn, task.end, f"the {kind} of {task.label}", settles)
+            ids = [each.id for channel, value in writes if channel == INTERRUPT for each in value]
+            return Write(self.turn, task.end, f"the {kind} of {task.label}", settles, interrupt_ids=ids)
         if node := task_path.partition(f"{PULL}, ")[2]:
             what = f"the result of `{node}`"
         elif RESUME in channels:
@@ -184,6 +186,17 @@ class Process:
     def _around(self, config: RunnableConfig) -> Task | None:
         """Return the task that called the subgraph which this config belongs to."""
         return self.tasks.of(config) if _ns(config) else None
+
+    def _before_subgraph(self, config: RunnableConfig) -> list[str]:
+        """Return the tasks whose results come before anything in the subgraph that this config belongs to."""
+        keys, task = [], self._around(config)
+        while task and self._durability != "exit":
+            keys += self._earlier_in_step(task)
+            task = task.parent
+        return keys
+
+    def _earlier_in_step(self, task: Task) -> list[str]:
+        return [each.id for each in self._tasks_before(task.ns, task.end) if each.step == task.step]
 
     def _tasks_before(self, ns: str, place: Position) -> list[Task]:
         return [task for task in list(self.tasks.by_id.values()) if task.ns == ns and task.end < place]

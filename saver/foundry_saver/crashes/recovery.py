@@ -1,5 +1,8 @@
 """A careful caller looks at the thread before it repeats a turn that failed."""
 
+import re
+from collections.abc import Set
+from dataclasses import replace
 from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
@@ -10,16 +13,32 @@ from ..format.tasks import NULL_TASK_ID
 INPUT_STEP = -1  # A thread's first input has this step. An earlier checkpoint is an empty one.
 
 
-def input_to_go_on(given: Any, before: CheckpointTuple | None, now: CheckpointTuple | None) -> Any:
-    """Return None, which continues a run, if the turn's input was stored, and else that input.
+def input_to_go_on(
+    given: Any, before: CheckpointTuple | None, now: CheckpointTuple | None, answered: Set[str] = frozenset()
+) -> Any:
+    """Return the part of a turn's input that was not stored, or None, which continues a run.
 
     `before` is the thread's latest checkpoint as the turn began, and `now` is its latest after the failure.
+    `answered` holds the ids of the interrupts whose tasks have since asked their next question. LangGraph
+    would take the same answer for that question too, if it came again.
     """
     if now is None or now.metadata.get("step", INPUT_STEP) < INPUT_STEP:
         return given
     if before is None or now.checkpoint["id"] != before.checkpoint["id"]:
         return None
-    return None if isinstance(given, Command) and _commands(now) != _commands(before) else given
+    if not isinstance(given, Command):
+        return given
+    is_stored = _commands(now) != _commands(before)
+    resume = None if answered or is_stored else given.resume
+    if answers_by_id(given.resume):
+        resume = {key: answer for key, answer in given.resume.items() if key not in answered} or None
+    rest: Command[Any] = Command(resume=resume) if is_stored else replace(given, resume=resume)
+    return None if rest == Command() else rest
+
+
+def answers_by_id(resume: Any) -> bool:
+    """Say whether LangGraph takes this for a mapping from interrupts to their answers."""
+    return isinstance(resume, dict) and all(re.fullmatch("[0-9a-f]{32}", str(key)) for key in resume)
 
 
 def _commands(found: CheckpointTuple) -> list[Any]:

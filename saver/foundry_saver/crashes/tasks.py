@@ -32,6 +32,7 @@ class Task:
     ns: str  # Its result is stored in this checkpoint namespace.
     step: int
     position: Position
+    parent: "Task | None"
 
     @property
     def end(self) -> Position:
@@ -101,7 +102,7 @@ class Tasks(BaseCallbackHandler):
             details.append(f"Send {path[1] + 1}" if is_send else f"call {path[2] + 1}")
         label = f"`{node}` ({', '.join(details)})" if details else f"`{node}`"
         name = " ".join(f"{part:010}" if type(part) is int else str(part) for part in path)
-        return Task(task_id, node, label + within, ns, step, position(parent, ns, step, 0, name))
+        return Task(task_id, node, label + within, ns, step, position(parent, ns, step, 0, name), parent)
 
 
 def position(parent: Task | None, ns: str, step: int, phase: int, name: str) -> Position:

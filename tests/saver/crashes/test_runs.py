@@ -237,6 +237,30 @@ def test_parallel_questions_are_answered_by_their_ids():
         assert run.state == {"log": ["A", "B"]}, run.point
 
 
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_an_answer_that_was_stored_is_not_sent_to_the_next_question(durability):
+    def answers(state):
+        return Command(resume={each.id: each.value.upper() for each in state.interrupts})
+
+    def make_graph(saver):
+        return fan(saver, Plain, {"form": line(None, Plain, {"ask": asks("a", "b")}), "other": asks("c")})
+
+    for run in crash_runs(make_graph, [{"log": []}, answers, answers], durability=durability):
+        assert run.state == {"log": ["A", "B", "C"]}, run.point
+
+
+def test_parallel_subgraphs_have_the_same_outcomes_whichever_is_quicker():
+    def sweep(slow):
+        def subgraph(name):
+            return line(None, Plain, {f"in_{name}": lambda state: time.sleep(0.03 * (name == slow))})
+
+        return list(
+            crash_runs(lambda saver: fan(saver, Plain, {n: subgraph(n) for n in "ab"}), [{"log": []}])
+        )
+
+    assert sweep("a") == sweep("b")
+
+
 def test_recovery_does_not_step_over_a_breakpoint():
     def make_graph(saver):
         return line(saver, Plain, {"a": says("a"), "b": says("b")}).builder.compile(
