@@ -1,6 +1,7 @@
 """The pages of threads that are paused, failed, forked or expired, and of all that a message carries."""
 
 import contextlib
+import json
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
@@ -9,7 +10,7 @@ from playwright.sync_api import expect
 
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import Plain, asks, chat, fan, line, says
-from tests.inspector.browsing import follow, put
+from tests.inspector.browsing import download, follow, put
 from tests.inspector.threads import address, apart, listed, save
 from tests.saver.inspection.test_messages import chat_of_messages
 from tests.saver.inspection.test_tasks import fails
@@ -135,6 +136,15 @@ def test_large_values_are_folded_and_open_whole(page, foundry_server, saver):
         assert end in whole.text_content()
 
 
+def test_many_changes_to_one_value_do_not_bury_the_others(page, foundry_server, saver):
+    save(saver, 0, rows=["first"], files={}, verdict="open")
+    save(saver, 1, rows=["first", *range(2000)], files={f"f{n}": n for n in range(30)}, verdict="refused")
+    page.goto(address(foundry_server, "checkpoint", checkpoint="c0001"))
+    expect(page.locator("#changes .name")).to_have_text(["rows[1:2001]", "files", "verdict"])
+    expect(page.locator("#changes .field").nth(1)).to_contain_text("'f29': 29")
+    assert len(json.loads(download(page))["changes"]) == 2031
+
+
 def test_joiners_are_kept_and_controls_are_escaped(page, foundry_server, saver):
     kept = "👩\N{ZERO WIDTH JOINER}💻 می\N{ZERO WIDTH NON-JOINER}خواهم"
     text = f"{kept}\x1b\N{RIGHT-TO-LEFT OVERRIDE}"
@@ -162,5 +172,7 @@ def test_nothing_is_past_the_edge_of_a_narrow_screen(narrow, url, foundry_server
         assert narrow.locator("main :is(td, .badge), button, a").evaluate_all(past_the_edge) == [], path
     narrow.goto(address(foundry_server))
     assert narrow.locator("main :is(td, .badge)").evaluate_all(past_the_edge) == []
+    upper, lower = (each.bounding_box() for each in narrow.locator("#tree .graph i").all())
+    assert upper["y"] + upper["height"] == pytest.approx(lower["y"], abs=1), "The tree's line is broken."
     follow(narrow, listed(narrow)[0], "#tree")
     assert narrow.locator("#state .values").first.bounding_box()["width"] > 300

@@ -67,7 +67,8 @@ def test_the_pages_agree_with_the_commands(page, embedded):
     expect(page.locator(".heading")).to_contain_text("no damage")
     inner = history[-1]["checkpoint_id"]
     follow(page, inner, "#tree")
-    assert json.loads(download(page)) == apart(report, "show", "t", inner)
+    changes = apart(report, "show", "t", inner, "--diff")["changes"]
+    assert json.loads(download(page)) == apart(report, "show", "t", inner) | {"changes": changes}
 
 
 def test_damage_is_shown_as_verify_finds_it(page, embedded):

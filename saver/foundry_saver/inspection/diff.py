@@ -28,7 +28,10 @@ class Change:
     @property
     def label(self) -> str:
         """The label is the path as Python would index it: `messages[2]['content']`."""
-        return str(self.path[0]) + "".join(f"[{literal(step)}]" for step in self.path[1:])
+        return str(self.path[0]) + "".join(
+            f"[{step.start}:{step.stop}]" if isinstance(step, slice) else f"[{literal(step)}]"
+            for step in self.path[1:]
+        )
 
 
 @dataclass(frozen=True)

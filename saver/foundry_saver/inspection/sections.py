@@ -1,6 +1,7 @@
 """A checkpoint as titled sections of labelled values, which `show` prints and the inspector draws."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
@@ -8,10 +9,12 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 from ..format.channels import is_trigger
 from ..format.langgraph import DELTA_COUNTERS
 from ..format.tasks import NULL_TASK_ID
-from .diff import Diff
+from .diff import Change, Diff
 from .inert import Opaque
 from .state import State
 from .tasks import Task
+
+MOST_SINGLE_CHANGES = 20  # More than this many to one list or dict would bury the other changes.
 
 _LANGGRAPHS_METADATA = ("step", "source", "parents", DELTA_COUNTERS)
 
@@ -57,11 +60,14 @@ def stops_of(state: State) -> list[Section]:
 
 
 def changes_of(diff: Diff) -> Section:
+    """Return the changes. Many of one kind to the members of one list or dict become a single field."""
     fields = []
-    for change in diff.changes:
-        values = {"removed": [change.before], "changed": [change.before, change.after]}
-        note = _NOTES.get(change.kind, "")
-        fields.append(Field(change.label, values.get(change.kind, [change.after]), change.kind, note))
+    for (_, container), group in groupby(diff.changes, lambda change: (change.kind, change.path[:-1])):
+        changes = list(group)
+        if container and len(changes) > MOST_SINGLE_CHANGES:
+            fields.append(_change(_together(changes), f"These are {len(changes):,} of its members."))
+        else:
+            fields += (_change(each, _NOTES.get(each.kind, "")) for each in changes)
     return Section("changes", "Changed from its parent", fields, diff.problem or "Nothing.")
 
 
@@ -97,6 +103,21 @@ def contents_of(state: State, *, reduce_messages: bool = True) -> list[Section]:
         Section("writes", "Pending writes", writes, "None."),
         Section("metadata", "Metadata", metadata),
     ]
+
+
+def _change(change: Change, note: str) -> Field:
+    values = {"removed": [change.before], "changed": [change.before, change.after]}
+    return Field(change.label, values.get(change.kind, [change.after]), change.kind, note)
+
+
+def _together(changes: list[Change]) -> Change:
+    """Join changes to one container's members, as a slice if they are neighbors and otherwise by key."""
+    kind, (*container, first) = changes[0].kind, changes[0].path
+    keys = [each.path[-1] for each in changes]
+    before, after = [each.before for each in changes], [each.after for each in changes]
+    if isinstance(first, int) and keys == list(range(first, first + len(keys))):
+        return Change(kind, (*container, slice(first, first + len(keys))), before, after)
+    return Change(kind, tuple(container), *(dict(zip(keys, each, strict=True)) for each in (before, after)))
 
 
 def _interrupts(task: Task) -> Iterator[Field]:

@@ -44,7 +44,7 @@ async def summary_of(thread: Thread, listed: Awaitable[Listing] | None = None) -
 
     `listed` takes the place of a whole listing. It needs only the writes that `TaskReader` does.
     """
-    identity = (thread.address.thread_id, thread.store_name, thread.stores.settings.user_isolation)
+    identity = (thread.address.thread_id, thread.store_name, thread.settings.user_isolation)
     try:
         listing = await (listed or Listing.of(thread))
     except NewerFormatError:

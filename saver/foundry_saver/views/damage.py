@@ -12,11 +12,13 @@ from ..threads import Listing
 from .listings import Listings
 
 MOST_ITEMS = 1000
-MOST_BYTES = 5_000_000  # decoded, since stored values may be compressed
+MOST_BYTES = 5_000_000  # These are counted after decoding, since stored values may be compressed.
+
+_CLOCK = "this server's clock"
 
 
 async def all_findings(listings: Listings, now: int) -> list[Finding]:
-    return await findings_of(listings.unexpired(await listings.whole()), now, UNWATCHED)
+    return await findings_of(listings.unexpired(await listings.whole()), now, UNWATCHED, clock=_CLOCK)
 
 
 async def findings_if_quick(listings: Listings, items: int, now: int) -> list[Finding] | None:
@@ -25,7 +27,7 @@ async def findings_if_quick(listings: Listings, items: int, now: int) -> list[Fi
     thread = replace(listings.thread, serializer=Serializer(_Metered()))
     try:
         listing = listings.unexpired(Listing(thread, (await listings.whole()).entries))
-        return await findings_of(listing, now, UNWATCHED)
+        return await findings_of(listing, now, UNWATCHED, clock=_CLOCK)
     except _TooLargeError:
         return None
 

@@ -126,13 +126,14 @@ async def checkpoint_page(request: ViewRequest) -> web.Response:
         except ConfigurationError as error:
             return request.error(404, f"{cause(error)} It may have been pruned, or have expired.")
         state = await state_of(await listings.with_writes_on(listing, [entry]), query.checkpoint, query.ns)
-        if query.download:
-            whole = jsonable(state.as_json(listings.thread.address.thread_id))
-            return request.download(json.dumps(whole, indent=2, ensure_ascii=False), "checkpoint.json")
         try:
             diff = await diff_of(listing, state)
         except DamagedThreadError as error:
             diff = Diff([], f"Its parent cannot be read. {cause(error)}")
+    if query.download:
+        changes = None if diff.problem else diff.changes
+        whole = jsonable(state.as_json(listings.thread.address.thread_id) | {"changes": changes})
+        return request.download(json.dumps(whole, indent=2, ensure_ascii=False), "checkpoint.json")
     ns = names.fit(state.ns)
     own = {entry.checkpoint_id: entry for entry in listing.namespaces[ns]}
     sections = [*stops_of(state), changes_of(diff), *contents_of(state, reduce_messages=not query.writes)]
