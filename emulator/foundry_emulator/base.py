@@ -1,4 +1,4 @@
-"""One function from request to response, and the controls around it."""
+"""Turns a request into a response, under the clock and the fault rules, and offers their controls."""
 
 import asyncio
 import itertools
@@ -50,7 +50,7 @@ class _Progress:
     """A call carries this through the rules."""
 
     call: Call
-    resets: int  # how often the emulator had been reset when the call began
+    resets: int  # The emulator had been reset this often when the call began.
     effects: list[str] = field(default_factory=list)
 
 
@@ -190,7 +190,7 @@ class BaseEmulator:
     def _refuse(self, refusal: Refusal) -> Response:
         """Answer a request that is no valid call, and record it in the journal."""
         status = refusal.response.status
-        if status == HTTPStatus.NOT_IMPLEMENTED:  # a host shows only "internal server error" for it
+        if status == HTTPStatus.NOT_IMPLEMENTED:  # A host shows only "internal server error" for it.
             logger.warning("foundry-emulator: %s", refusal)
         self.journal.record(Entry(self.clock.now(), "invalid", "", "", {}, "", status, (), str(refusal)))
         return refusal.response

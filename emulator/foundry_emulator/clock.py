@@ -1,4 +1,4 @@
-"""The emulator's only source of time."""
+"""The clock is the emulator's source of time. Only the embedded database also goes by real time."""
 
 import asyncio
 import threading

@@ -13,7 +13,7 @@ def put(client, *keys, **fields):
 
 @contextmanager
 def held(emulator, write):
-    """Runs `write` in a thread, and holds its first request until the block ends."""
+    """Run `write` in a thread, and hold its first request until the block ends."""
     with ThreadPoolExecutor(1) as thread, emulator.fault("hold", nth=1) as rule:
         done = thread.submit(write)
         rule.wait(60)
@@ -45,7 +45,7 @@ def press(page, name):
 
 
 def strike(page, key):
-    """A key that leads to another page."""
+    """Press a key that leads to another page."""
     with page.expect_navigation():
         page.keyboard.press(key)
 
@@ -56,7 +56,7 @@ def search(page, label, text):
 
 
 def answer(page, button, *, accept):
-    """Presses a button, and returns the question that it asks."""
+    """Press a button, and return the question that it asks."""
     questions = []
 
     def reply(dialog):
@@ -66,7 +66,7 @@ def answer(page, button, *, accept):
     page.once("dialog", reply)
     with page.expect_event("dialog"):
         press(page, button)
-    page.evaluate("queue")  # every control that was sent has been answered
+    page.evaluate("queue")  # This waits until every control has been answered.
     return questions[0]
 
 

@@ -55,7 +55,7 @@ def tab():
 
 @pytest.fixture
 def page(tab):
-    """Fails the test on a script error, or if the page's own policy blocks a part of it."""
+    """Fail the test on a script error, or if the page's own policy blocks a part of it."""
     with events(tab, "pageerror") as errors, events(tab, "console") as lines:
         yield tab
         tab.evaluate("location.protocol === 'http:' && sessionStorage.clear()")
@@ -70,7 +70,7 @@ def emulator(foundry_emulator):
 
 @pytest.fixture
 def client(emulator):
-    """With the store "s" made. Use it through `blocking`."""
+    """The store "s" is made. Use the client through `blocking`."""
     client = Client.of(emulator)
     blocking(client.create_store(item_ttl_seconds=3600))
     return client
@@ -88,6 +88,6 @@ def saver(foundry_saver):
 
 @pytest.fixture
 def embedded():
-    """As `serve --embedded`."""
+    """Serve as `serve --embedded` does."""
     with Emulator(embedded_database()) as emulator, emulator.serve() as server:
         yield server

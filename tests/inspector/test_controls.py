@@ -21,7 +21,7 @@ from tests.saver.stored_threads import entries, keep
 
 @pytest.fixture
 def client_of_file(embedded):
-    """With one item that lasts a day."""
+    """The server holds one item, which lasts a day."""
     client = Client.of(embedded.emulator)
     blocking(client.create_store(item_ttl_seconds=86_400))
     put(client, "a")
@@ -76,7 +76,7 @@ def test_the_clock_names_the_file_and_asks_before_items_expire(page, tmp_path):
         blocking(client.create_store(item_ttl_seconds=86_400))
         put(client, "a")
         page.goto(f"{server.control_url}/?store=s")
-        press(page, "+1 h")  # nothing expires, so nothing is asked
+        press(page, "+1 h")  # Nothing expires, so nothing is asked.
         expect(page.locator("#warnings")).to_contain_text("60 min ahead of real time")
         assert f"1 item in {tmp_path / 'own.db'} will have expired" in answer(page, "+1 d", accept=False)
         assert blocking(client.get("a")).status_code == 200

@@ -17,7 +17,7 @@ from tests.inspector.browsing import answer, download, follow, keys, press, put,
 
 @pytest.fixture
 def users(emulator):
-    """Clients for "ada" and "bob", with the isolated store "s" made."""
+    """Make the isolated store "s", and clients for "ada" and "bob"."""
     client = Client.of(emulator)
     blocking(client.create_store(user_isolation=True))
     return [client.sending({"x-ms-user-id": user}) for user in ("ada", "bob")]
@@ -62,7 +62,7 @@ def test_a_held_write_is_seen_waiting_and_then_marked_late(page, url, emulator, 
         assert keys(page, "tr.waiting") == ["held"]
         follow(page, "Fault rules", exact=False)
         press(page, "Disarm and release")
-        expect(page.locator("tr.faulted")).to_contain_text("201")  # with no reload
+        expect(page.locator("tr.faulted")).to_contain_text("201")  # The page was not reloaded.
 
     page.goto(f"{url}?store=s")
     assert keys(page)[:1] == keys(page, "tr:has(.late)") == ["held"]

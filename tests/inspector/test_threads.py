@@ -220,7 +220,7 @@ def test_a_search_says_which_threads_it_left_out(page, url, saver, monkeypatch):
         save(saver, 0, thread_id=thread_id)
     page.goto(f"{url}threads?id_like=xxx")
     assert listed(page) == [newer]
-    expect(page.locator("main .notice")).to_contain_text("1 older thread with a very long id")
+    expect(page.locator("main .banner")).to_contain_text("1 older thread with a very long id")
     search(page, "Thread id", older)
     assert listed(page) == [newer, older]
 

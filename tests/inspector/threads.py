@@ -9,7 +9,7 @@ from foundry_saver.saver import DEFAULT_PREFIX
 
 
 def apart(work, *arguments, **options):
-    """Runs what needs an event loop of its own, since Playwright holds this thread's."""
+    """Run what needs an event loop of its own, since Playwright holds this thread's."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(work, *arguments, **options).result()
 

@@ -1,4 +1,4 @@
-"""What to ask before a control does something that cannot be undone. None when there is nothing to ask."""
+"""Words the question that a control asks before it does something that cannot be undone."""
 
 from ..base import BaseEmulator
 from ..faults.rule import Rule
@@ -9,6 +9,8 @@ from .view import read
 
 
 async def before_setting_clock(emulator: BaseEmulator, new_time: float) -> str | None:
+    """Return a question if the new time would delete more data, which it never does in the embedded file."""
+
     def question(contents: Contents) -> str | None:
         expired = contents.expired(new_time)
         if sum(expired) <= sum(contents.expired()):
@@ -22,6 +24,7 @@ async def before_setting_clock(emulator: BaseEmulator, new_time: float) -> str |
 
 
 async def before_arming(emulator: BaseEmulator, fault: Fault, replaced: Rule | None) -> str | None:
+    """Return a question if the rule deletes items, or is the same as one that is armed."""
     for rule in emulator.rules:
         if rule.armed and rule is not replaced and rule.fault.as_written() == fault.as_written():
             return f"Rule {rule.number} is the same, and is armed. Arm a second one?"
@@ -31,6 +34,8 @@ async def before_arming(emulator: BaseEmulator, fault: Fault, replaced: Rule | N
 
 
 async def before_reset(emulator: BaseEmulator) -> str:
+    """Return a question that says how much would be deleted, and where."""
+
     def question(contents: Contents) -> str:
         held = f"{count(contents.store_count(), 'store')}, {contents.size()}"
         return f"Delete everything in {_place(contents)} ({held}), and all fault rules and requests?"

@@ -1,4 +1,4 @@
-"""What the database holds, a page at a time."""
+"""Reads what the database holds, a page at a time."""
 
 import json
 import sqlite3
@@ -22,7 +22,7 @@ PAGE_ROWS = 50
 
 @dataclass(frozen=True)
 class Page:
-    """Part of a longer list."""
+    """A page holds some rows of a list that has `total` in all. Pages are numbered from 1."""
 
     rows: Sequence[Any]
     number: int
@@ -30,12 +30,14 @@ class Page:
 
     @classmethod
     def of(cls, rows: Sequence[Any], number: int) -> Self:
-        """A page past the end, as after a reset, is the last page."""
+        """Cut one page from a list. A number past the end, as after a reset, gives the last page."""
         start = max(0, min(number - 1, (len(rows) - 1) // PAGE_ROWS)) * PAGE_ROWS
         return cls(rows[start : start + PAGE_ROWS], start // PAGE_ROWS + 1, len(rows))
 
 
 class Amount(NamedTuple):
+    """An amount counts State Store's items and stored responses, and prints as a phrase."""
+
     items: int
     responses: int
 
@@ -48,38 +50,42 @@ class Amount(NamedTuple):
 
 @dataclass(frozen=True)
 class Partition:
-    """The items that one user has in a store, or all those of a store without user isolation."""
+    """A partition is one user's items in a store, or all those of a store without user isolation."""
 
-    store: Json  # as the service describes it
-    user: str  # "" without user isolation
+    store: Json  # This is the store as the service describes it.
+    user: str  # It is empty without user isolation.
     items: int
 
 
 @dataclass(frozen=True)
 class Item:
+    """This describes a stored item, without its value."""
+
     key: str
-    user: str  # "" without user isolation
+    user: str  # It is empty without user isolation.
     tags: dict[str, str]
     id: str
     etag: str
-    version: int  # 1 until it is replaced
+    version: int  # It is 1 until the item is replaced.
     created_at: int
     updated_at: int
-    listed_at: int  # in the future while listings lag
+    listed_at: int  # It is in the future while listings lag.
     expires_at: int | None
-    arrival: int  # counts items as they are stored
-    tied: int  # how many of the user's items were created in its second, itself included
-    backfilled: bool  # it was stored after an item with a later creation time
+    arrival: int  # Items are numbered as they are stored.
+    tied: int  # This many of the user's items, itself included, were created in its second.
+    backfilled: bool  # It was stored after an item with a later creation time.
 
 
 class Contents:
+    """These queries only read, and they find expired items too."""
+
     def __init__(self, connection: sqlite3.Connection, expiry: Expiry, now: int) -> None:
         self._connection = connection
         self._now = now
         self._hides = expiry.hides(now)
 
     def file(self) -> str:
-        """Empty for a database in memory."""
+        """Return the database's path, which is empty for a database in memory."""
         return str(self._connection.execute("PRAGMA database_list").fetchone()["file"])
 
     def store_count(self) -> int:
@@ -101,7 +107,7 @@ class Contents:
         return set(self._column(query))
 
     def stores(self, search: str, page: int) -> Page:
-        """Newest first, each with its number of items."""
+        """Return a page of the stores whose names match, newest first, each with its number of items."""
         order = (stores.c.position.desc(), stores.c.pk.desc())
         named, search = self._rows(select(stores.c.pk, stores.c.name).order_by(*order)), folded(search)
         found = Page.of([pk for pk, name in named if search in folded(name)], page)
@@ -122,12 +128,12 @@ class Contents:
         return [Partition(shapes[store], user, size) for store, user, size in rows]
 
     def users(self, store: Row) -> list[str]:
-        """Those with items in an isolated store, the default user first."""
+        """Name the users who have items in an isolated store, the default user first."""
         users = self._column(select(items.c.owner).distinct().where(items.c.store == store["pk"]))
         return sorted(filter(None, users), key=lambda user: (user != DEFAULT_USER, user))
 
     def search(self, store: Row, users: Sequence[str] | None, search: str, *, descending: bool) -> list[int]:
-        """The arrival numbers of the matching items, in the order of listings. None stands for all users."""
+        """Return the matching items' arrival numbers in listing order. `users=None` searches all users."""
         order = [column.desc() if descending else column for column in (items.c.position, items.c.pk)]
         query = select(items.c.pk).where(items.c.store == store["pk"]).order_by(*order)
         if users is not None:
@@ -138,14 +144,16 @@ class Contents:
         return self._column(query.where(func.matches(items.c.key, items.c.tags)))
 
     def find(self, store: Row, user: str, keys: Sequence[str]) -> list[int]:
-        """The arrival numbers of those that exist."""
+        """Return the arrival numbers of the items that have these keys."""
         return self._column(select(items.c.pk).where(_scope(store, user), _among(items.c.key, keys)))
 
     def unlisted(self, store: Row, user: str, now: int) -> list[int]:
+        """Return the arrival numbers of the newest items that lagging listings do not show yet."""
         query = select(items.c.pk).where(_scope(store, user), items.c.listed_at > now)
         return self._column(query.order_by(items.c.pk.desc()).limit(PAGE_ROWS))
 
     def items(self, store: Row, arrivals: Sequence[int]) -> list[Item]:
+        """Describe the items that have these arrival numbers, in the same order."""
         columns = [column for column in items.c if column.name not in ("value", "expires_at")]
         rows = self._rows(
             select(*columns, self._expires_at().label("expires_at")).where(_among(items.c.pk, arrivals))
@@ -170,7 +178,8 @@ class Contents:
     def _marked(self, rows: list[Row], scope: ColumnElement[bool]) -> list[Item]:
         """Ties and backfills are judged against all of a user's items, not only those of the page."""
         times = [row["created_at"] for row in rows]
-        second = func.min(items.c.created_at, bindparam("later", max(times) + 1))  # all later ones as one
+        # All the seconds after the page's last are counted as one.
+        second = func.min(items.c.created_at, bindparam("later", max(times) + 1))
         query = select(second, func.count(), func.min(items.c.pk)).where(
             scope, items.c.created_at >= min(times)
         )

@@ -1,4 +1,4 @@
-"""The inspector's own pages: stores, items, requests and fault rules."""
+"""Serves the inspector's own pages: stores, items, requests and fault rules."""
 
 import asyncio
 import json
@@ -20,7 +20,7 @@ from .view import ViewRequest, read
 TIMELINE_REQUESTS = 200
 RECENT_REQUESTS = 10
 
-# What the form offers as a start for each effect.
+# The form offers one of these as a start for each effect.
 EXAMPLE_RULES: dict[Effect, Json] = {
     "status": {"status": 503, "operation": "write", "first": 2},
     "latency": {"seconds": 0.1},
@@ -37,7 +37,7 @@ EXAMPLE_RULES: dict[Effect, Json] = {
 
 
 class DataQuery(BaseModel):
-    """The list of stores, or with `store` its items, or with `key` too one item."""
+    """The address asks for all stores, with `store` for its items, and with `key` too for one item."""
 
     stores_like: str = ""
     stores_page: PositiveInt = 1
@@ -47,7 +47,7 @@ class DataQuery(BaseModel):
     order: Literal["asc", "desc"] = "desc"
     items_page: PositiveInt = 1
     key: str = ""
-    all_users: bool = False  # whether the list that the item was opened from showed them
+    all_users: bool = False  # The item was opened from a list of all users' items.
     download: bool = False
     # Bookmarks of version 0.1 have these.
     faults_only: bool = False
@@ -55,10 +55,14 @@ class DataQuery(BaseModel):
 
 
 class RulesQuery(BaseModel):
+    """`edit` is the number of the rule with which the form starts."""
+
     edit: PositiveInt | None = None
 
 
 class Pages:
+    """Each public method answers one path."""
+
     def __init__(self, emulator: BaseEmulator) -> None:
         self._emulator = emulator
 
@@ -116,7 +120,7 @@ class Pages:
             return (store, found[0], contents.value(found[0])) if found else (store, None, "")
 
         store, item, value = await read(self._emulator, find)
-        if store and store["user_isolation"] and not query.user:  # any user may have this key
+        if store and store["user_isolation"] and not query.user:  # Any user may have this key.
             raise web.HTTPFound(request.link("", store=query.store, keys_like=query.key))
         if query.download and item:
             return request.download(value, f"{item.id}.json")

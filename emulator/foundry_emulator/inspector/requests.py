@@ -1,4 +1,4 @@
-"""Finding requests in the journal."""
+"""Finds requests in the journal."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,9 @@ Search = Annotated[str, AfterValidator(folded)]
 
 
 class RequestFilter(BaseModel):
-    store: str = ""  # a whole name, as links give it
+    """These are the parameters of the Requests page. A request must match all that are given."""
+
+    store: str = ""  # Links give a whole name.
     stores_like: Search = ""
     keys_like: Search = ""
     user: Search = ""
@@ -53,28 +55,28 @@ def _status_names(status: int | None) -> list[str]:
 
 @dataclass(frozen=True)
 class Writes:
-    """What the journal remembers of how an item was written."""
+    """This is what the journal remembers of how an item was written."""
 
     requests: list[Entry]
-    overtaken_by: list[Entry]  # sent after it and stored before it, because a fault held it up
+    overtaken_by: list[Entry]  # These were sent later and stored sooner, because a fault held it up.
 
 
 def requests_to(journal: Iterable[Entry], store: str, user: str) -> list[Entry]:
-    """`user` is "" in a store without user isolation."""
+    """Return one user's requests to a store, or everyone's if `user` is empty."""
     return [entry for entry in journal if entry.store == store and user in ("", entry.user)]
 
 
 def writes_of(key: str, writes: Sequence[Entry]) -> Writes:
-    """`writes` are those to the item's store by its user, in the order in which they ended."""
+    """Find one key's writes among a user's writes to a store, which are in the order in which they ended."""
     own: list[Entry] = []
     attempts: list[Entry] = []
-    # By status: the write that created the item, and the last that replaced it, each with its attempts.
+    # This keeps the attempts of the write that created the item (201) and the last that replaced it (200).
     delays: dict[int, tuple[int, list[Entry]]] = {}
     for position, entry in enumerate(writes):
         if entry.key != key:
             continue
         attempts.append(entry)
-        if entry.status == 201:  # earlier writes were of an item that has since been deleted
+        if entry.status == 201:  # Earlier writes were of an item that has since been deleted.
             own, delays = [], {}
         if entry.status in (200, 201):
             delays[entry.status] = (position, attempts)

@@ -1,4 +1,4 @@
-"""The inspector's pages for Responses storage: a list of responses, and one with its input items."""
+"""Serves the pages of Responses storage: a list of responses, and one with its input items."""
 
 import asyncio
 import json
@@ -32,10 +32,10 @@ _SUMMARIES = Statement(
 
 
 class ResponsesQuery(BaseModel):
-    """The list, or with `id` one response."""
+    """The address asks for the list or, with `id`, for one response."""
 
-    ids_like: str = ""  # of a response or its conversation
-    conversation: str = ""  # a whole id, as links give it
+    ids_like: str = ""  # This is part of a response's id, or of its conversation's.
+    conversation: str = ""  # Links give a whole id.
     user: str = ""
     page: PositiveInt = 1
     id: str = ""

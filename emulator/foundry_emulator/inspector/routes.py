@@ -1,4 +1,4 @@
-"""Which view answers which address: the inspector's own, and those that installed packages add."""
+"""Routes each address to a view: one of the inspector's own, or one that an installed package adds."""
 
 import asyncio
 import logging
@@ -23,13 +23,15 @@ logger = logging.getLogger("foundry_emulator")
 
 
 class Inspector:
+    """The inspector serves its pages under `prefix`. `environment` gives the variables that it displays."""
+
     def __init__(
         self, emulator: BaseEmulator, prefix: str, environment: Callable[[], Mapping[str, str]]
     ) -> None:
         pages = Pages(emulator)
         added = {each.name: each for each in entry_points(group=ENTRY_POINTS)}
         self._added = {name: partial(_run_added, each) for name, each in sorted(added.items())}
-        # By path: the label in the menu, and the view.
+        # Each path has a label in the menu, and a view.
         self._own: dict[str, tuple[str, View]] = {
             "": ("Stores", pages.data),
             "responses": ("Responses", partial(responses_page, emulator._database)),
@@ -41,6 +43,7 @@ class Inspector:
         self._site = Site(emulator, prefix, sections, environment)
 
     def routes(self) -> list[web.RouteDef]:
+        """Return the routes of all pages, relative to the prefix."""
         views: dict[str, View] = {f"/{path}": view for path, (_, view) in self._own.items()}
         views[""] = views["/"]
         for name, view in self._added.items():
@@ -48,6 +51,7 @@ class Inspector:
         return [web.get(path, partial(self._answer, view)) for path, view in views.items()]
 
     def error(self, request: web.Request, status: int, message: str) -> web.Response:
+        """Answer with a page that shows only this message."""
         return ViewRequest(self._site, request).error(status, message)
 
     async def _answer(self, view: View, request: web.Request) -> web.Response:
@@ -65,7 +69,7 @@ class Inspector:
 
 
 async def _run_added(entry_point: EntryPoint, request: ViewRequest) -> web.Response:
-    # Imported at the first visit, so that the server starts without it. It has a thread and a loop of its
-    # own, so that a slow page delays no request to State Store.
+    # A view is imported at the first visit, so that the server starts without it. It has a thread and a loop
+    # of its own, so that a slow page delays no request to State Store.
     page: web.Response = await asyncio.to_thread(lambda: asyncio.run(entry_point.load()(request)))
     return page

@@ -1,4 +1,4 @@
-"""Times, long values and searches, as people read and type them."""
+"""Formats times and long values for people to read, and matches the searches that they type."""
 
 import json
 import re
@@ -7,17 +7,19 @@ from datetime import UTC, datetime
 
 from ..clock import LATEST
 
-SHOWN_CHARACTERS = 2_000_000  # enough for the largest hosted value
+SHOWN_CHARACTERS = 2_000_000  # This is enough for the largest hosted value.
 BLOCK_CHARACTERS = 4000
 
 _UNITS = {86_400: "d", 3600: "h", 60: "min", 1: "s"}
 
 
 def moment(unix_seconds: float) -> str:
+    """Write a time in UTC, to the second."""
     return f"{datetime.fromtimestamp(min(unix_seconds, LATEST), UTC):%Y-%m-%d %H:%M:%S}"
 
 
 def duration(seconds: float, *, round_down: bool = False) -> str:
+    """Write a duration in one unit, as in "3 h"."""
     length = unit_seconds(seconds)
     return f"{(int if round_down else round)(seconds / length):,} {_UNITS[length]}"
 
@@ -28,11 +30,12 @@ def unit_seconds(seconds: float) -> int:
 
 
 def count(number: int, noun: str) -> str:
+    """Write a number with its noun, as in "1 item" and "1,200 items"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def indented(json_text: str) -> str:
-    """Left as it is where it would not be shown whole: indentation can multiply a size by hundreds."""
+    """Indent JSON, unless it would then be too long to show whole. Indenting can multiply its size."""
     if len(json_text) > SHOWN_CHARACTERS:
         return json_text
     pieces, size = [], 0
@@ -44,18 +47,18 @@ def indented(json_text: str) -> str:
 
 
 def blocks(text: str) -> list[str]:
-    """Cut at line ends where possible. A browser takes minutes to lay out a megabyte as one block."""
+    """Cut text into blocks, at line ends if it can. A browser takes minutes to lay out a megabyte as one."""
     most = BLOCK_CHARACTERS
     return re.findall(rf".{{1,{most}}}\Z|.{{1,{most}}}\n|.{{{most}}}", text, re.DOTALL)
 
 
 def folded(text: str) -> str:
-    """The form in which searches compare text."""
+    """Return text in the form in which searches compare it, without case or surrounding space."""
     return unicodedata.normalize("NFKC", text).casefold().strip()
 
 
 class ItemSearch:
-    """Matches if the whole search does, or each of its words: part of the key, or a tag as `name=value`."""
+    """An item matches if the whole search, or each word of it, is in its key or is a tag `name=value`."""
 
     def __init__(self, search: str) -> None:
         whole = folded(search)
@@ -74,5 +77,5 @@ class ItemSearch:
 
 
 def _as_stored_tag(text: str) -> str:
-    """`a=b` as `"a": "b"`. A word alone can match a whole name or a whole value."""
+    """Turn `a=b` into `"a": "b"`. A word alone can match a whole name or a whole value."""
     return ": ".join(json.dumps(part.strip(), ensure_ascii=False) for part in text.split("=", 1))

@@ -1,4 +1,4 @@
-"""What a view is given: the address that was asked for, the stored data, and the means to answer."""
+"""Gives a view the address that was asked for, the stored data, and the means to answer."""
 
 import secrets
 import shlex
@@ -31,17 +31,17 @@ from .contents import PAGE_ROWS, Contents, Item, Page, Partition
 from .requests import STORING, Writes, requests_to, writes_of
 
 T = TypeVar("T")
-Model = TypeVar("Model", bound=BaseModel)
+QueryModel = TypeVar("QueryModel", bound=BaseModel)
 
 _PRIVATE = {
     "Cache-Control": "no-store",
-    "Referrer-Policy": "same-origin",  # the address may hold the control token
+    "Referrer-Policy": "same-origin",  # The address may hold the control token.
     "X-Content-Type-Options": "nosniff",
 }
 
 
 def template_environment() -> Environment:
-    """A template's name is `PACKAGE/FILE`, or just `FILE` for the inspector's own."""
+    """Load templates by the name `PACKAGE/FILE`, or just `FILE` for the inspector's own."""
 
     def source(name: str) -> str:
         package, _, file = name.rpartition("/")
@@ -65,9 +65,11 @@ def template_environment() -> Environment:
 
 
 async def read(emulator: BaseEmulator, work: Callable[[Contents], T]) -> T:
+    """Run `work` on the database's thread, in one transaction."""
+
     def in_transaction(connection: sqlite3.Connection) -> T:
         with connection:
-            connection.execute("BEGIN")  # one state of the file, whatever other processes write
+            connection.execute("BEGIN")  # Other processes may write to the file meanwhile.
             return work(Contents(connection, emulator._database.expiry, int(emulator.clock.now())))
 
     try:
@@ -78,20 +80,24 @@ async def read(emulator: BaseEmulator, work: Callable[[Contents], T]) -> T:
 
 @dataclass(frozen=True)
 class Site:
-    """What all pages share."""
+    """A site holds what all pages share."""
 
     emulator: BaseEmulator
     prefix: str
-    sections: Mapping[str, str]  # the menu's labels, by path
-    variables: Callable[[], Mapping[str, str]]  # that point a client at this server
+    sections: Mapping[str, str]  # These are the menu's labels, by path.
+    variables: Callable[[], Mapping[str, str]]  # They point a client at this server.
     templates: Environment = field(default_factory=template_environment)
 
     def exports(self) -> str:
+        """Return the shell lines that point a client at this server."""
         return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in self.variables().items())
 
 
 class ViewRequest:
-    """A request for a page of the inspector. docs/inspector.md tells how a package adds a view."""
+    """A view is given this request for a page. docs/inspector.md tells how a package adds a view.
+
+    `path` is the page's path within the inspector, and `now` is the emulator's time in Unix seconds.
+    """
 
     folded = staticmethod(text.folded)
 
@@ -101,8 +107,11 @@ class ViewRequest:
         self.now = int(self._emulator.clock.now())
         self.profile: Profile = self._emulator.profile
 
-    def query(self, model: type[Model]) -> Model:
-        """A parameter that is empty counts as absent. One that is wrong ends the request with a page."""
+    def query(self, model: type[QueryModel]) -> QueryModel:
+        """Parse the query into a pydantic model, and treat an empty parameter as absent.
+
+        A parameter that is wrong ends the request with a page that names it.
+        """
         given = {name: value for name, value in self._query.items() if value and name != "token"}
         for name in given:
             if name not in model.model_fields:
@@ -114,25 +123,26 @@ class ViewRequest:
         return validated(model, given)
 
     def link(self, path: str | None = None, /, **query: object) -> str:
-        """The address of a page or, without a path, this address with some parameters changed."""
+        """Return the address of a page or, without a path, this address with some parameters changed."""
         kept = dict(self._query) if path is None else {}
         query = {**kept, **query, "token": self._query.get("token")}
         encoded = urlencode({name: value for name, value in query.items() if value not in (None, "")})
         return f"{self._site.prefix}/{self.path if path is None else path}{'?' * bool(encoded)}{encoded}"
 
     def page(self, rows: Sequence[Any], number: int) -> Page:
+        """Cut one page from a list, counting from 1. A number past the end gives the last page."""
         return Page.of(rows, number)
 
     def transport(self) -> InProcessTransport:
-        """An azure-core transport for State Store's reads. It finds expired items too, and leaves them."""
+        """Return an azure-core transport that only reads. It finds expired items too, and leaves them."""
         return InProcessTransport(self._answer, self._emulator.clock)
 
     async def partitions(self, store: str | None = None) -> list[Partition]:
-        """Of one store or of all, the one with the newest item first."""
+        """Count each user's items in one store or in all. Whoever has the newest item comes first."""
         return await read(self._emulator, lambda contents: contents.partitions(store))
 
     async def listing(self, store: str, user: str, **tags: str) -> list[Json]:
-        """All that a client would list with these tags, newest first, without the cost of its pages."""
+        """List a user's keys that have these tags, newest first, in one step and with the expired ones."""
         if (row := await read(self._emulator, lambda contents: contents.store(store))) is None:
             return []
         listing = ItemListing(self._emulator._database, row, user, self.now, tags)
@@ -140,12 +150,12 @@ class ViewRequest:
         return list(map(key_shape, rows))
 
     async def items(self, store: str, user: str, keys: Sequence[str]) -> dict[str, Item]:
-        """Those that exist, by key."""
+        """Describe a user's items by key, and leave out the keys that do not exist."""
         found = await self._items(store, lambda contents, row: contents.find(row, user, keys))
         return {item.key: item for item in found}
 
     async def unlisted(self, store: str, user: str) -> list[Item]:
-        """The newest of the items that lagging listings do not show yet."""
+        """Describe the newest of the items that lagging listings do not show yet."""
         return await self._items(store, lambda contents, row: contents.unlisted(row, user, self.now))
 
     async def expired(self, store: str, user: str) -> set[str]:
@@ -153,7 +163,7 @@ class ViewRequest:
         return await read(self._emulator, lambda contents: contents.expired_keys(store, user))
 
     def writes(self, store: str, items: Sequence[Item]) -> list[Writes]:
-        """How each item was written, as far as the journal remembers."""
+        """Tell how each item was written, as far as the journal remembers."""
         journal = [
             each for each in requests_to(self._emulator.journal, store, "") if each.operation in STORING
         ]
@@ -161,9 +171,11 @@ class ViewRequest:
         return [writes_of(item.key, by_user[item.user]) for item in items]
 
     def waiting(self, store: str, user: str) -> list[Entry]:
+        """Return a user's unanswered requests to a store, or everyone's if `user` is empty."""
         return requests_to(self._emulator.journal.waiting, store, user)
 
     async def render(self, template: str, /, *, status: int = 200, **context: object) -> web.Response:
+        """Answer with the Jinja template `PACKAGE/FILE`, which is in that package's `templates` folder."""
         file, expired = await read(self._emulator, lambda data: (data.file(), data.expired()))
         emulator = self._emulator
         server = {
@@ -178,10 +190,11 @@ class ViewRequest:
         return self._html(template, status, {**context, "server": server})
 
     def error(self, status: int, message: str) -> web.Response:
-        """A page that tells nothing but the message, and so may go to anyone."""
+        """Answer with a page that tells nothing but the message, and so may go to anyone."""
         return self._html("error.html", status, {"status": status, "message": message, "server": None})
 
     def download(self, json_text: str, file_name: str) -> web.Response:
+        """Answer with JSON that the browser saves as a file."""
         return web.Response(
             body=json_text.encode(errors="backslashreplace"),
             content_type="application/json",

@@ -1,4 +1,4 @@
-"""`foundry-saver history`."""
+"""`foundry-saver history` draws a thread's checkpoints as a tree."""
 
 import json
 from collections import Counter
@@ -14,7 +14,7 @@ from ..errors import ConfigurationError
 from ..format import names
 from ..inspection.state import checkpoint_in
 from ..inspection.text import plain
-from ..inspection.tree import Forks, Node, lay_out, nodes_of
+from ..inspection.tree import Forks, TreeNode, lay_out, nodes_of
 from ..inspection.values import iso_time
 from ..threads import Listing, Query
 from .options import Place
@@ -26,6 +26,7 @@ from .terminal import columns, local_time, progress_bar, say
 def history(
     place: Place, thread_id: str, limit: int | None, before: str | None, filters: list[str], as_json: bool
 ) -> None:
+    """Print the newest `limit` checkpoints that match, oldest first."""
     with opened() as session:
         alternatives = _metadata(filters)
         listing = session.listing(session.catalog(place), thread_id)
@@ -69,13 +70,13 @@ def _as_json_value(text: str) -> list[Any]:
         return []
 
 
-def _as_json(node: Node) -> dict[str, object]:
+def _as_json(node: TreeNode) -> dict[str, object]:
     caller = node.called_from and dict(zip(("ns", "checkpoint_id"), node.called_from, strict=True))
     halt = next(iter(node.statuses), None)
     return vars(node) | {"stored_at": iso_time(node.stored_at), "called_from": caller, "halt": halt}
 
 
-def _drawing(nodes: list[Node], listing: Listing) -> Iterator[Text]:
+def _drawing(nodes: list[TreeNode], listing: Listing) -> Iterator[Text]:
     stored = {entry.ref for entry in listing.checkpoints}
     forks = Forks(listing, nodes)
     laid_out = list(lay_out(nodes))
@@ -110,11 +111,11 @@ def _drawing(nodes: list[Node], listing: Listing) -> Iterator[Text]:
         yield line
 
 
-def _shift(node: Node) -> str:
+def _shift(node: TreeNode) -> str:
     return f"{node.listed_position - node.id_position:+}"
 
 
-def _remarks(node: Node, forks: Forks) -> Iterator[Text]:
+def _remarks(node: TreeNode, forks: Forks) -> Iterator[Text]:
     if node.source not in (None, "loop"):
         yield plain(node.source, "cyan")
     if runs := Counter(name for name in node.next or () if name != "__start__"):
@@ -129,7 +130,7 @@ def _remarks(node: Node, forks: Forks) -> Iterator[Text]:
         yield plain(node.damage, "red")
 
 
-def _footer(nodes: list[Node]) -> Iterator[str]:
+def _footer(nodes: list[TreeNode]) -> Iterator[str]:
     total = count(len(nodes), "checkpoint")
     moved = sum(node.listed_position != node.id_position for node in nodes)
     if not moved:

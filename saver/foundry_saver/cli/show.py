@@ -1,4 +1,4 @@
-"""`foundry-saver show`."""
+"""`foundry-saver show` prints one checkpoint, or what it changed."""
 
 from collections.abc import Iterator
 from itertools import zip_longest
@@ -25,6 +25,7 @@ SIGNS = {"removed": "-", "changed": "-+", "added": "+", "written": "+", "snapsho
 def show(
     place: Place, thread_id: str, checkpoint: str | None, ns: str | None, diff: bool, as_json: bool
 ) -> None:
+    """Print a checkpoint, and exit with 1 if one of its `DeltaChannel`s cannot be read."""
     with opened() as session:
         listing = session.listing(session.catalog(place), thread_id)
         with progress_bar("Reading"):

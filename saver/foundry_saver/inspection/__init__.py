@@ -1,1 +1,1 @@
-"""Finding things out about stored threads, without their graph. Nothing here prints."""
+"""Finds things out about stored threads, without their graph. Nothing here prints."""

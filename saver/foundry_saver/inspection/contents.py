@@ -1,4 +1,4 @@
-"""Opening checkpoints, which may be malformed, encrypted or pickled."""
+"""Opens checkpoints, which may be malformed, encrypted or pickled."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
@@ -21,11 +21,14 @@ T = TypeVar("T")
 
 
 class Contents(NamedTuple):
+    """These are a checkpoint and its metadata, decoded as far as they can be without a key."""
+
     checkpoint: dict[str, Any] | Opaque
     metadata: dict[str, Any] | Opaque
 
     @classmethod
     def of(cls, thread: Thread, record: CheckpointRecord) -> "Contents":
+        """Decode a record. One that holds no LangGraph checkpoint raises `DamagedThreadError`."""
         contents = cls(thread.serializer.load(record.checkpoint), thread.serializer.load(record.metadata))
         match contents:
             case Opaque() | {"channel_values": dict(), "channel_versions": dict()}, Opaque() | dict():
@@ -54,6 +57,7 @@ class Contents(NamedTuple):
 
 
 def is_interrupt(write: Entry) -> bool:
+    """Tell from a write's listing alone whether it holds an interrupt."""
     try:
         return write.slot[1] == WRITES_IDX_MAP[INTERRUPT]
     except DamagedThreadError:  # This is reported where the write's own checkpoint is read.
@@ -61,6 +65,7 @@ def is_interrupt(write: Entry) -> bool:
 
 
 async def read_record(thread: Thread, entry: Entry) -> Record | None:
+    """Fetch a listed item of any kind, or return None if it is gone."""
     return await fetch_listed(thread, entry, RECORD_TYPES[entry.kind])
 
 

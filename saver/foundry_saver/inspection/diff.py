@@ -1,4 +1,4 @@
-"""What a checkpoint changed from its parent."""
+"""Works out what a checkpoint changed from its parent."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,12 +13,15 @@ from .messages import as_message, conversation
 from .state import Channels, DeltaState, State, channels_of
 from .text import literal
 
-Path = tuple[Any, ...]  # a channel, and then keys, field names and indexes
+Path = tuple[Any, ...]  # A path names a channel, and then keys, fields and indexes.
 
 
 @dataclass(frozen=True)
 class Change:
-    """Where a `DeltaChannel`'s value is not known, its change is what was `written`, or its `snapshot`."""
+    """A change is to one place in the state.
+
+    Where a `DeltaChannel`'s value is not known, its change is what was `written`, or its whole `snapshot`.
+    """
 
     kind: Literal["added", "removed", "changed", "written", "snapshot"]
     path: Path
@@ -36,12 +39,14 @@ class Change:
 
 @dataclass(frozen=True)
 class Diff:
+    """A diff has the changes, or else the `problem` that kept the two checkpoints from being compared."""
+
     changes: list[Change]
-    problem: str | None = None  # why the two could not be compared
+    problem: str | None = None
 
 
 async def diff_of(listing: Listing, state: State) -> Diff:
-    """A checkpoint with no parent is compared with an empty one. Scheduling channels are left out."""
+    """Compare a checkpoint with its parent, or with an empty one. Scheduling channels are left out."""
     parent: Channels = {}, {}
     if state.parent_id:
         own = {each.checkpoint_id: each for each in listing.namespaces[names.fit(state.ns)]}

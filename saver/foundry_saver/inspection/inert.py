@@ -1,7 +1,7 @@
-"""Stored values as plain data. No class that a value names is imported or run, and nothing is unpickled."""
+"""Decodes stored values as plain data. No class that a value names is imported, and nothing is unpickled."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import ormsgpack
@@ -15,7 +15,7 @@ MAX_DEPTH = 100
 
 @dataclass(frozen=True, eq=False)
 class Instance:
-    """An object: the name of its class, and what it would be built from."""
+    """An instance stands for an object, by the name of its class and what it would be built from."""
 
     type: str
     value: Any
@@ -30,10 +30,10 @@ class Instance:
 
 @dataclass(frozen=True)
 class Opaque:
-    """A value that stays closed. Code that takes it for a checkpoint or for metadata is refused."""
+    """This stands for a value that cannot be decoded. Using it as a dict raises `SealedError`."""
 
     reason: str
-    data: bytes = field(default=b"", repr=False)  # Two closed values are equal only if their bytes are.
+    data: bytes = b""  # Two such values are equal only if their bytes are.
 
     def __getitem__(self, _: object) -> NoReturn:
         raise SealedError(f"A checkpoint is {self.reason}.")
@@ -48,6 +48,8 @@ class _Extension:
 
 
 class InertSerializer:
+    """This serializer only reads, and gives an `Instance` where LangGraph's would build an object."""
+
     def dumps_typed(self, obj: Any) -> NoReturn:
         raise TypeError("What was decoded for display must not be stored.")
 
@@ -99,7 +101,8 @@ def _opened(extension: _Extension, depth: int) -> Any:
             case [str(dtype), shape, order, bytes(data)]:
                 fields = {"dtype": dtype, "shape": shape, "order": order, "data": data}
                 return Instance("numpy.ndarray", _plain(fields, depth))
-    return Opaque(f"in an unknown format (msgpack extension {extension.code}, {len(extension.data):,} bytes)")
+    reason = f"in an unknown format (msgpack extension {extension.code}, {len(extension.data):,} bytes)"
+    return Opaque(reason, extension.data)
 
 
 def _constructor(value: dict[str, Any]) -> Any:

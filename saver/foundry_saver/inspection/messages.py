@@ -1,4 +1,4 @@
-"""LangChain messages among decoded values, and the conversation that a series of them leaves."""
+"""Recognizes LangChain messages among decoded values, and works out the conversation that writes leave."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,6 +13,8 @@ _DICT_FIELDS = {"role", "content", "name", "id", "tool_calls", "tool_call_id"}
 
 
 class Message(NamedTuple):
+    """A message has its role and all its stored fields, whether it was an object or a dict."""
+
     role: str
     fields: dict[Any, Any]
 

@@ -1,4 +1,4 @@
-"""A checkpoint as titled sections of labelled values, which `show` prints and the inspector draws."""
+"""Arranges a checkpoint as sections of labelled values, which `show` prints and the inspector draws."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -12,7 +12,7 @@ from ..format.tasks import NULL_TASK_ID
 from .diff import Change, Diff
 from .inert import Opaque
 from .state import State
-from .tasks import Task
+from .tasks import TaskOutcome
 
 MOST_SINGLE_CHANGES = 20  # More than this many to one list or dict would bury the other changes.
 
@@ -120,7 +120,7 @@ def _together(changes: list[Change]) -> Change:
     return Change(kind, tuple(container), *(dict(zip(keys, each, strict=True)) for each in (before, after)))
 
 
-def _interrupts(task: Task) -> Iterator[Field]:
+def _interrupts(task: TaskOutcome) -> Iterator[Field]:
     for question in task.interrupts:
         if question.earlier_answers:
             note = "LangGraph keeps only a task's last question."
@@ -136,5 +136,5 @@ def _named(label: str, values: dict[str, Any] | Opaque) -> list[tuple[str, Any]]
     return [(str(name), value) for name, value in values.items()]
 
 
-def _name(task: Task) -> str:
+def _name(task: TaskOutcome) -> str:
     return task.node or f"task {task.task_id}"

@@ -1,4 +1,4 @@
-"""What one checkpoint holds."""
+"""Reads what one checkpoint holds."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +14,7 @@ from ..threads import Listing, Thread, delta_history, delta_marks, fetch_listed,
 from .contents import Contents, cause
 from .inert import Opaque
 from .messages import conversation
-from .tasks import Task, TaskReader
+from .tasks import TaskOutcome, TaskReader
 from .values import iso_time
 
 _VANISHED = "The checkpoint was deleted, or expired, while it was read. Try again."
@@ -46,7 +46,9 @@ Channels = tuple[dict[str, Any] | Opaque, dict[str, DeltaState]]
 
 
 @dataclass(frozen=True)
-class Write:
+class DecodedWrite:
+    """A task stored this value on the checkpoint, for the next step to apply."""
+
     task_id: str
     task_path: str
     channel: str
@@ -55,6 +57,8 @@ class Write:
 
 @dataclass(frozen=True)
 class State:
+    """This is all that is shown of one checkpoint. `values` has the channels other than `DeltaChannel`s."""
+
     checkpoint_id: str
     ns: str
     parent_id: str | None
@@ -63,10 +67,11 @@ class State:
     metadata: dict[str, Any] | Opaque
     values: dict[str, Any] | Opaque
     delta_channels: dict[str, DeltaState]
-    pending_writes: list[Write]
-    tasks: list[Task]
+    pending_writes: list[DecodedWrite]
+    tasks: list[TaskOutcome]
 
     def as_json(self, thread_id: str) -> dict[str, Any]:
+        """Return the fields that `show --json` prints."""
         return {"thread_id": thread_id, **vars(self), "stored_at": iso_time(self.stored_at)}
 
 
@@ -90,7 +95,7 @@ async def state_of(listing: Listing, wanted: str | None, ns: str | None) -> Stat
         values=values,
         delta_channels=deltas,
         pending_writes=[
-            Write(write.task_id, write.task_path, write.channel, thread.serializer.load(write.value))
+            DecodedWrite(write.task_id, write.task_path, write.channel, thread.serializer.load(write.value))
             for write in sorted(loaded.writes, key=lambda write: write.order)
         ],
         tasks=tasks,
@@ -105,6 +110,7 @@ async def channels_of(listing: Listing, entry: Entry) -> Channels:
 
 
 def checkpoint_in(listing: Listing, wanted: str | None, ns: str | None = None) -> Entry:
+    """Find a checkpoint as `state_of` does. No match, or several, raise `ConfigurationError`."""
     where = "" if ns is None else f" in the namespace {ns!r}"
     advice = "`foundry-saver history` lists them."
     if wanted is None:
@@ -145,7 +151,7 @@ async def _unstored(listing: Listing, record: CheckpointRecord, contents: Conten
     """Name the delta channels that have been written, and have no value at this checkpoint."""
     try:
         marks = await delta_marks(listing, record)
-    except (DamagedThreadError, SealedError):  # an ancestor cannot be read, so go by this checkpoint alone
+    except (DamagedThreadError, SealedError):  # An ancestor cannot be read, so this checkpoint must tell.
         marks = set(map(fingerprint, contents.told(DELTA_COUNTERS) or ()))
     unstored = contents.checkpoint["channel_versions"].keys() - contents.checkpoint["channel_values"].keys()
     return sorted(channel for channel in unstored if fingerprint(channel) in marks)

@@ -1,4 +1,4 @@
-"""A line about each thread."""
+"""Sums up each thread for a line of a list."""
 
 from collections.abc import Awaitable
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from .tasks import TaskReader
 
 @dataclass(frozen=True)
 class Summary:
+    """A summary has None for whatever could not be read."""
+
     thread_id: str
     store: str
     user_isolation: bool
@@ -26,6 +28,7 @@ class Summary:
 
     @property
     def status(self) -> str:
+        """This is the first of the statuses, and so a failure comes before a pause."""
         return self.statuses[0]
 
 

@@ -1,4 +1,4 @@
-"""What became of a checkpoint's tasks: which have finished or failed, and which wait for an answer.
+"""Tells what became of a checkpoint's tasks: which have finished or failed, and which wait for an answer.
 
 A task has one slot each for its last interrupt, its last error and its answers, and LangGraph clears none.
 So a stored interrupt may have been answered long ago, and a stored error overcome. Which came last is told
@@ -34,7 +34,7 @@ SAME_TIME_SECONDS = 1
 
 @dataclass(frozen=True)
 class Question:
-    """This is one interrupt. It is `closed` if the thread went on from it, and no answer is stored."""
+    """A question is one interrupt. It is `closed` if the thread went on, and no answer is stored."""
 
     value: Any
     id: str | None
@@ -44,7 +44,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Task:
+class TaskOutcome:
     """A task keeps its `error` after a later attempt has got past it, but is then no longer `failed`."""
 
     task_id: str
@@ -55,7 +55,7 @@ class Task:
     interrupts: list[Question]
 
 
-def statuses_of(own: Sequence[Task]) -> list[str]:
+def statuses_of(own: Sequence[TaskOutcome]) -> list[str]:
     """Say why these tasks have stopped. Tasks that run side by side may stop for different reasons."""
     asked = {question.status for task in own for question in task.interrupts}
     holds = {
@@ -123,7 +123,8 @@ class TaskReader:
             if entry.source == "loop"
         }
         asking = set(self._checkpoint_of_task.values())
-        self._asking: defaultdict[CheckpointRef | None, list[Entry]] = defaultdict(list)  # by their root
+        # The checkpoints that hold an interrupt are grouped by the outermost graph's checkpoint.
+        self._asking: defaultdict[CheckpointRef | None, list[Entry]] = defaultdict(list)
         for entry in listing.checkpoints:
             if entry.ref in asking:
                 self._asking[self._root_of(entry)].append(entry)
@@ -139,7 +140,9 @@ class TaskReader:
         own = [] if checkpoint.ref in self._continued else await self.tasks(checkpoint)
         return statuses_of(own), self.next_nodes(checkpoint, contents, own)
 
-    def next_nodes(self, checkpoint: Entry, contents: Contents, own: Sequence[Task]) -> list[str] | None:
+    def next_nodes(
+        self, checkpoint: Entry, contents: Contents, own: Sequence[TaskOutcome]
+    ) -> list[str] | None:
         """As in `get_state`, the current checkpoint leaves out the nodes that have already finished."""
         nodes = contents.next_nodes
         if nodes == [START]:  # An `@entrypoint` reads the input itself, and only its task's path names it.
@@ -149,7 +152,7 @@ class TaskReader:
                 nodes.remove(task.node)
         return nodes
 
-    async def tasks(self, checkpoint: Entry) -> list[Task]:
+    async def tasks(self, checkpoint: Entry) -> list[TaskOutcome]:
         """Return the tasks that have stored something on this checkpoint."""
         own = await self._read(checkpoint)
         step = list(own)
@@ -176,7 +179,7 @@ class TaskReader:
             for task in found
         ]
 
-    def _task(self, slots: _Slots, askers: dict[str, _Slots], given: _Slots | None) -> Task:
+    def _task(self, slots: _Slots, askers: dict[str, _Slots], given: _Slots | None) -> TaskOutcome:
         is_over = slots.finished or slots.checkpoint.ref in self._continued
         questions = []
         for value, id_ in slots.interrupts:
@@ -192,7 +195,9 @@ class TaskReader:
             failed &= slots.is_after(ERROR, slots.times[INTERRUPT])
         elif given and questions:
             failed &= not slots.is_before(ERROR, given.times[RESUME])
-        return Task(slots.task_id, slots.node, slots.finished, failed, slots.values.get(ERROR), questions)
+        return TaskOutcome(
+            slots.task_id, slots.node, slots.finished, failed, slots.values.get(ERROR), questions
+        )
 
     def _question(self, asker: _Slots, value: Any, id_: str | None) -> Question:
         answers = asker.answers

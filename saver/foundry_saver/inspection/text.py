@@ -1,4 +1,4 @@
-"""Stored text, made safe to show."""
+"""Makes stored text safe to show."""
 
 from rich.text import Text
 

@@ -1,4 +1,4 @@
-"""A thread's checkpoints, with their parents, the checkpoints that called them, and their listed order."""
+"""Arranges a thread's checkpoints as a tree of parents, forks and subgraph calls."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -20,14 +20,16 @@ from .tasks import TaskReader
 
 
 @dataclass
-class Node:
+class TreeNode:
+    """A node is one checkpoint. `latest` and both positions, which count from 1, are within its namespace."""
+
     checkpoint_id: str
     ns: str
     parent_id: str | None
     step: int | None
     source: str | None
     stored_at: int
-    latest: bool  # in its namespace, as are both positions, which count from 1 for the oldest
+    latest: bool
     id_position: int = 0
     listed_position: int = 0
     called_from: CheckpointRef | None = None
@@ -49,7 +51,7 @@ async def nodes_of(
     queries: Sequence[Query] = EVERY,
     limit: int | None = None,
     among: Sequence[Entry] | None = None,
-) -> list[Node]:
+) -> list[TreeNode]:
     """Read the newest `limit` checkpoints that match any of the queries, and return them by ascending ID."""
     listing.require_finished()
     by_id = {ns: entries[::-1] for ns, entries in listing.namespaces.items()}
@@ -62,14 +64,14 @@ async def nodes_of(
         as_listed = sorted(own, key=lambda entry: listed_at[entry.key])
         listed_positions |= {entry.key: position for position, entry in enumerate(as_listed, 1)}
 
-    async def matching(entry: Entry) -> Node | None:
+    async def matching(entry: Entry) -> TreeNode | None:
         node, metadata = await _node(listing, entry, reader)
         node.id_position, node.listed_position = id_positions[entry.key], listed_positions[entry.key]
         return node if any(_matches(query, node, metadata) for query in queries) else None
 
     candidates = newest_first(listing.checkpoints if among is None else among)
     entries = [each for each in candidates if any(q.admits(each) for q in queries)]
-    nodes: list[Node] = []
+    nodes: list[TreeNode] = []
     size = limit or len(entries)
     while entries and (limit is None or len(nodes) < limit):
         batch, entries, size = entries[:size], entries[size:], 2 * size
@@ -81,11 +83,13 @@ async def nodes_of(
     return sorted(nodes, key=lambda node: (node.checkpoint_id, node.ns))
 
 
-async def _node(listing: Listing, entry: Entry, reader: TaskReader) -> tuple[Node, dict[str, Any] | Opaque]:
+async def _node(
+    listing: Listing, entry: Entry, reader: TaskReader
+) -> tuple[TreeNode, dict[str, Any] | Opaque]:
     """Read a checkpoint and its metadata. For a damaged one, the tags stand in for the metadata."""
     latest = entry is listing.latest[entry.ns]
     origin = (entry.checkpoint_id, entry.ns, entry.parent_id or None)
-    node = Node(*origin, entry.step, entry.source, entry.created_at, latest)
+    node = TreeNode(*origin, entry.step, entry.source, entry.created_at, latest)
     metadata: dict[str, Any] | Opaque = _told_by_tags(node)
     try:
         if record := await fetch_listed(listing.thread, entry, CheckpointRecord):
@@ -101,11 +105,11 @@ async def _node(listing: Listing, entry: Entry, reader: TaskReader) -> tuple[Nod
     return node, metadata
 
 
-def _told_by_tags(node: Node) -> dict[str, Any]:
+def _told_by_tags(node: TreeNode) -> dict[str, Any]:
     return {"source": node.source, "step": node.step}
 
 
-def _matches(query: Query, node: Node, metadata: dict[str, Any] | Opaque) -> bool:
+def _matches(query: Query, node: TreeNode, metadata: dict[str, Any] | Opaque) -> bool:
     if not isinstance(metadata, Opaque):
         return query.matches(metadata)
     if query.metadata.keys() - (told := _told_by_tags(node)).keys():
@@ -115,7 +119,7 @@ def _matches(query: Query, node: Node, metadata: dict[str, Any] | Opaque) -> boo
     return query.matches(told)
 
 
-def _preceding(node: Node, by_id: dict[str, list[Entry]]) -> CheckpointRef | None:
+def _preceding(node: TreeNode, by_id: dict[str, list[Entry]]) -> CheckpointRef | None:
     """If the metadata cannot be opened, the caller is the last earlier checkpoint of an enclosing graph."""
     ns = node.ns
     while ns:
@@ -129,7 +133,7 @@ def _preceding(node: Node, by_id: dict[str, list[Entry]]) -> CheckpointRef | Non
 class Forks:
     """Find the forks that a part of a thread's tree cannot draw, because their other end is not in it."""
 
-    def __init__(self, listing: Listing, nodes: Sequence[Node]) -> None:
+    def __init__(self, listing: Listing, nodes: Sequence[TreeNode]) -> None:
         self._shown = {(names.fit(node.ns), node.checkpoint_id) for node in nodes}
         self._stored = {entry.ref: entry for entry in listing.checkpoints}
         self._previous = {new.ref: old for own in listing.namespaces.values() for new, old in pairwise(own)}
@@ -137,7 +141,7 @@ class Forks:
         for entry in newest_first(listing.checkpoints):
             self._children[entry.ns, entry.parent_id or ""].append(entry)
 
-    def origin(self, node: Node) -> Entry | None:
+    def origin(self, node: TreeNode) -> Entry | None:
         """Return the node's parent, if that is not shown and is not simply the checkpoint before it."""
         ns = names.fit(node.ns)
         parent = self._stored.get((ns, node.parent_id or ""))
@@ -146,33 +150,33 @@ class Forks:
         has_siblings = len(self._children[parent.ref]) > 1
         return parent if has_siblings or self._previous.get((ns, node.checkpoint_id)) != parent else None
 
-    def branches(self, node: Node) -> list[Entry]:
+    def branches(self, node: TreeNode) -> list[Entry]:
         """Return the children that are not shown, if the node has more than one."""
         children = self._children[names.fit(node.ns), node.checkpoint_id]
         return [each for each in children if each.ref not in self._shown] if len(children) > 1 else []
 
 
-def lay_out(nodes: list[Node]) -> Iterator[tuple[str, str, Node]]:
-    """Yield each node with the rails to its left, and with a heading if it begins a branch."""
+def lay_out(nodes: list[TreeNode]) -> Iterator[tuple[str, str, TreeNode]]:
+    """Yield each node with the lines to its left, and with a heading if it begins a branch."""
     by_place = {node.ref: node for node in nodes}
-    children: defaultdict[CheckpointRef, list[Node]] = defaultdict(list)
-    calls: defaultdict[CheckpointRef | None, list[Node]] = defaultdict(list)
+    children: defaultdict[CheckpointRef, list[TreeNode]] = defaultdict(list)
+    calls: defaultdict[CheckpointRef | None, list[TreeNode]] = defaultdict(list)
     for node in nodes:
         if (parent := (node.ns, node.parent_id or "")) in by_place:
             children[parent].append(node)
         else:
             calls[node.called_from if node.called_from in by_place else None].append(node)
     # The line goes straight on towards the highest ID, and other children branch off.
-    onward: dict[CheckpointRef, Node | None] = {}
+    onward: dict[CheckpointRef, TreeNode | None] = {}
     for node in reversed(nodes):
-        ancestor: Node | None = node
+        ancestor: TreeNode | None = node
         child = None
         while ancestor and ancestor.ref not in onward:
             onward[ancestor.ref], child = child, ancestor
             ancestor = by_place.get((ancestor.ns, ancestor.parent_id or ""))
 
     drawn: set[CheckpointRef] = set()
-    for root in (*calls[None], *nodes):  # what no root leads to is a loop of parents
+    for root in (*calls[None], *nodes):  # Nodes that no root leads to have parents that form a loop.
         stack = [("│ ", _subgraph(root), root) if root.ns else ("", "", root)]
         while stack:
             rails, heading, node = stack.pop()
@@ -189,5 +193,5 @@ def lay_out(nodes: list[Node]) -> Iterator[tuple[str, str, Node]]:
             stack.extend(reversed(following))
 
 
-def _subgraph(node: Node) -> str:
+def _subgraph(node: TreeNode) -> str:
     return f"subgraph {node.ns.rpartition('|')[2]}"

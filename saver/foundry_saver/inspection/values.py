@@ -1,4 +1,4 @@
-"""Decoded values, as JSON and as text that looks like Python."""
+"""Writes decoded values as JSON, and as text that looks like Python."""
 
 import dataclasses
 import math
@@ -17,10 +17,12 @@ INDENT = "  "
 
 
 def iso_time(unix_seconds: int | None) -> str | None:
+    """Write a time in ISO 8601, in UTC."""
     return None if unix_seconds is None else datetime.fromtimestamp(unix_seconds, UTC).isoformat()
 
 
 def jsonable(value: Any) -> Any:
+    """Turn a value into JSON's types. What JSON lacks becomes an object with "$type" or "$opaque"."""
     match value:
         case Instance():
             return {"$type": value.type, "value": jsonable(value.value)}
@@ -85,7 +87,7 @@ def _key(key: Any) -> Text:
 def _arguments(instance: Instance) -> list[tuple[Text, Any]]:
     if isinstance(instance.value, dict):
         fields = instance.value
-        if instance.type.startswith("langchain_core.messages."):  # mostly empty fields, which hide the rest
+        if instance.type.startswith("langchain_core.messages."):  # Its empty fields would hide the rest.
             fields = {name: each for name, each in fields.items() if name == "content" or each}
             fields.pop("type", None)
         return [(plain(f"{name}=", "dim"), each) for name, each in fields.items()]

@@ -1,4 +1,4 @@
-"""Threads in the emulator's inspector, which finds `threads` through an entry point.
+"""Adds the pages of threads to the emulator's inspector, which finds `threads` through an entry point.
 
 The pages show what `inspection` finds, as the commands do. No class that a stored value names is imported.
 """
@@ -16,6 +16,7 @@ _PAGES = {"threads": threads_page, "threads/thread": thread_page, "threads/check
 
 
 async def threads(request: ViewRequest) -> web.Response:
+    """Answer a request for the list of threads, for one thread or for one checkpoint."""
     if request.path not in _PAGES:
         raise web.HTTPNotFound
     try:

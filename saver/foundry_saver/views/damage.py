@@ -1,4 +1,4 @@
-"""Checking a thread as `foundry-saver verify` does. A large one is checked only when the user asks."""
+"""Checks a thread as `foundry-saver verify` does. A large one is checked only when the user asks."""
 
 from dataclasses import replace
 from typing import Any
@@ -18,10 +18,12 @@ _CLOCK = "this server's clock"
 
 
 async def all_findings(listings: Listings, now: int) -> list[Finding]:
+    """Check all that has not expired, however long it takes."""
     return await findings_of(listings.unexpired(await listings.whole()), now, UNWATCHED, clock=_CLOCK)
 
 
 async def findings_if_quick(listings: Listings, items: int, now: int) -> list[Finding] | None:
+    """Check all that has not expired, or return None if the thread is too large to check at each visit."""
     if items > MOST_ITEMS:
         return None
     thread = replace(listings.thread, serializer=Serializer(_Metered()))

@@ -1,4 +1,4 @@
-"""Finding the threads in an emulator, of every user and under every prefix."""
+"""Finds the threads in an emulator, of every user and under every prefix."""
 
 import re
 from collections.abc import AsyncIterator
@@ -15,16 +15,18 @@ from ..format.names import DEFAULT_PREFIX
 from ..inspection.catalog import Catalog
 from .listings import Listings
 
-SEARCHED_HASHES = 200  # the id behind a hashed name takes a listing to learn
+SEARCHED_HASHES = 200  # It takes a listing to learn the id behind a hashed name.
 
-_DESCRIPTION = "LangGraph checkpoints"  # all that marks a store of the published saver
+_DESCRIPTION = "LangGraph checkpoints"  # Nothing else marks a store of the published saver.
 _HASHED = re.compile(r".*/[0-9a-f]{64}", re.DOTALL)
 
 
 class StoredThread(NamedTuple):
+    """This is one user's part of a thread's store."""
+
     store: Json
     prefix: str
-    user: str  # "" without user isolation
+    user: str  # It is empty without user isolation.
     items: int
 
     @property
@@ -33,12 +35,12 @@ class StoredThread(NamedTuple):
 
     @property
     def short_name(self) -> str:
-        """The thread's id, or the hash that stands for it."""
+        """This is the thread's id, or the hash that stands for it."""
         return self.name.removeprefix(f"{self.prefix}/")
 
 
 async def stored_threads(request: ViewRequest, store: str | None = None) -> list[StoredThread]:
-    """The one with the newest item first."""
+    """Find the threads in one store or in all. The one with the newest item comes first."""
     return [
         StoredThread(each.store, prefix, each.user, each.items)
         for each in await request.partitions(store)
@@ -49,7 +51,7 @@ async def stored_threads(request: ViewRequest, store: str | None = None) -> list
 async def with_id_like(
     request: ViewRequest, threads: list[StoredThread], typed: str
 ) -> tuple[list[StoredThread], int]:
-    """Those that match, and how many others only their whole id would find."""
+    """Return the threads whose ids contain the text, and how many with hashed names were not searched."""
     search, found, hashes = request.folded(typed), [], 0
     for each in threads:
         thread_id = each.short_name
@@ -66,6 +68,7 @@ async def with_id_like(
 
 @asynccontextmanager
 async def opened(request: ViewRequest, stored: StoredThread) -> AsyncIterator[Listings]:
+    """Open a thread as its user, for reading only."""
     endpoint = Endpoint.in_process(request.transport())
     catalog = Catalog(endpoint, stored.prefix, Caller(user_id=stored.user or None))
     try:
@@ -76,7 +79,7 @@ async def opened(request: ViewRequest, stored: StoredThread) -> AsyncIterator[Li
 
 
 def _prefix_of(store: Json) -> str | None:
-    """None for a store that is not a thread's."""
+    """Return the prefix of a thread's store, or None if the store holds something else."""
     name: str = store["name"]
     starts = [name[: slash.start()] for slash in re.finditer("(?<=.)/", name, re.DOTALL)]
     for start in starts:

@@ -1,4 +1,4 @@
-"""A thread's listing, in the store's order and only as complete as a page needs.
+"""Lists a thread in the store's order, and only as much of it as a page needs.
 
 Most of a thread's items are writes, so a page that leaves them out stays quick.
 """

@@ -1,4 +1,4 @@
-"""Why a listing starts with another checkpoint than the latest."""
+"""Explains why a listing starts with another checkpoint than the latest."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,19 +13,19 @@ Cause = Literal["tie", "late arrival", "backfill", "late arrival or backfill", "
 
 
 @dataclass(frozen=True)
-class Order:
-    """How one namespace is listed."""
+class ListingOrder:
+    """This compares a namespace's latest checkpoint with the one that the store lists first."""
 
     latest: Entry
     first: Entry
-    behind: int  # how many checkpoints have greater IDs than the first
-    cause: Cause | None  # None when the two are the same
+    behind: int  # This many checkpoints have greater IDs than the first.
+    cause: Cause | None  # It is None when the two are the same.
     explanation: str
-    requests: list[Any]  # the journal's entries that wrote the two, or overtook either
+    requests: list[Any]  # These entries of the journal wrote the two, or overtook either.
 
 
-async def orders_of(request: ViewRequest, stored: StoredThread, listing: Listing) -> list[Order]:
-    """Of the graph itself, and then of the subgraphs in progress whose listings mislead."""
+async def orders_of(request: ViewRequest, stored: StoredThread, listing: Listing) -> list[ListingOrder]:
+    """Compare the two for the graph itself, and then for each running subgraph in which they differ."""
     root = listing.latest.get("")
     first_listed = {entry.ns: entry for entry in reversed(listing.checkpoints)}
     return [
@@ -37,16 +37,18 @@ async def orders_of(request: ViewRequest, stored: StoredThread, listing: Listing
 
 
 async def unlisted_checkpoints(request: ViewRequest, stored: StoredThread) -> list[Entry]:
-    """Those that are stored, but that no saver can find while listings lag."""
+    """Return the checkpoints that are stored, but that no saver can find while listings lag."""
     items = await request.unlisted(stored.name, stored.user)
     return Filter(Kind.CHECKPOINT).select(Entry.of(vars(item)) for item in items)
 
 
-async def _order(request: ViewRequest, stored: StoredThread, by_id: list[Entry], first: Entry) -> Order:
+async def _order(
+    request: ViewRequest, stored: StoredThread, by_id: list[Entry], first: Entry
+) -> ListingOrder:
     latest, behind = by_id[0], sum(each.checkpoint_id > first.checkpoint_id for each in by_id)
     items = await request.items(stored.name, stored.user, [latest.key, first.key])
     if latest.ref == first.ref or len(items) < 2:
-        return Order(latest, first, behind, None, "", [])
+        return ListingOrder(latest, first, behind, None, "", [])
     newer, older = items[latest.key], items[first.key]
     of_newer, of_older = request.writes(stored.name, [newer, older])
     stored_last = older.arrival > newer.arrival
@@ -73,4 +75,4 @@ async def _order(request: ViewRequest, stored: StoredThread, by_id: list[Entry],
         why = "it was stored after the latest, and so is dated later"
     requests = [*of_older.requests, *of_newer.requests, *of_older.overtaken_by]
     explanation = f"The listing starts with an older checkpoint because {why}."
-    return Order(latest, first, behind, cause, explanation, requests)
+    return ListingOrder(latest, first, behind, cause, explanation, requests)

@@ -1,4 +1,4 @@
-"""The threads, one thread's checkpoints, and one checkpoint's state."""
+"""Serves the list of threads, one thread's checkpoints, and one checkpoint's state."""
 
 import json
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ from .order import orders_of, unlisted_checkpoints
 from .sections import fit_to_page
 from .tree import nodes_by_ref, rows_of
 
-SUMMARIZED_ITEMS = 100_000  # in the threads of one page
+SUMMARIZED_ITEMS = 100_000  # One page lists at most this many items to learn its threads' statuses.
 
 
 class ThreadsQuery(BaseModel):
@@ -54,6 +54,7 @@ class CheckpointQuery(_OfThread):
 
 
 async def threads_page(request: ViewRequest) -> web.Response:
+    """List the threads that match, each with its status."""
     query, threads = request.query(ThreadsQuery), await stored_threads(request)
     named, unsearched = await with_id_like(request, threads, query.id_like)
     user = request.folded(query.user)
@@ -72,6 +73,7 @@ async def threads_page(request: ViewRequest) -> web.Response:
 
 
 async def thread_page(request: ViewRequest) -> web.Response:
+    """Show a thread's damage, where a run resumes, and a page of its tree."""
     query = request.query(ThreadQuery)
     if (stored := await _find(request, query)) is None:
         return await _render(request, "absent.html", status=404, query=query)
@@ -115,6 +117,7 @@ async def thread_page(request: ViewRequest) -> web.Response:
 
 
 async def checkpoint_page(request: ViewRequest) -> web.Response:
+    """Show one checkpoint, or send it whole as JSON."""
     query = request.query(CheckpointQuery)
     if (stored := await _find(request, query)) is None:
         return await _render(request, "absent.html", status=404, query=query)

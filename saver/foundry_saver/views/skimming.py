@@ -1,4 +1,4 @@
-"""Reading a checkpoint for one row of a list, where decoding a whole conversation would take too long."""
+"""Reads a checkpoint for one row of a list, where decoding a whole conversation would take too long."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -13,14 +13,14 @@ from ..threads import Thread
 
 
 def skimming(thread: Thread) -> Thread:
-    """The same thread, where a channel that holds a list has only its last member."""
+    """Return a handle on the same thread that reads only the last member of each channel's list."""
     return replace(thread, serializer=Serializer(_Skimmer()))
 
 
 class _Skimmer(InertSerializer):
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
         if data[0] == "msgpack":
-            with suppress(TypeError, ValueError):  # what is damaged is reported by reading it whole
+            with suppress(TypeError, ValueError):  # Damage is reported by reading the value whole.
                 data = ("msgpack", _shortened(data[1]))
         return super().loads_typed(data)
 

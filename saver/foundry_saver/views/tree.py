@@ -1,4 +1,4 @@
-"""A page of checkpoints as rows of a drawn tree, newest first."""
+"""Turns a page of checkpoints into the rows of a drawn tree, newest first."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from ..format.entries import CheckpointRef, Entry
 from ..format.records import CheckpointRecord
 from ..inspection.contents import Contents
 from ..inspection.inert import Opaque
-from ..inspection.tree import Forks, Node, lay_out, nodes_of
+from ..inspection.tree import Forks, TreeNode, lay_out, nodes_of
 from ..progress import UNWATCHED
 from ..threads import Listing, Thread, fetch_listed
 from .listings import Listings
@@ -20,7 +20,7 @@ DEEPEST_LEVEL = 8
 
 
 class Line(NamedTuple):
-    """Where one level's line goes from the middle of a row."""
+    """This says where one level's line goes from the middle of a row."""
 
     up: bool
     down: bool
@@ -29,24 +29,27 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Row:
+    """A row shows one checkpoint."""
+
     entry: Entry
-    node: Node
-    heading: str  # if it begins a fork or a subgraph
-    lines: list[Line]  # the last has the row's dot
-    origin: Entry | None  # its parent on another page, if it is a fork
-    branches: list[Entry]  # its children on other pages, if it has several
-    message: Block | None  # the last in its state, unless its parent has the same
+    node: TreeNode
+    heading: str  # It is empty unless the row begins a fork or a subgraph.
+    lines: list[Line]  # The last has the row's dot.
+    origin: Entry | None  # A fork links to its parent on another page.
+    branches: list[Entry]  # A parent of several links to its children on other pages.
+    message: Block | None  # This is the last in its state, unless its parent has the same.
 
 
 async def nodes_by_ref(
     listings: Listings, listing: Listing, checkpoints: Sequence[Entry]
-) -> dict[CheckpointRef, Node]:
+) -> dict[CheckpointRef, TreeNode]:
     """Read these checkpoints of a listing that has no writes."""
     listing = await listings.with_writes_on(Listing(skimming(listing.thread), listing.entries), checkpoints)
     return {_ref(node): node for node in await nodes_of(listing, UNWATCHED, among=checkpoints)}
 
 
 async def rows_of(listings: Listings, listing: Listing, checkpoints: Sequence[Entry]) -> list[Row]:
+    """Read these checkpoints, and lay them out."""
     entries = {entry.ref: entry for entry in checkpoints}
     nodes = await nodes_by_ref(listings, listing, checkpoints)
     forks = Forks(listing, list(nodes.values()))
@@ -56,7 +59,7 @@ async def rows_of(listings: Listings, listing: Listing, checkpoints: Sequence[En
     parents = {ref: (ref[0], node.parent_id or "") for ref, node in nodes.items()}
     shown = {node.ref for node in nodes.values()}
     rows = []
-    below: set[int] = set()  # the levels whose lines go on downwards
+    below: set[int] = set()  # The lines of these levels go on downwards.
     for rails, heading, node in reversed(list(lay_out(list(nodes.values())))):
         ref, level = _ref(node), min(len(rails) // 2, DEEPEST_LEVEL)
         above, below = below, {each for each in below if each < level}
@@ -81,5 +84,5 @@ async def _last_message(thread: Thread, entry: Entry) -> Block | None:
     return None if isinstance(checkpoint, Opaque) else last_message(checkpoint["channel_values"].values())
 
 
-def _ref(node: Node) -> CheckpointRef:
+def _ref(node: TreeNode) -> CheckpointRef:
     return names.fit(node.ns), node.checkpoint_id

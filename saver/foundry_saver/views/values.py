@@ -1,4 +1,4 @@
-"""Decoded values as text for a page: messages as a conversation, and a bounded part of anything large."""
+"""Turns decoded values into text for a page: messages as a conversation, and a part of anything large."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,11 +13,11 @@ from ..inspection.text import literal
 from ..inspection.values import lines_of
 
 WIDTH = 80
-PAGE_CHARACTERS = 1_500_000  # of each part of a page
+PAGE_CHARACTERS = 1_500_000  # Each section of a page has this much room.
 BLOCK_CHARACTERS = 100_000
 PREVIEW_CHARACTERS = 400
 
-# What a block and a member of a value cost a page, apart from their text.
+# A block, and a member of a value, take this much room apart from their text.
 _BLOCK_COST = 200
 _MEMBER_COST = 40
 
@@ -41,6 +41,8 @@ class Block:
 
 @dataclass(frozen=True)
 class Shown:
+    """These are the blocks of one field that fit on the page."""
+
     blocks: list[Block]
     omitted: int  # There was no room for this many blocks before these.
 

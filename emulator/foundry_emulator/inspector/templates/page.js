@@ -3,7 +3,7 @@
 const one = (selector) => document.querySelector(selector);
 const token = new URLSearchParams(location.search).get("token");
 const POLL_MS = 2000;
-const CLOCK_SLACK_SECONDS = 3; // the time that a large page may take to arrive
+const CLOCK_SLACK_SECONDS = 3; // A large page may take this long to arrive.
 
 function complain(message) {
   one("#problem").textContent = message;
@@ -37,7 +37,7 @@ function act(action) {
 
 async function refresh() {
   const reply = await fetch(location.href);
-  const html = (await reply.text()).replace(/<style.*?<\/style>/s, ""); // its nonce is not this page's
+  const html = (await reply.text()).replace(/<style.*?<\/style>/s, ""); // Its nonce is not this page's.
   const page = new DOMParser().parseFromString(html, "text/html");
   const focused = document.activeElement;
   const fallback = one(focused.closest("header") ? "#clock" : "main");
