@@ -17,7 +17,7 @@ from ..moving import backup, exporting
 from ..progress import UNWATCHED
 from ..threads import Listing
 from .bulk import Selection, failures, in_known_format
-from .options import Choice, Mode, Place
+from .options import Choice, Location, Mode
 from .reports import Tally, confirm, located, print_json, tally_of, total, whose
 from .session import Invocation, opened, require_database
 from .terminal import count_memories, explaining_files, progress_bar, say
@@ -32,7 +32,7 @@ class _ExportedMemories(NamedTuple):
     are_shared: bool = False
 
 
-def export_all(place: Place, choice: Choice, folder: Path, mode: Mode) -> None:
+def export_all(location: Location, choice: Choice, folder: Path, mode: Mode) -> None:
     """Write a backup. Exit with 1 if something that belongs in it is missing."""
 
     async def export(listing: Listing, store: Json) -> Tally | None:
@@ -43,8 +43,8 @@ def export_all(place: Place, choice: Choice, folder: Path, mode: Mode) -> None:
         return tally_of(await exporting.export(listing, path, UNWATCHED))
 
     with opened() as session, explaining_files(folder):
-        require_database(catalog := session.catalog(place))
-        selection, manifest = Selection(session, catalog, choice), Manifest(place.user, catalog.prefix)
+        require_database(catalog := session.catalog(location))
+        selection, manifest = Selection(session, catalog, choice), Manifest(location.user, catalog.prefix)
         earlier, stores = backup.earlier_backup(folder, manifest), selection.stores()
         if not earlier:
             backup.write_manifest(folder, manifest)
@@ -76,7 +76,7 @@ def export_all(place: Place, choice: Choice, folder: Path, mode: Mode) -> None:
         )
     else:
         what = f"{count(len(done), 'thread')} and {count_memories(memories.number)}"
-        say(f"Exported {located(what, catalog, whose(place.caller))} to {folder}.")
+        say(f"Exported {located(what, catalog, whose(location.caller))} to {folder}.")
         say(
             *memories.problems,
             *selection.remarks(outcomes),

@@ -42,16 +42,16 @@ _OF_A_USER, _OF_A_SESSION = (
 
 
 class Doubt(StrEnum):
-    """For these reasons a command may be unable to tell whether a thread is among those asked for."""
+    """Each value tells the user why a command could not decide whether to include a thread."""
 
     HASHED_ID = (
         "langchain-azure-ai's saver stored only a hash of the id. `foundry-saver threads` lists such hashes. "
         "Give each thread that should be included as THREAD, by its id or its hash."
     )
-    UNKNOWN_USER = "A host named each for its user, and a call id does not say who that is. Add --user."
+    UNKNOWN_USER = "Each id holds a hash of its user's id, which a call id does not reveal. Add --user."
     UNKNOWN_SESSION = (
-        "The Invocations host named each `session-` and the SHA-256 of a user's id, a zero byte and a "
-        "session's id. Give those of this user's sessions as THREAD."
+        "The Invocations host makes a thread's id from `session-` and the SHA-256 of the user's id, a zero "
+        "byte and the session's id. Work out the ids of this user's sessions, and give each as THREAD."
     )
 
 

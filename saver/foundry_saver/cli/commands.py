@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .options import All, AsJson, Choice, Mode, Place, ThreadId, argument, named, text
+from .options import All, AsJson, Choice, Location, Mode, ThreadId, argument, named, text
 
 OneThread = Annotated[str | None, argument("THREAD", "A thread's id or hash. Leave it out with --all.")]
 NewThread = Annotated[str | None, argument("NEW_THREAD", "The id to store it under. By default, its own.")]
@@ -62,11 +62,11 @@ def simulate(
     simulate(seed, runs)
 
 
-def threads(*, choice: Choice, place: Place, as_json: AsJson = False) -> None:
+def threads(*, choice: Choice, location: Location, as_json: AsJson = False) -> None:
     """List threads, the most recently active first."""
     from .threads import threads
 
-    threads(place, choice, as_json)
+    threads(location, choice, as_json)
 
 
 def history(
@@ -92,13 +92,13 @@ def history(
         ),
     ] = None,
     *,
-    place: Place,
+    location: Location,
     as_json: AsJson = False,
 ) -> None:
     """Draw a thread's checkpoints as a tree, oldest first, with its forks and subgraphs."""
     from .history import history
 
-    history(place, thread_id, limit, before, filters or [], as_json)
+    history(location, thread_id, limit, before, filters or [], as_json)
 
 
 def show(
@@ -116,26 +116,31 @@ def show(
         bool, typer.Option("--diff", help="Print only what the checkpoint changed from its parent.")
     ] = False,
     *,
-    place: Place,
+    location: Location,
     as_json: AsJson = False,
 ) -> None:
     """Print one checkpoint's state and pending writes."""
     from .show import show
 
-    show(place, thread_id, checkpoint, ns, diff, as_json)
+    show(location, thread_id, checkpoint, ns, diff, as_json)
 
 
 def verify(
-    thread_id: OneThread = None, every: All = False, *, choice: Choice, place: Place, as_json: AsJson = False
+    thread_id: OneThread = None,
+    every: All = False,
+    *,
+    choice: Choice,
+    location: Location,
+    as_json: AsJson = False,
 ) -> None:
     """Look for damage in one thread or in many. Exit status: 0 healthy, 1 damaged, 2 could not tell."""
     _require_one_choice(thread_id, every, choice)
     from .verify import verify, verify_all
 
     if thread_id:
-        verify(place, thread_id, as_json)
+        verify(location, thread_id, as_json)
     else:
-        verify_all(place, choice, as_json)
+        verify_all(location, choice, as_json)
 
 
 def memories(
@@ -146,7 +151,7 @@ def memories(
     key: Annotated[str | None, typer.Option(metavar="TEXT", help="Only this memory, shown whole.")] = None,
     delete: Annotated[bool, typer.Option("--delete", help="Delete those memories.")] = False,
     *,
-    place: Place,
+    location: Location,
     mode: Mode,
 ) -> None:
     """List a user's memories, show one, or delete a namespace."""
@@ -155,22 +160,27 @@ def memories(
     from .memories import delete_memories, show_memories
 
     if delete:
-        delete_memories(place, labels or [], key, mode)
+        delete_memories(location, labels or [], key, mode)
     else:
-        show_memories(place, labels or [], key, mode.as_json)
+        show_memories(location, labels or [], key, mode.as_json)
 
 
 def renew(
-    thread_id: OneThread = None, every: All = False, *, choice: Choice, place: Place, as_json: AsJson = False
+    thread_id: OneThread = None,
+    every: All = False,
+    *,
+    choice: Choice,
+    location: Location,
+    as_json: AsJson = False,
 ) -> None:
-    """Keep one thread or many from expiring, as while they wait for a person's answer."""
+    """Keep one thread or many from expiring, such as those that wait for a person's answer."""
     _require_one_choice(thread_id, every, choice)
     from .renewing import renew, renew_all
 
     if thread_id:
-        renew(place, thread_id, as_json)
+        renew(location, thread_id, as_json)
     else:
-        renew_all(place, choice, as_json)
+        renew_all(location, choice, as_json)
 
 
 def prune(
@@ -184,24 +194,24 @@ def prune(
     ] = 1,
     *,
     choice: Choice,
-    place: Place,
+    location: Location,
     mode: Mode,
 ) -> None:
     """Delete the history of one thread or of many, and keep what each needs to go on."""
     _require_one_choice(thread_id, every, choice)
     from .removing import prune
 
-    prune(place, thread_id, choice, keep_last, mode)
+    prune(location, thread_id, choice, keep_last, mode)
 
 
 def delete(
-    thread_id: OneThread = None, every: All = False, *, choice: Choice, place: Place, mode: Mode
+    thread_id: OneThread = None, every: All = False, *, choice: Choice, location: Location, mode: Mode
 ) -> None:
     """Delete one thread or many, or erase a user."""
     _require_one_choice(thread_id, every, choice)
     from .removing import delete
 
-    delete(place, thread_id, choice, mode)
+    delete(location, thread_id, choice, mode)
 
 
 def copy(
@@ -229,7 +239,7 @@ def copy(
         ),
     ] = None,
     *,
-    place: Place,
+    location: Location,
     mode: Mode,
 ) -> None:
     """Copy a thread to another id, endpoint, prefix or user. Checkpoint IDs are kept."""
@@ -237,7 +247,7 @@ def copy(
         raise typer.BadParameter("Give either --to or --to-database.")
     from .copying import copy
 
-    copy(place, thread_id, Place(to, to_database, to_prefix, to_user, to_call_id), new_id, mode)
+    copy(location, thread_id, Location(to, to_database, to_prefix, to_user, to_call_id), new_id, mode)
 
 
 def export(
@@ -252,7 +262,7 @@ def export(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Replace an earlier export unasked.")] = False,
     *,
     choice: Choice,
-    place: Place,
+    location: Location,
     as_json: AsJson = False,
 ) -> None:
     """Write a thread to a JSON Lines file, or all of a user's threads and memories to a folder."""
@@ -263,16 +273,16 @@ def export(
     from .copying import export
 
     if every:
-        export_all(place, choice, Path(arguments[0]), Mode(False, yes, as_json))
+        export_all(location, choice, Path(arguments[0]), Mode(False, yes, as_json))
     else:
-        export(place, arguments[0], Path(arguments[1]), Mode(False, yes, as_json))
+        export(location, arguments[0], Path(arguments[1]), Mode(False, yes, as_json))
 
 
 def import_(
     path: Annotated[Path, typer.Argument(metavar="FILE | FOLDER", help="What `export` wrote.")],
     new_id: NewThread = None,
     *,
-    place: Place,
+    location: Location,
     mode: Mode,
 ) -> None:
     """Store what `export` wrote. Nothing is stored from a file that was cut or edited."""
@@ -280,11 +290,11 @@ def import_(
     from .restoring import import_all
 
     if not path.is_dir():
-        import_(place, path, new_id, mode)
+        import_(location, path, new_id, mode)
     elif new_id:
         raise typer.BadParameter("A folder's threads keep their ids, so give no NEW_THREAD.")
     else:
-        import_all(place, path, mode)
+        import_all(location, path, mode)
 
 
 def _require_one_choice(thread_id: str | None, every: bool, choice: Choice) -> None:

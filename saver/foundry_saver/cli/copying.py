@@ -15,7 +15,7 @@ from ..inspection.findings import UNREADABLE, findings_of
 from ..moving import exporting
 from ..progress import Progress
 from ..threads import Listing, Thread, copy_thread, read_for_copy, require_fillable
-from .options import Mode, Place
+from .options import Location, Mode
 from .reports import Tally, confirm, default_user, described, located, report, spelled, tally, tally_of, whose
 from .session import Invocation, name_of, opened
 from .terminal import explaining_files, progress_bar
@@ -29,11 +29,11 @@ class _Source(NamedTuple):
     require_fits: Callable[[Listing], Work[None]]
 
 
-def copy(place: Place, thread_id: str, changes: Place, new_id: str | None, mode: Mode) -> None:
-    """Copy a thread to its own place, as altered by the fields that `changes` sets."""
+def copy(location: Location, thread_id: str, changes: Location, new_id: str | None, mode: Mode) -> None:
+    """Copy a thread to its own location, as altered by the fields that `changes` sets."""
     with opened() as session:
-        origin = session.catalog(place)
-        destination = session.catalog(_destination(place, origin, changes), may_create=True)
+        origin = session.catalog(location)
+        destination = session.catalog(_destination(location, origin, changes), may_create=True)
         listing = _whole(session, origin, thread_id)
         header = exporting.header_of(listing.thread)
         existing = session.find(destination, new_id or header.thread_id)
@@ -59,10 +59,10 @@ def copy(place: Place, thread_id: str, changes: Place, new_id: str | None, mode:
         _store(session, source, destination, new_id, existing, mode)
 
 
-def export(place: Place, thread_id: str, path: Path, mode: Mode) -> None:
+def export(location: Location, thread_id: str, path: Path, mode: Mode) -> None:
     """Write one thread to a file."""
     with opened() as session, explaining_files(path):
-        catalog = session.catalog(place)
+        catalog = session.catalog(location)
         listing = _whole(session, catalog, thread_id)
         if path.exists():
             if not path.is_file():
@@ -76,7 +76,7 @@ def export(place: Place, thread_id: str, path: Path, mode: Mode) -> None:
     report(mode, sentence, thread_id=header.thread_id, file=str(path), exported=counts)
 
 
-def import_(place: Place, path: Path, new_id: str | None, mode: Mode) -> None:
+def import_(location: Location, path: Path, new_id: str | None, mode: Mode) -> None:
     """Store the thread that a file holds."""
     with opened() as session, explaining_files(path), exporting.opened(path, exporting.ThreadFile) as file:
         source = _Source(
@@ -86,7 +86,7 @@ def import_(place: Place, path: Path, new_id: str | None, mode: Mode) -> None:
             file.store_in,
             file.require_fits,
         )
-        destination = session.catalog(place, may_create=True)
+        destination = session.catalog(location, may_create=True)
         existing = session.find(destination, new_id or file.header.thread_id)
         _store(session, source, destination, new_id, existing, mode)
 
@@ -99,25 +99,25 @@ def _whole(session: Invocation, catalog: Catalog, thread_id: str) -> Listing:
     return listing
 
 
-def _destination(source: Place, origin: Catalog, changes: Place) -> Place:
-    """Return the source's place, with these changes."""
-    place = changes._replace(prefix=changes.prefix or source.prefix)
+def _destination(source: Location, origin: Catalog, changes: Location) -> Location:
+    """Return the source's location, with these changes."""
+    location = changes._replace(prefix=changes.prefix or source.prefix)
     if not (changes.endpoint or changes.database):
-        place = place._replace(endpoint=source.endpoint, database=source.database)
+        location = location._replace(endpoint=source.endpoint, database=source.database)
     if changes.user:
-        return place
+        return location
     if changes.call_id:
-        return place._replace(user=source.user)
+        return location._replace(user=source.user)
     if (changes.endpoint == EMBEDDED or changes.database) and not origin.endpoint.database:
-        return place  # It is pulled down for debugging, with a saver that names nobody.
+        return location  # A local copy is for debugging, with a saver that names no user.
     if changes.endpoint in (None, source.endpoint, EMBEDDED, origin.endpoint.address):
-        return place._replace(user=source.user, call_id=source.call_id)
+        return location._replace(user=source.user, call_id=source.call_id)
     if source.call_id and not source.user:
         raise ConfigurationError(
             "A call id stands for a user only where it was issued. "
             "Say whose the copy becomes, with --to-user or --to-call-id."
         )
-    return place._replace(user=source.user)
+    return location._replace(user=source.user)
 
 
 def _is_same(source: Listing, origin: Catalog, target: Listing, destination: Catalog) -> bool:

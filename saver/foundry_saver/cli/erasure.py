@@ -16,7 +16,7 @@ from ..inspection.catalog import Catalog
 from ..store.maintenance import names_under
 from ..threads import Listing
 from .bulk import Selection, hosts_name_for
-from .options import Choice, Place
+from .options import Choice, Location
 from .terminal import progress_bar
 
 # Hosted storage may refuse a call that names no user. Then it has stored nothing for one either.
@@ -30,23 +30,27 @@ class Remainder(NamedTuple):
     command: str
 
 
-def remainders(selection: Selection, stores: list[Json], place: Place, yes: bool) -> list[Remainder]:
+def remainders(selection: Selection, stores: list[Json], location: Location, yes: bool) -> list[Remainder]:
     """Return what is named for the user who was just erased, and is still there."""
-    if not place.user:
+    if not location.user:
         return []
     consent = ["--yes"] if yes else []
-    nobody, name = place._replace(user=None, call_id=None), hosts_name_for(place.user)
+    nobody, name = location._replace(user=None, call_id=None), hosts_name_for(location.user)
     unowned = Selection(selection.session, selection.session.catalog(nobody), Choice(match=f"{name}:*"))
     found = []
     strays = _threads(unowned, [store for store in stores if store["user_isolation"]])
     if threads := strays | selection.named:
-        command = (nobody if strays else place).command("delete", "--all", "--match", f"{name}:*", *consent)
+        command = (nobody if strays else location).command(
+            "delete", "--all", "--match", f"{name}:*", *consent
+        )
         found.append(Remainder(count(len(threads), "thread"), command))
-    labels = {place.user, name, name.removeprefix("user-")}
+    labels = {location.user, name, name.removeprefix("user-")}
     with progress_bar("Listing memories"):
         own = selection.session.run(selection.catalog.memories())
         where, catalog = (
-            (nobody, unowned.catalog) if own and own.collection.user_isolation else (place, selection.catalog)
+            (nobody, unowned.catalog)
+            if own and own.collection.user_isolation
+            else (location, selection.catalog)
         )
         namespaces = selection.session.run(_namespaces(catalog, labels)) if own else []
     for namespace in namespaces:

@@ -17,14 +17,14 @@ from ..inspection.text import plain
 from ..inspection.tree import Forks, TreeNode, lay_out, nodes_of
 from ..inspection.values import iso_time
 from ..threads import Listing, Query
-from .options import Place
+from .options import Location
 from .reports import print_json
 from .session import opened
 from .terminal import columns, local_time, progress_bar, say
 
 
 def history(
-    place: Place, thread_id: str, limit: int | None, before: str | None, filters: list[str], as_json: bool
+    place: Location, thread_id: str, limit: int | None, before: str | None, filters: list[str], as_json: bool
 ) -> None:
     """Print the newest `limit` checkpoints that match, oldest first."""
     with opened() as session:

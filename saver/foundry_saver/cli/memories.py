@@ -17,15 +17,15 @@ from ..inspection.values import iso_time
 from ..store.batches import labels as checked_labels
 from ..store.maintenance import names_under
 from ..store.memories import Memories
-from .options import Mode, Place
-from .reports import confirm, default_user, located, report, whose
+from .options import Location, Mode
+from .reports import confirm, default_user, located, print_json, report, whose
 from .session import Invocation, opened, reaching, require_database
 from .terminal import columns, count_memories, local_time, progress_bar, say
 
 PREVIEW_LENGTH = 60
 
 
-def show_memories(place: Place, labels: Sequence[str], key: str | None, as_json: bool) -> None:
+def show_memories(location: Location, labels: Sequence[str], key: str | None, as_json: bool) -> None:
     """List the memories under a namespace, or print the one with this key."""
     problems: list[str] = []
 
@@ -37,13 +37,13 @@ def show_memories(place: Place, labels: Sequence[str], key: str | None, as_json:
             return None
 
     with opened() as session:
-        catalog, memories, names = _find(session, place, labels, key)
+        catalog, memories, names = _find(session, location, labels, key)
         with progress_bar("Reading memories") as progress:
             records = list(filter(None, session.run(for_each(names, read, progress))))
         if key is not None and not (records or problems):
             raise ConfigurationError(f"There is no memory {_where(labels, key, catalog, memories)}.")
     if as_json:
-        typer.echo(json.dumps({"memories": list(map(_as_json, records)), "failed": problems}, indent=2))
+        print_json({"memories": list(map(_as_json, records)), "failed": problems})
     elif not (records or problems):
         say(f"No memories {_where(labels, key, catalog, memories)}. See also --prefix, --user and --call-id.")
     elif key is not None and records:
@@ -54,10 +54,10 @@ def show_memories(place: Place, labels: Sequence[str], key: str | None, as_json:
     raise typer.Exit(bool(problems))
 
 
-def delete_memories(place: Place, labels: Sequence[str], key: str | None, mode: Mode) -> None:
+def delete_memories(location: Location, labels: Sequence[str], key: str | None, mode: Mode) -> None:
     """Delete the memories under a namespace, or the one with this key."""
     with opened() as session:
-        catalog, memories, names = _find(session, place, labels, key)
+        catalog, memories, names = _find(session, location, labels, key)
         what = f"{count_memories(len(names))} {_where(labels, key, catalog, memories)}"
         if memories and names and not mode.dry_run:
             confirm(f"Delete {what}?", mode.yes)
@@ -68,10 +68,10 @@ def delete_memories(place: Place, labels: Sequence[str], key: str | None, mode: 
 
 
 def _find(
-    session: Invocation, place: Place, labels: Sequence[str], key: str | None
+    session: Invocation, location: Location, labels: Sequence[str], key: str | None
 ) -> tuple[Catalog, Memories | None, list[MemoryName]]:
     namespace = checked_labels(labels)
-    require_database(catalog := session.catalog(place))
+    require_database(catalog := session.catalog(location))
     with reaching(catalog), progress_bar("Listing memories"):
         memories = session.run(catalog.memories())
         names = session.run(names_under(memories, namespace)) if memories else []

@@ -74,7 +74,7 @@ All = Annotated[
 ]
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """These flags say where the data is, and whose. None is whatever a saver with no arguments would use."""
 
     endpoint: Annotated[
@@ -105,7 +105,7 @@ class Place(NamedTuple):
         return Caller(self.call_id, self.user)
 
     def command(self, name: str, *arguments: str) -> str:
-        """Return a command for this place, which can be pasted into a shell."""
+        """Return a command for this location, which can be pasted into a shell."""
         given = {f"--{field.replace('_', '-')}": value for field, value in self._asdict().items() if value}
         flags = (word for pair in given.items() for word in pair)
         return shlex.join(["foundry-saver", name, *flags, *arguments])
@@ -134,7 +134,7 @@ class Choice(NamedTuple):
         typer.Option(
             metavar="DURATION",
             parser=seconds,
-            help="Only threads unwritten for this long, as in 30d. The units are s, min, h, d and w.",
+            help="Only threads with no write for this long, as in 30d. The units are s, min, h, d and w.",
             rich_help_panel=_WHICH,
         ),
     ] = None
@@ -171,9 +171,11 @@ class Mode(NamedTuple):
 
 
 def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer each field of a `Place`, `Choice` or `Mode` parameter as a flag, and pass them on as one."""
+    """Show Typer each field of a `Location`, `Choice` or `Mode` parameter as a flag, and regroup them."""
     own = inspect.signature(command).parameters
-    groups = {name: each.annotation for name, each in own.items() if each.annotation in (Place, Choice, Mode)}
+    groups = {
+        name: each.annotation for name, each in own.items() if each.annotation in (Location, Choice, Mode)
+    }
     parameters = [each for name, each in own.items() if name not in groups] + [
         inspect.Parameter(
             field, inspect.Parameter.KEYWORD_ONLY, default=group._field_defaults[field], annotation=kind

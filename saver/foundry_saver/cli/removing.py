@@ -6,23 +6,23 @@ from ..format.entries import Entry
 from ..format.errors import SealedError
 from ..threads import Listing, delete_thread, prunable, prune_thread
 from .bulk import in_known_format
-from .options import Choice, Mode, Place
+from .options import Choice, Location, Mode
 from .removing_all import Removal, remove_all
 from .reports import confirm, described, report, spelled, tally
 from .session import opened
 from .terminal import progress_bar
 
 
-def prune(place: Place, thread_id: str | None, choice: Choice, keep_last: int, mode: Mode) -> None:
+def prune(location: Location, thread_id: str | None, choice: Choice, keep_last: int, mode: Mode) -> None:
     """Prune one thread or, with no id, all that are chosen."""
     removal = Removal(
         partial(_prunable, keep_last=keep_last), partial(prune_thread, keep_last=keep_last), whole=False
     )
     if thread_id is None:
-        remove_all(place, choice, removal, mode)
+        remove_all(location, choice, removal, mode)
         return
     with opened() as session:
-        catalog = session.catalog(place)
+        catalog = session.catalog(location)
         listing = session.listing(catalog, thread_id)
         thread, thread_id = listing.thread, listing.thread.address.thread_id
         with progress_bar("Following delta chains"):
@@ -40,13 +40,13 @@ def prune(place: Place, thread_id: str | None, choice: Choice, keep_last: int, m
     report(mode, sentence, thread_id=thread_id, dry_run=mode.dry_run, deleted=removed, kept=kept)
 
 
-def delete(place: Place, thread_id: str | None, choice: Choice, mode: Mode) -> None:
+def delete(location: Location, thread_id: str | None, choice: Choice, mode: Mode) -> None:
     """Delete one thread or, with no id, all that are chosen."""
     if thread_id is None:
-        remove_all(place, choice, Removal(_everything, delete_thread, whole=True), mode)
+        remove_all(location, choice, Removal(_everything, delete_thread, whole=True), mode)
         return
     with opened() as session:
-        catalog = session.catalog(place)
+        catalog = session.catalog(location)
         listing = session.listing(catalog, thread_id, any_format=True)
         thread, thread_id = listing.thread, listing.thread.address.thread_id
         removed, isolated = tally(listing.entries), thread.settings.user_isolation

@@ -21,7 +21,7 @@ from ..store.maintenance import erase
 from ..threads import Listing, Thread
 from .bulk import Selection, ThreadOutcome, failures
 from .erasure import Remainder, remainders
-from .options import Choice, Mode, Place
+from .options import Choice, Location, Mode
 from .reports import Tally, confirm, located, print_json, spelled, tally, total, whose
 from .session import opened
 from .terminal import count_memories, progress_bar, say
@@ -29,8 +29,8 @@ from .terminal import count_memories, progress_bar, say
 NAMED_IN_A_QUESTION = 20
 
 _PREFIX_IS_CUT = (
-    "Its hashed name keeps only the start of a long prefix, so it may belong to another. "
-    "Name it as THREAD if it should go."
+    "This thread may belong to another prefix, since its store's name keeps only the start of a long one. "
+    "If it should be included, give it as THREAD."
 )
 
 Outcomes = list[ThreadOutcome[Tally]]
@@ -44,12 +44,12 @@ class Removal(NamedTuple):
     whole: bool  # True means that nothing of the thread is kept.
 
 
-def remove_all(place: Place, choice: Choice, removal: Removal, mode: Mode) -> None:
-    """Remove items from the chosen threads. Deleting all of a named user's threads also erases the user."""
+def remove_all(location: Location, choice: Choice, removal: Removal, mode: Mode) -> None:
+    """Remove items from the chosen threads. Deleting all of a user's threads also deletes their memories."""
     with opened() as session:
-        selection = Selection(session, session.catalog(place), choice, "named" if choice.match else "none")
+        selection = Selection(session, session.catalog(location), choice, "named" if choice.match else "none")
         job = _BulkRemoval(
-            selection, removal, removal.whole and not choice.flags and bool(whose(place.caller))
+            selection, removal, removal.whole and not choice.flags and bool(whose(location.caller))
         )
         stores = selection.stores()
         outcomes = job.threads(stores, apply=mode.goes_ahead)
@@ -63,14 +63,14 @@ def remove_all(place: Place, choice: Choice, removal: Removal, mode: Mode) -> No
             outcomes = [*job.threads([each.store for each in planned], apply=True), *failed]
             if job.memory_items:
                 job.erase_memories(apply=True)
-        left = remainders(selection, stores, place, mode.yes) if job.erases_user else []
+        left = remainders(selection, stores, location, mode.yes) if job.erases_user else []
     if not (job.erases_user or choice.match):
         selection.undecided.clear()  # Whatever their ids are, these shared threads were to be left alone.
     if mode.as_json:
         print_json(job.as_json(outcomes, left, mode.dry_run))
     else:
         say(*job.as_text(outcomes, left, mode.dry_run))
-    raise typer.Exit(bool(failures(outcomes) or selection.undecided or left))
+    raise typer.Exit(bool(failures(outcomes) or selection.undecided or left or job.doubts_memories))
 
 
 @dataclass
@@ -81,6 +81,11 @@ class _BulkRemoval:
     memories: int = 0
     memory_items: int = 0
     shares_memories: bool = False
+
+    @property
+    def doubts_memories(self) -> bool:
+        """Without the user's id, no shared namespace can be recognized as theirs."""
+        return self.shares_memories and not self.selection.catalog.caller.user_id
 
     def threads(self, stores: list[Json], *, apply: bool) -> Outcomes:
         async def remove(listing: Listing, store: Json) -> Tally | None:
@@ -104,13 +109,13 @@ class _BulkRemoval:
 
     def summary(self, done: Outcomes) -> str:
         catalog, items = self.selection.catalog, spelled(total(each.result for each in done))
-        threads = located(count(len(done), "thread"), catalog, whose(catalog.caller))
+        memories = f" and {count_memories(self.memories)}" if self.memory_items else ""
+        what = located(count(len(done), "thread") + memories, catalog, whose(catalog.caller))
         if not self.removal.whole:
-            return f"{items} of {threads}"
+            return f"{items} of {what}"
         shared = sum(not each.store["user_isolation"] for each in done)
         aside = f", of which all users share {shared:,}" if shared else ""
-        memories = f", and {count_memories(self.memories)}" if self.memory_items else ""
-        return f"{threads}{aside}{f', with {items}' if done else ''}{memories}"
+        return f"{what}{aside}{f', with {items}' if done else ''}"
 
     def as_json(self, outcomes: Outcomes, left: list[Remainder], dry_run: bool) -> Json:
         done = [each for each in outcomes if each.result]
@@ -130,11 +135,13 @@ class _BulkRemoval:
             yield from _lines(done)
         if done or self.memory_items:
             yield f"{'Would delete' if dry_run else 'Deleted'} {self.summary(done)}."
-        elif not (left or self.selection.undecided):
+        elif not (left or self.selection.undecided or self.doubts_memories):
             yield f"{located('Nothing to delete', catalog, whose(catalog.caller))}."
         yield from self.selection.remarks(outcomes)
         if self.shares_memories:
             yield "Left alone: the memories, which have no user isolation, so that all users share them."
+        if self.doubts_memories:
+            yield "Some may be named for this user, whose id a call id does not reveal. Add --user."
         for what, command in left:
             yield f"Not erased: {what}, named for this user but not stored as theirs. Run:"
             yield f"  {command}"

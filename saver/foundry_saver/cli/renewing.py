@@ -10,16 +10,16 @@ from ..inspection.contents import cause
 from ..progress import UNWATCHED, Progress
 from ..threads import NEVER_EXPIRES, Listing, needs_of, newest, renew_thread
 from .bulk import Selection, failures, in_known_format
-from .options import Choice, Place
+from .options import Choice, Location
 from .reports import described, located, print_json, whose
 from .session import opened, require_database
 from .terminal import progress_bar, say
 
 
-def renew(place: Place, thread_id: str, as_json: bool) -> None:
+def renew(location: Location, thread_id: str, as_json: bool) -> None:
     """Renew one thread."""
     with opened() as session:
-        catalog = session.catalog(place)
+        catalog = session.catalog(location)
         listing = session.listing(catalog, thread_id)
         thread_id, settings = listing.thread.address.thread_id, listing.thread.settings
         name = described(thread_id, catalog, isolated=settings.user_isolation)
@@ -35,14 +35,14 @@ def renew(place: Place, thread_id: str, as_json: bool) -> None:
         say(f"Renewed {name} for {count(ttl, 'second') if rest else count(days, 'day')}.")
 
 
-def renew_all(place: Place, choice: Choice, as_json: bool) -> None:
+def renew_all(location: Location, choice: Choice, as_json: bool) -> None:
     """Renew the chosen threads. Exit with 1 if one of them may not have been renewed."""
 
     async def renew_one(listing: Listing, store: Json) -> int | None:
         return await _renew(await in_known_format(listing), UNWATCHED)
 
     with opened() as session:
-        require_database(catalog := session.catalog(place))
+        require_database(catalog := session.catalog(location))
         selection = Selection(session, catalog, choice)
         outcomes = selection.run("Renewing", selection.stores(), renew_one)
     done = [each for each in outcomes if each.result]

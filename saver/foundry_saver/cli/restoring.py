@@ -21,7 +21,7 @@ from ..progress import UNWATCHED
 from ..store.collection import Collection
 from ..store.memories import Memories
 from ..threads import Listing
-from .options import Mode, Place
+from .options import Location, Mode
 from .reports import confirm, default_user, located, print_json, whose
 from .session import Invocation, opened, reaching
 from .terminal import count_memories, explaining_files, progress_bar, say
@@ -43,19 +43,19 @@ class _Restored(NamedTuple):
         return located(what, catalog, whose(catalog.caller) or default_user(catalog)) + merged + replaced
 
 
-def import_all(place: Place, folder: Path, mode: Mode) -> None:
+def import_all(location: Location, folder: Path, mode: Mode) -> None:
     """Restore a backup. Exit with 1 if any of it could not be restored, or was never exported."""
     with opened() as session, explaining_files(folder):
         if (manifest := backup.read_manifest(folder)) is None:
             raise ConfigurationError(f"{folder} has no {MANIFEST}, so `export --all` did not write it.")
         if not manifest.finished:
             raise ConfigurationError(f"The export to {folder} did not finish. Run it again.")
-        catalog = session.catalog(place, may_create=True)
+        catalog = session.catalog(location, may_create=True)
         with reaching(catalog):  # A wrong address should fail once, and not for each thread.
             session.run(catalog.memories())
         restored = _restore(session, catalog, folder, manifest, apply=mode.goes_ahead)
         if mode.asks:
-            changes = _changes_of_place(manifest, catalog)
+            changes = _changes_of_location(manifest, catalog)
             is_harmless = not (changes or restored.merged or restored.memories.replaced)
             confirm(" ".join([*changes, f"Restore {restored.summary(folder, catalog)}?"]), is_harmless)
             restored = _restore(session, catalog, folder, manifest, apply=True)
@@ -80,7 +80,7 @@ def import_all(place: Place, folder: Path, mode: Mode) -> None:
     raise typer.Exit(bool(restored.failed or restored.memories.problems or manifest.missing))
 
 
-def _changes_of_place(manifest: Manifest, catalog: Catalog) -> list[str]:
+def _changes_of_location(manifest: Manifest, catalog: Catalog) -> list[str]:
     """Say how the target differs from where the backup was made, since a flag may have been forgotten."""
     changes = []
     if manifest.user_id not in (None, catalog.caller.user_id):

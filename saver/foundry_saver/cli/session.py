@@ -16,7 +16,7 @@ from ..format.names import DEFAULT_PREFIX
 from ..inspection.catalog import Catalog
 from ..inspection.contents import cause
 from ..threads import Listing
-from .options import Place
+from .options import Location
 from .terminal import explaining_mistakes, progress_bar
 
 T = TypeVar("T")
@@ -33,12 +33,12 @@ class Invocation:
         """Run a coroutine to its end."""
         return self._runner.run(work)
 
-    def catalog(self, place: Place, *, may_create: bool = False) -> Catalog:
-        """Open a place. A mistyped `--database` is an error, so that it cannot pass for an empty one."""
-        if place.database and not (may_create or Path(place.database).is_file()):
-            raise ConfigurationError(f"There is no database at {place.database}.")
-        prefix = (place.prefix or DEFAULT_PREFIX).rstrip("/")
-        catalog = Catalog(_endpoint(place), prefix, place.caller)
+    def catalog(self, location: Location, *, may_create: bool = False) -> Catalog:
+        """Open a location. A mistyped `--database` is an error, so that it cannot pass for an empty one."""
+        if location.database and not (may_create or Path(location.database).is_file()):
+            raise ConfigurationError(f"There is no database at {location.database}.")
+        prefix = (location.prefix or DEFAULT_PREFIX).rstrip("/")
+        catalog = Catalog(_endpoint(location), prefix, location.caller)
         self._resources.callback(lambda: self.run(catalog.close()))
         return catalog
 
@@ -99,9 +99,9 @@ def name_of(catalog: Catalog) -> str:
     return str(database or catalog.endpoint.address)
 
 
-def _endpoint(place: Place) -> Endpoint:
-    if not place.database:
-        return Endpoint.choose(endpoint=place.endpoint)
-    if place.endpoint not in (None, EMBEDDED):
+def _endpoint(location: Location) -> Endpoint:
+    if not location.database:
+        return Endpoint.choose(endpoint=location.endpoint)
+    if location.endpoint not in (None, EMBEDDED):
         raise ConfigurationError("Give either --endpoint or --database.")
-    return replace(Endpoint.choose(endpoint=EMBEDDED), database=Path(place.database).absolute())
+    return replace(Endpoint.choose(endpoint=EMBEDDED), database=Path(location.database).absolute())

@@ -14,7 +14,7 @@ from ..inspection.sections import Field, Section, changes_of, contents_of, stops
 from ..inspection.state import State, state_of
 from ..inspection.text import plain
 from ..inspection.values import INDENT, lines_of
-from .options import Place, text
+from .options import Location, text
 from .reports import print_json
 from .session import opened
 from .terminal import columns, local_time, progress_bar, say
@@ -23,7 +23,7 @@ SIGNS = {"removed": "-", "changed": "-+", "added": "+", "written": "+", "snapsho
 
 
 def show(
-    place: Place, thread_id: str, checkpoint: str | None, ns: str | None, diff: bool, as_json: bool
+    place: Location, thread_id: str, checkpoint: str | None, ns: str | None, diff: bool, as_json: bool
 ) -> None:
     """Print a checkpoint, and exit with 1 if one of its `DeltaChannel`s cannot be read."""
     with opened() as session:

@@ -10,7 +10,7 @@ from ..inspection.text import plain
 from ..inspection.values import iso_time
 from ..threads import Listing
 from .bulk import Selection, in_known_format
-from .options import Choice, Place
+from .options import Choice, Location
 from .reports import print_json
 from .session import name_of, opened, require_database
 from .terminal import columns, local_time, say
@@ -24,7 +24,7 @@ class _ThreadRow(NamedTuple):
     items: int  # A listing does not tell their size in bytes.
 
 
-def threads(place: Place, choice: Choice, as_json: bool) -> None:
+def threads(location: Location, choice: Choice, as_json: bool) -> None:
     """List the chosen threads, the most recently active first."""
 
     async def row_of(listing: Listing, store: Json) -> _ThreadRow | None:
@@ -32,7 +32,7 @@ def threads(place: Place, choice: Choice, as_json: bool) -> None:
         return _ThreadRow(summary, len(listing.entries)) if summary else None
 
     with opened() as session:
-        require_database(catalog := session.catalog(place))
+        require_database(catalog := session.catalog(location))
         selection = Selection(session, catalog, choice, takes_shared="all")
         outcomes = selection.run("Reading threads", selection.stores(), row_of)
         if errors := [each.error for each in outcomes if each.error]:

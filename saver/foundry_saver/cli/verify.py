@@ -18,7 +18,7 @@ from ..inspection.values import INDENT
 from ..progress import UNWATCHED
 from ..threads import Listing
 from .bulk import Selection, failures, in_known_format
-from .options import Choice, Place
+from .options import Choice, Location
 from .reports import print_json
 from .session import opened, require_database
 from .terminal import progress_bar, say
@@ -31,10 +31,10 @@ VERDICTS = {
 }
 
 
-def verify(place: Place, thread_id: str, as_json: bool) -> None:
+def verify(location: Location, thread_id: str, as_json: bool) -> None:
     """Print one thread's findings, and exit with its verdict."""
     with opened() as session:
-        listing = session.listing(session.catalog(place), thread_id)
+        listing = session.listing(session.catalog(location), thread_id)
         now = time.time()
         with progress_bar("Reading items") as progress:
             findings = session.run(findings_of(listing, now, progress))
@@ -51,14 +51,14 @@ def verify(place: Place, thread_id: str, as_json: bool) -> None:
     raise typer.Exit(exit_status)
 
 
-def verify_all(place: Place, choice: Choice, as_json: bool) -> None:
+def verify_all(location: Location, choice: Choice, as_json: bool) -> None:
     """Print the findings of the chosen threads, and exit with the worst verdict."""
 
     async def check(listing: Listing, store: Json) -> list[Finding]:
         return await findings_of(await in_known_format(listing), time.time(), UNWATCHED)
 
     with opened() as session:
-        require_database(catalog := session.catalog(place))
+        require_database(catalog := session.catalog(location))
         selection = Selection(session, catalog, choice, takes_shared="all")
         outcomes = selection.run("Reading threads", selection.stores(), check)
     checked = [(each.thread_id, each.result) for each in outcomes if each.result is not None]

@@ -98,10 +98,10 @@ class MemoryRecord:
 
 
 class MemoryPart(NamedTuple):
-    """These are the fields of a part's key."""
+    """A part holds a piece of a large memory. Its key is made of these fields."""
 
     item_key: str
-    replaces: str  # Its own write is conditional on this one.
+    replaces: str  # The part's write can land only while the memory's item still has this write's id.
     write: str
     number: int
 
@@ -141,7 +141,7 @@ def to_json(value: object, what: str = "A memory's value") -> str:
                 public = (field.name for field in dataclasses.fields(other) if not field.name.startswith("_"))
                 return {name: getattr(other, name) for name in public}
         raise ConfigurationError(
-            f"{what} must be JSON, but it holds a {type(other).__name__}. Convert that first."
+            f"{what} must be JSON, but it holds a value of type {type(other).__name__}. Convert that first."
         )
 
     try:
@@ -288,7 +288,7 @@ def tags_of_parts(item_key: str) -> dict[str, str]:
 
 
 class ListedMemory:
-    """A listing tells this much of a memory. None means that it does not say."""
+    """A listing shows these facts of a memory. A fact is None if the listing left out its tag."""
 
     def __init__(self, entry: Mapping[str, Any]) -> None:
         self.entry = entry

@@ -159,7 +159,7 @@ class _ExportFile(ABC, Generic[T]):
 
 
 class ThreadFile(_ExportFile[tuple[Record, Tags]]):
-    """This is a thread's export, once it has been checked."""
+    """A thread's export has been checked, and can be stored in any thread."""
 
     @property
     def kinds(self) -> list[str]:
@@ -196,7 +196,7 @@ class RestoredMemories(NamedTuple):
 
 
 class MemoriesFile(_ExportFile[MemoryRecord]):
-    """This is an export of memories, once it has been checked."""
+    """An export of memories has been checked, and can be stored for any user."""
 
     async def store_in(self, memories: Memories, progress: Progress, *, apply: bool) -> RestoredMemories:
         """Store the memories that the target lacks, or has in an older state. Without `apply`, count them."""

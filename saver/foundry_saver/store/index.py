@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from langchain_core.embeddings import Embeddings
 from langgraph.store.base import IndexConfig, ensure_embeddings, get_text_at_path
 
 from ..errors import ConfigurationError
@@ -21,7 +22,7 @@ class Index:
         fields = config.get("fields") or ["$"]
         if not isinstance(fields, list | tuple) or not all(isinstance(path, str) for path in fields):
             raise ConfigurationError('The fields of index must be a list of paths, such as ["text"].')
-        if config.get("embed") is None:
+        if not (isinstance(embed := config.get("embed"), Embeddings | str) or callable(embed)):
             raise ConfigurationError("index needs embed: an Embeddings, a function or a model's name.")
         self.dims, self.embeddings, self._fields = config["dims"], ensure_embeddings(config["embed"]), fields
 

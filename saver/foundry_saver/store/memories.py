@@ -1,4 +1,4 @@
-"""These requests read and write memories.
+"""This module makes the requests that read and write memories.
 
 A memory changes in one request, to its own item. A large one stores its parts first, under keys that no
 other write has, and then replaces the item on condition that it is still the one seen before. So an item
@@ -25,7 +25,7 @@ MAX_ATTEMPTS = 20
 
 
 class Memories:
-    """These are the memories as one caller sees them."""
+    """One caller reads and writes their memories through this handle."""
 
     def __init__(self, collection: Collection, client: Client) -> None:
         self.collection = collection
@@ -107,7 +107,7 @@ class Memories:
             collection.connection.spawn(Memories(collection, self._client.for_background())._renew(record))
 
     def _cache_key(self, entry: Mapping[str, Any], write: str | None) -> Hashable:
-        """A write's id is random, so only a user who has the memory can list it. An ETag may be anyone's."""
+        """Identify a version by its write's random id, or else by caller and ETag, as ETags can repeat."""
         version = write or (self._client.caller, entry["etag"], entry["created_at"], entry["updated_at"])
         return entry["key"], version
 

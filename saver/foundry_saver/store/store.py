@@ -36,7 +36,7 @@ class FoundryStore(BaseStore, SessionOwner):
     One store serves sync and async graphs, on any thread or event loop. Closing it is optional.
 
     Args:
-        credential: As for `FoundryCheckpointSaver`, as are `endpoint`, `api_version` and `transport`.
+        credential: This, `endpoint`, `api_version` and `transport` mean what they do for the saver.
         store_name_prefix: Tells one app's memories from another's. Give the saver's, so that erasing a
             user reaches both.
         user_isolation: Whether each user sees only their own memories. The first `put` fixes it.
@@ -68,8 +68,11 @@ class FoundryStore(BaseStore, SessionOwner):
         api_version: str = "v1",
         transport: Transport | None = None,
     ) -> None:
-        if not (prefix := names.require_text("store_name_prefix", store_name_prefix.rstrip("/"))):
-            raise ConfigurationError("store_name_prefix must not be empty.")
+        if not isinstance(store_name_prefix, str) or not (prefix := store_name_prefix.rstrip("/")):
+            raise ConfigurationError("store_name_prefix must be a string, and must not be empty.")
+        names.require_text("store_name_prefix", prefix)
+        if not isinstance(user_isolation, bool):
+            raise ConfigurationError("user_isolation must be True or False.")
         collection = partial(
             Collection,
             prefix=prefix,

@@ -56,3 +56,10 @@ def test_a_target_that_is_one_answer_behind_is_brought_up_to_date(bring, first):
     answer("t", "two", store_name_prefix="other")
     bring("--yes")
     assert answer("t", "three") == [first, "two", "three"]
+
+
+def test_encrypted_answers_cannot_be_compared_so_a_target_that_is_behind_is_refused(bring):
+    answer("t", None, "one", **ENCRYPTED)
+    command("copy", "t", "--to-prefix", "other")
+    answer("t", "two", store_name_prefix="other", **ENCRYPTED)
+    assert "has diverged" in bring("--yes", refused=True)

@@ -41,7 +41,7 @@ def test_erasing_a_user_leaves_no_item_of_their_memories_and_all_of_other_users(
     remember("bob")
     bobs = item_count()
     remember("alice")
-    assert "and 2 memories." in command(*ERASE, *consent, input="y\n")
+    assert "Deleted 0 threads and 2 memories (user alice)" in command(*ERASE, *consent, input="y\n")
     assert (recalled("alice"), recalled("bob"), item_count()) == ([], ["large", "small"], bobs)
     assert "Nothing to delete" in command(*ERASE)
 
@@ -52,7 +52,7 @@ def test_memories_go_only_when_a_named_user_is_erased_whole_and_with_consent():
     keep("something")
     assert list(listed()) == ["t"]
     assert report(*ERASE, "--dry-run", "--yes")["memories"] == 2
-    assert "2 memories?" in command(*ERASE, input="n\n", status=1)
+    assert "Delete 0 threads and 2 memories" in command(*ERASE, input="n\n", status=1)
     command(*ERASE, "--idle", "1s", "--yes")
     command(*ERASE, "--prefix", "another", "--yes")
     command("prune", *ERASE[1:], "--yes")
@@ -118,3 +118,9 @@ def test_erasure_fails_while_a_shared_thread_may_be_the_users():
 def test_erasure_by_call_id_cannot_tell_whose_a_shared_thread_is():
     keep("something", named_for("alice"), user_isolation=False)
     assert "Add --user" in command("delete", "--all", "--call-id", "call-1", "--yes", status=1)
+
+
+def test_erasure_by_call_id_cannot_tell_whose_a_shared_memory_is():
+    remember("alice", user_isolation=False)
+    output = command("delete", "--all", "--call-id", "call-1", "--yes", status=1)
+    assert ("Add --user" in output, "Nothing to delete" in output) == (True, False)

@@ -97,7 +97,8 @@ def test_a_copy_stays_with_its_user_and_says_so():
     assert (listed(), set(listed("--user", "alice"))) == ({}, {"t", "new"})
     owner = report("copy", "t", "--user", "alice", "--to-user", "bob")["owner"]
     assert (owner, list(listed("--user", "bob"))) == ({"user_id": "bob", "call_id": None}, ["t"])
-    keep("everyone's", "shared", user_isolation=False)
+    with FoundryCheckpointSaver(user_isolation=False) as saver:  # This makes a store with no checkpoint.
+        saver.put_writes({"configurable": {"thread_id": "shared", "checkpoint_id": "1"}}, [("a", 1)], "task")
     assert "(shared by all users)" in command("copy", "t", "shared", "--user", "alice", "--dry-run")
 
 

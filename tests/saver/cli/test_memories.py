@@ -71,3 +71,9 @@ def test_looking_under_another_prefix_creates_no_store():
     assert names(*ADA, "--prefix", "other") == []
     with FoundryStore(store_name_prefix="other", user_isolation=False) as store:
         store.put(("notes",), "k", {})
+
+
+def test_a_number_that_json_lacks_is_labelled():
+    with FoundryStore(ttl={"default_ttl": 60}) as store:
+        store.put(("notes",), "k", {"score": float("nan")})
+    assert report("memories")["memories"][0]["value"] == {"score": {"$type": "float", "value": "nan"}}

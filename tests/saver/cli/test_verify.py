@@ -43,7 +43,7 @@ def test_a_thread_is_healthy_before_and_after_the_saver_prunes_it(options):
     assert findings(0) == []
 
 
-def test_a_lost_ancestor_is_damage_only_where_the_head_needs_it():
+def test_a_lost_ancestor_is_damage_only_where_the_latest_needs_it():
     ids = talk(3, snapshot_frequency=4)
     lose(*entries(ckpt=ids[0]))
     assert findings(0) == []
@@ -83,9 +83,9 @@ def test_a_broken_chain_of_the_published_saver():
 def test_a_missing_part():
     keep(random.Random(0).randbytes(900_000))
     assert findings(0) == []
-    head = entries(kind="checkpoint")[-1]
-    lose(entries(kind="part", owner=head.key)[0])
-    assert findings(1) == [("damage", "missing_part", head.checkpoint_id)]
+    latest = entries(kind="checkpoint")[-1]
+    lose(entries(kind="part", owner=latest.key)[0])
+    assert findings(1) == [("damage", "missing_part", latest.checkpoint_id)]
     assert "missing one of its parts" in command("show", "t", status=2)
     assert "Nothing was copied" in command("copy", "t", "new", status=2)
     assert entries("new") == []

@@ -215,6 +215,9 @@ def test_a_renewal_undoes_no_later_write(new_store, emulator, newer):
     [
         ({"index": {"embed": len}}, "dims"),
         ({"index": {"dims": 2}}, "needs embed"),
+        ({"index": {"dims": 2, "embed": 3}}, "needs embed"),
+        ({"user_isolation": "no"}, "user_isolation"),
+        ({"store_name_prefix": None}, "store_name_prefix"),
         ({"index": {"dims": 2, "embed": len, "fields": "text"}}, "list of paths"),
         ({"ttl": {"default_ttl": 0}}, "default_ttl"),
         ({"ttl": {"default_ttl": "60"}}, "default_ttl"),
@@ -237,7 +240,7 @@ def test_a_wrong_argument_is_named(options, named):
         (SearchOp(NOTES, {"n": {1}}), "A filter must be JSON"),
         (PutOp(NOTES, "k", {}, index="text"), "list of fields"),
         (PutOp(NOTES, "k", {}, ttl=5), "one TTL"),
-        (PutOp(NOTES, "k", {"tags": {1}}), "holds a set"),
+        (PutOp(NOTES, "k", {"tags": {1}}), "of type set"),
         (PutOp(NOTES, "k", {(1, 2): 3}), "must be JSON"),
         (PutOp(NOTES, "k", "text"), "must be a dict"),
         (PutOp("notes", "k", {}), "tuple of strings"),
