@@ -122,17 +122,22 @@ def test_the_guides_command_reloads_the_agent_when_it_is_saved(tmp_path):
             process.terminate()
 
 
-def test_a_background_response_completes_after_its_agent_was_killed(tmp_path):
-    def steps():
-        return [line.split() for line in (tmp_path / "steps").read_text().splitlines()]
-
-    (tmp_path / "main.py").write_text(code_blocks("hosted-agent", "py")[0])
+def resilient_host(folder, host_class):
+    (folder / "main.py").write_text(code_blocks("hosted-agent", "py")[0])
     for name in ("wait", "steps"):
-        (tmp_path / name).touch()
-    host = Host(tmp_path, agent=shutil.copy(AGENTS / "langgraph_resilient.py", tmp_path))
+        (folder / name).touch()
+    return Host(folder, {"HOST_CLASS": host_class}, shutil.copy(AGENTS / "langgraph_resilient.py", folder))
+
+
+def steps_in(folder):
+    return [line.split() for line in (folder / "steps").read_text().splitlines()]
+
+
+def test_a_background_response_completes_after_its_agent_was_killed(tmp_path):
+    host = resilient_host(tmp_path, "ResponsesHostServer")
     with host, host.openai("alice") as client:
         begun = client.responses.create(input="one", background=True, store=True)
-        ((_, pid),) = until(lambda: steps()[1:])
+        ((_, pid),) = until(lambda: steps_in(tmp_path)[1:])
         os.kill(int(pid), signal.SIGKILL)
         assert host.process.wait(60) == 128 + signal.SIGKILL
     (tmp_path / "wait").unlink()
@@ -140,6 +145,24 @@ def test_a_background_response_completes_after_its_agent_was_killed(tmp_path):
         until(lambda: client.responses.retrieve(begun.id).status not in ("queued", "in_progress"))
         ended = client.responses.retrieve(begun.id)
         assert (ended.status, ended.output_text) == ("completed", "You said: one")
-        assert [step for step, _ in steps()] == ["prepare", "wait", "wait"]
+        assert [step for step, _ in steps_in(tmp_path)] == ["prepare", "wait", "wait"]
         assert respond(client, input="two", previous_response_id=begun.id).output_text == "You said: one, two"
     assert "\nWarning: " not in host.log.read_text()
+
+
+def test_a_background_invocation_completes_in_its_session_after_the_kill(tmp_path):
+    def call(method, path="", body=None):
+        url = f"{host.urls['Front door']}/invocations{path}?api-version=v1&agent_session_id=trip"
+        headers = {"Authorization": "Bearer any", "x-ms-user-identity": "alice"}
+        return httpx.request(method, url, json=body, headers=headers, timeout=120).raise_for_status().json()
+
+    host = resilient_host(tmp_path, "InvocationsHostServer")
+    with host:
+        path = "/" + call("POST", body={"message": "one", "background": True})["id"]
+        until(lambda: steps_in(tmp_path)[1:])
+    (tmp_path / "wait").unlink()
+    with host:
+        until(lambda: call("GET", path)["status"] not in ("queued", "in_progress"))
+        assert call("GET", path)["response"] == "You said: one"
+        assert [step for step, _ in steps_in(tmp_path)] == ["prepare", "wait", "wait"]
+        assert call("POST", body={"message": "two"})["response"] == "You said: one, two"

@@ -1,1 +1,1 @@
-"""An agent that asks before it pays, and remembers the question when its host is killed."""
+"""This agent asks before it pays, and remembers the question when its host is killed."""

@@ -1,4 +1,4 @@
-"""The agent, on the stock Responses host, with its project's model. Nothing here knows of the emulator."""
+"""Runs an agent on the stock Responses host, with its project's model. It knows nothing of the emulator."""
 
 import json
 import os

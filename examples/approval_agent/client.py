@@ -1,4 +1,4 @@
-"""A user's side, with the `openai` client: ask for a refund, then approve, reject or edit it."""
+"""Calls the agent with the `openai` client, to ask for a refund and then approve, reject or edit it."""
 
 import json
 from typing import Any
@@ -20,15 +20,18 @@ def answer(
 
 
 def approve(question: Response) -> ResponseInputItemParam:
+    """Return the decision to pay the refund."""
     return _approval(question, approved=True)
 
 
 def reject(question: Response) -> ResponseInputItemParam:
+    """Return the decision not to pay the refund."""
     return _approval(question, approved=False)
 
 
 def edit(question: Response, order: str, amount: int) -> ResponseInputItemParam:
-    """An approval can only say yes or no, so an edit answers the host's own function call."""
+    """Return the decision to pay another amount."""
+    # An approval can only say yes or no, so an edit answers the host's own function call.
     calls = {item.name: item.call_id for item in question.output if item.type == "function_call"}
     action = {"name": "refund", "args": {"order": order, "amount": amount}}
     return {

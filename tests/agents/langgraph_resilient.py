@@ -1,11 +1,11 @@
-"""A graph on a resilient host. Its second step waits for as long as the file `wait` is there."""
+"""Runs a graph on the resilient host that HOST_CLASS names. Its second step waits while `wait` exists."""
 
 import asyncio
 import os
 from pathlib import Path
 
 from azure.ai.agentserver.responses import ResponsesServerOptions
-from langchain_azure_ai.agents.hosting import ResponsesHostServer
+from langchain_azure_ai.agents import hosting
 from langgraph.graph import MessagesState, StateGraph
 from main import recall
 
@@ -29,4 +29,5 @@ async def wait(state):
 
 graph = StateGraph(MessagesState).add_sequence([prepare, wait, recall]).set_entry_point("prepare")
 options = ResponsesServerOptions(resilient_background=True)
-ResponsesHostServer(graph.compile(FoundryCheckpointSaver()), options=options).run("127.0.0.1")
+host_class = getattr(hosting, os.environ["HOST_CLASS"])
+host_class(graph.compile(FoundryCheckpointSaver()), options=options).run("127.0.0.1")

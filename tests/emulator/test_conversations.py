@@ -57,6 +57,13 @@ async def test_a_wrong_conversation_is_refused(ann, body, param):
     assert refusal(await ann.send("POST", body=body)) == (400, param)
 
 
+async def test_an_edit_of_a_conversation_is_told_what_is_emulated(ann):
+    name = ok(await ann.send("POST"))["id"]
+    for path, methods in [(f"/{name}", "GET, DELETE"), (f"/{name}/items", "GET")]:
+        reply = await ann.send("POST", path, body={})
+        assert (reply.status_code, f"takes only {methods}." in reply.text()) == (405, True)
+
+
 async def reported_refusals(storage):
     without_id = {"response": {"id": new_id("caresp"), "output": [{"id": None, "type": "message"}]}}
     replies = [

@@ -229,6 +229,16 @@ async def test_the_missing_flag_is_named_once(emulator, caplog):
             assert caplog.text.count(message) == 1
 
 
+async def test_a_model_called_outside_the_project_is_told_where_to_call(both, others):
+    # AzureChatOpenAI calls this path.
+    url = URL(both.endpoint).with_path("/openai/deployments/gpt-4o/chat/completions")
+    status, message = await error_of(
+        await both.http.post(url, headers={"Authorization": f"Bearer {both.token}"})
+    )
+    assert (status, "at openai/v1/" in message) == (404, True)
+    assert others.models.requests == others.project.requests == []
+
+
 async def test_an_unreachable_server_is_named(emulator, caplog):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -159,7 +159,7 @@ class Controls:
         for rule in self._emulator.rules:
             if str(rule.number) == request.match_info["id"]:
                 return rule
-        raise Refusal(404, "No such rule.")
+        raise Refusal(404, "No rule has this id.")
 
     async def _read_journal(self, request: web.Request) -> web.Response:
         limit = validated(_Tail, dict(request.query)).limit
@@ -184,7 +184,7 @@ class Controls:
     async def _restore(self, request: web.Request) -> web.Response:
         snapshot = self._snapshots.get(request.match_info["id"])
         if snapshot is None:
-            raise Refusal(404, f"No such snapshot. The {KEPT_SNAPSHOTS} last used are kept.")
+            raise Refusal(404, f"No snapshot has this id. Only the {KEPT_SNAPSHOTS} last used are kept.")
         await asyncio.to_thread(self._emulator.restore, snapshot)
         return web.json_response({})
 

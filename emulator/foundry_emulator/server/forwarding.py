@@ -45,7 +45,7 @@ _WITHHELD = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class _Target:
-    """Says that `option` sends the paths under our `own_base` to the URL `base`."""
+    """The flag `option` sends the emulator's paths under `own_base` to the URL `base`."""
 
     option: str
     base: str
@@ -183,10 +183,8 @@ class Forwarder:
         return _with_own_location(streamed(answer), str(url), target)
 
     async def _sign_in(self) -> str:
-        from azure.identity.aio import (
-            DefaultAzureCredential,
-            get_bearer_token_provider,
-        )  # It loads slowly.
+        # azure-identity is slow to import, and only --upstream needs it.
+        from azure.identity.aio import DefaultAzureCredential, get_bearer_token_provider
 
         try:
             if self._azure_token is None:

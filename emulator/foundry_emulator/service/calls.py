@@ -51,7 +51,7 @@ STORAGE = SERVICES["state_store"] | SERVICES["responses"]
 WRITES = frozenset(name for name in OPERATIONS if name.startswith(("create", "put", "update", "delete")))
 DEFAULT_USER = "default"
 
-Model = TypeVar("Model", bound=BaseModel)
+M = TypeVar("M", bound=BaseModel)
 
 
 class Paging(BaseModel):
@@ -69,9 +69,7 @@ class Call:
     user: str
     store: str = ""
     key: str = ""
-    tags: Mapping[str, str] = field(
-        default_factory=dict
-    )  # These are the tags written, or a listing's filter.
+    tags: Mapping[str, str] = field(default_factory=dict)  # They are written, or they filter a listing.
     paging: Paging | None = None
     forward: Callable[[], Awaitable[Response]] | None = None  # If set, this answers in place of storage.
     # Fault rules set these.
@@ -90,7 +88,8 @@ class Call:
 
 def operation_of(request: Request, methods: Mapping[str, Operation]) -> Operation:
     if request.method not in methods:
-        raise Refusal(405, "This route does not take that method.", headers={"Allow": ", ".join(methods)})
+        allowed = ", ".join(methods)
+        raise Refusal(405, f"In the emulator, this route takes only {allowed}.", headers={"Allow": allowed})
     return methods[request.method]
 
 
@@ -143,7 +142,7 @@ def serialize(value: Json, param: str = "value") -> str:
         raise bad_request(param, "holds a number that JSON cannot express") from None
 
 
-def validated(model: type[Model], data: object) -> Model:
+def validated(model: type[M], data: object) -> M:
     try:
         return model.model_validate(data)
     except ValidationError as error:

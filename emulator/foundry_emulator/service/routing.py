@@ -35,7 +35,11 @@ def parse(request: Request, users: Mapping[str, str], profile: Profile) -> Call:
             "Resilient tasks are not emulated."
             " Set AGENTSERVER_TASKS_BACKEND=local, and the host keeps them in files.",
         )
-    raise Refusal(404, "No such route. The emulator serves State Store, Responses storage and conversations.")
+    raise Refusal(
+        404,
+        "The emulator has no such route. It serves State Store, Responses storage and conversations."
+        " A model must be called under the project's endpoint, at openai/v1/.",
+    )
 
 
 def largest_body_bytes(profile: Profile) -> int:

@@ -1,4 +1,7 @@
-"""The platform's ids have a prefix, an underscore, a partition key of 18 characters, and 32 random ones."""
+"""Makes and recognises ids of the platform's form.
+
+Such an id has a prefix, an underscore, a partition key of 18 characters, and 32 random characters.
+"""
 
 import re
 import secrets
