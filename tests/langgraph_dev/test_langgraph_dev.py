@@ -115,12 +115,12 @@ def test_a_delta_chat_keeps_its_whole_history_under_keep_last(client, thread):
 
 
 def test_a_pruned_chat_keeps_its_whole_history(client, thread):
-    for turn in range(8):
+    for turn in range(9):  # Until the ninth turn stores a rollup, every ancestor is needed.
         say(client, thread, f"turn {turn}")
     prune(client, thread, "keep_latest")
-    assert 0 < stored(thread) < 10  # which `keep_last` alone would leave
-    assert client.threads.get_state(thread)["values"]["log"] == transcript(8)
-    assert say(client, thread, "turn 8") == transcript(9)
+    assert 0 < stored(thread) < 10  # `keep_last` alone would leave ten or more.
+    assert client.threads.get_state(thread)["values"]["log"] == transcript(9)
+    assert say(client, thread, "turn 9") == transcript(10)
 
 
 def test_delete_all_empties_the_thread(client, thread):

@@ -16,7 +16,9 @@ REPLACED = {
     "sync_store": "in_memory",
     "async_store": "in_memory",
 }
-FAIL_ON_ANY_SAVER = {"test_imp_exception": "It does not expect langchain-core's on_chain_error event."}
+FAIL_ON_ANY_SAVER = {
+    "test_pregel_async.py::test_imp_exception": "It does not expect langchain-core's on_chain_error event."
+}
 
 
 @contextmanager
@@ -39,5 +41,5 @@ def pytest_collection_modifyitems(items):
         fixtures[name] = partial(on_an_emulator, kind)
     items[:] = filter(applies, items)
     for item in items:
-        if reason := FAIL_ON_ANY_SAVER.get(item.originalname):
+        if reason := FAIL_ON_ANY_SAVER.get(f"{item.path.name}::{item.originalname}"):
             item.add_marker(pytest.mark.xfail(reason=reason))
