@@ -9,7 +9,7 @@ from typer.main import get_command
 import foundry_emulator.cli
 import foundry_saver.cli
 
-HEAD = """\
+INTRODUCTION = """\
 # Commands and flags
 
 This page is generated from `--help` by `scripts/flags.py`. [Thread commands](commands.md),
@@ -36,4 +36,4 @@ def table(program: str, app: Any) -> Iterator[str]:
 
 if __name__ == "__main__":
     saver, emulator = foundry_saver.cli.app, foundry_emulator.cli.app
-    print(HEAD, *table("foundry-saver", saver), *table("foundry-emulator", emulator), sep="\n")
+    print(INTRODUCTION, *table("foundry-saver", saver), *table("foundry-emulator", emulator), sep="\n")

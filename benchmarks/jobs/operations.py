@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from foundry_saver.checks.graphs import Plain, delta_state, line, log_of
-from foundry_saver.checks.harness import Saver
+from foundry_saver.checks.harness import AnySaver
 from foundry_saver.checks.series import Series
 
 from .. import served
@@ -22,31 +22,31 @@ def nodes(count: int) -> dict[str, Any]:
 
 
 def run_line(state: type, count: int) -> Step:
-    async def step(saver: Saver, config: Any) -> object:
+    async def step(saver: AnySaver, config: Any) -> object:
         return await line(saver, state, nodes(count)).ainvoke({"log": []}, config, durability="sync")
 
     return step
 
 
-async def state_history(saver: Saver, config: Any) -> object:
+async def state_history(saver: AnySaver, config: Any) -> object:
     return [each.values async for each in line(saver, Plain, nodes(48)).aget_state_history(config)]
 
 
-async def reopen_delta(saver: Saver, config: Any) -> object:
+async def reopen_delta(saver: AnySaver, config: Any) -> object:
     return await log_of(line(saver, delta_state(), nodes(49)), config)
 
 
-async def store_writes(saver: Saver, config: Any) -> None:
+async def store_writes(saver: AnySaver, config: Any) -> None:
     await (series := Series(saver, config)).put(0)
     for task in range(15):
         await series.write(0, f"task-{task:02}", [("log", task), ("next", None)])
 
 
-async def store_many(saver: Saver, config: Any, count: int = 2000) -> None:
+async def store_many(saver: AnySaver, config: Any, count: int = 2000) -> None:
     await asyncio.gather(*(Series(saver, config).put_each(range(start, count, 20)) for start in range(20)))
 
 
-async def load_latest(saver: Saver, config: Any) -> object:
+async def load_latest(saver: AnySaver, config: Any) -> object:
     found = await Series(saver, config).get()
     return found.metadata, found.pending_writes
 

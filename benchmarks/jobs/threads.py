@@ -14,7 +14,7 @@ import typer
 
 from foundry_saver import FoundryCheckpointSaver, acting_as
 from foundry_saver.checks import chat
-from foundry_saver.checks.harness import Saver
+from foundry_saver.checks.harness import AnySaver
 
 from .. import served
 from ..agents import deep_agent, deep_turn
@@ -31,7 +31,7 @@ CHATS = {"plain": 1000, "delta": 1000, "deep": 1000, "deepagents": 200}
 @dataclass
 class Talker:
     kind: str
-    saver: Saver
+    saver: AnySaver
     config: Any = field(default_factory=new_thread)
     turns: int = 0
     spent_seconds: float = 0

@@ -1,1 +1,1 @@
-"""Named scenarios that hold a saver to its rules, on the emulator or on any State Store."""
+"""Named scenarios hold a saver to its rules, on the emulator or on any State Store."""

@@ -1,4 +1,4 @@
-"""What a scenario works with: new savers, new threads, and a view of the store that bypasses the saver."""
+"""A harness gives a scenario new savers, new threads, and a view of the store that bypasses the saver."""
 
 import asyncio
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from .verdicts import Skipped
 if TYPE_CHECKING:
     from foundry_emulator import Emulator
 
-Saver = BaseCheckpointSaver[Any]
+AnySaver = BaseCheckpointSaver[Any]
 
 SHORT_TTL_SECONDS = 900  # Even a run that is killed leaves no items behind for long.
 DAY = 86_400
@@ -34,8 +34,8 @@ SETTLE_SECONDS = 1
 class Harness:
     """Everything it makes is under `prefix`, and is removed when its `async with` block ends."""
 
-    saver_type: Callable[..., Saver]
-    connection: dict[str, Any]  # the constructor's arguments that say where the store is
+    saver_type: Callable[..., AnySaver]
+    connection: dict[str, Any]  # These arguments tell a saver where the store is.
     prefix: str
     _emulator: "Emulator | None" = None
     notes: list[str] = field(default_factory=list)
@@ -59,9 +59,10 @@ class Harness:
         try:
             await asyncio.shield(closing)
         finally:
-            await closing  # Ctrl-C may come while cleaning up
+            await closing  # Ctrl-C may come during the clean-up.
 
     def emulator(self, need: str) -> "Emulator":
+        """Return the emulator. If there is none, skip the scenario and say what it needed."""
         if self._emulator is None:
             raise Skipped(f"needs the emulator's {need}")
         return self._emulator
@@ -72,8 +73,8 @@ class Harness:
             "outage", nth=nth, after_commit=after_commit, retry_after_seconds=3600, required=False
         )
 
-    def saver(self, **options: Any) -> Saver:
-        """A saver that knows nothing yet, as in a new process."""
+    def saver(self, **options: Any) -> AnySaver:
+        """Return a saver that remembers nothing, as in a new process."""
         defaults = {"store_name_prefix": self.prefix, "item_ttl_seconds": SHORT_TTL_SECONDS}
         saver = self.saver_type(**self.connection, **defaults | options)
         if close := getattr(saver, "aclose", None):
@@ -81,7 +82,7 @@ class Harness:
         return saver
 
     def store(self) -> FoundryStore:
-        """Likewise, for long-term memories."""
+        """Return a store of long-term memories that remembers nothing."""
         if self.saver_type is not FoundryCheckpointSaver:
             raise Skipped("checks FoundryStore, and not this saver")
         ttl = TTLConfig(default_ttl=SHORT_TTL_SECONDS / 60, refresh_on_read=False)
@@ -91,10 +92,12 @@ class Harness:
         return store
 
     def thread(self, suffix: str = "") -> RunnableConfig:
+        """Return the config of a new thread."""
         self._thread_ids.append(f"{len(self._thread_ids)}{suffix}")
         return {"configurable": {"thread_id": self._thread_ids[-1]}}
 
     async def next_second(self) -> None:
+        """Let the store's clock reach a later second."""
         if self._emulator:
             self._emulator.clock.advance(1)
         else:
@@ -105,30 +108,32 @@ class Harness:
         return await self._own._arun(lambda threads: action(threads.named(thread_id(config))))
 
     async def listed(self, config: RunnableConfig, kind: str | None = None) -> list[Entry]:
-        """In the store's own order, newest first."""
+        """List a thread's items in the store's own order, newest first."""
         entries: list[Entry] = await self.directly(config, lambda thread: scan(thread, Filter(kind)))
         return entries
 
     async def has_store(self, config: RunnableConfig) -> bool:
+        """Tell whether the thread's store exists."""
         return bool(await self.directly(config, lambda thread: thread.client.get_store(thread.store_name)))
 
     async def delete_item(self, config: RunnableConfig, key: str) -> None:
+        """Delete an item without the knowledge of the saver under test."""
         await self.directly(config, lambda thread: thread.delete(key))
 
     async def delete_store(self, config: RunnableConfig) -> None:
+        """Delete a thread's store without the knowledge of the saver under test."""
         await self.directly(config, lambda thread: thread.client.delete_store(thread.store_name))
 
     async def _remove_stores(self) -> None:
         removals = [self.delete_store({"configurable": {"thread_id": each}}) for each in self._thread_ids]
         if self._has_memories:
-            name, anywhere = (
-                memories.store_name(self.prefix),
-                RunnableConfig(configurable={"thread_id": "any"}),
-            )
+            name = memories.store_name(self.prefix)
+            anywhere = RunnableConfig(configurable={"thread_id": "any"})
             removals.append(self.directly(anywhere, lambda thread: thread.client.delete_store(name)))
         if errors := list(filter(None, await asyncio.gather(*removals, return_exceptions=True))):
             raise SaverError(f"Could not clean up: stores named {self.prefix}/* may be left. {errors[0]}")
 
 
 def thread_id(config: RunnableConfig) -> str:
+    """Return the thread id in a config."""
     return str(config["configurable"]["thread_id"])

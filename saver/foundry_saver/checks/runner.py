@@ -1,4 +1,4 @@
-"""Running scenarios: on a new emulator each, or on a State Store at an endpoint."""
+"""Scenarios run on a new emulator each, or on a State Store at an endpoint."""
 
 import asyncio
 import secrets
@@ -9,12 +9,12 @@ from foundry_emulator import Clock, Emulator
 
 from ..errors import ConfigurationError, SaverError
 from ..saver import FoundryCheckpointSaver
-from .harness import Harness, Saver, thread_id
+from .harness import AnySaver, Harness, thread_id
 from .scenarios import SCENARIOS
 from .series import Series
 from .verdicts import Failed, Inconclusive, Skipped
 
-Status = Literal["failed", "inconclusive", "skipped", "passed"]  # worst first
+Status = Literal["failed", "inconclusive", "skipped", "passed"]  # The worst comes first.
 
 SCENARIO_TIMEOUT_SECONDS = 300
 
@@ -27,8 +27,9 @@ class Outcome(NamedTuple):
 
 
 async def on_emulator(
-    name: str, profile: str, saver_type: Callable[..., Saver] = FoundryCheckpointSaver
+    name: str, profile: str, saver_type: Callable[..., AnySaver] = FoundryCheckpointSaver
 ) -> Outcome:
+    """Run one scenario on a new emulator with this profile."""
     async with Emulator(profile=profile, clock=Clock.manual()) as emulator:
         connection = {
             "credential": emulator.credential,
@@ -39,9 +40,9 @@ async def on_emulator(
 
 
 async def on_store(
-    names: Iterable[str], connection: dict[str, Any], saver_type: Callable[..., Saver]
+    names: Iterable[str], connection: dict[str, Any], saver_type: Callable[..., AnySaver]
 ) -> AsyncIterator[Outcome]:
-    """Raises a `SaverError` if the store cannot be used at all, or cannot be cleaned up."""
+    """Run scenarios in turn. Raise a `SaverError` if the store cannot be used at all, or be cleaned up."""
     prefix = f"foundry-saver-check-{secrets.token_hex(6)}"
     # A read comes first, so that a store which is out of reach leaves nothing to clean up.
     async with FoundryCheckpointSaver(**connection, store_name_prefix=prefix) as own:

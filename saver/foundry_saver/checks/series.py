@@ -1,4 +1,4 @@
-"""Hand-made checkpoints, known by their step. A higher step has a higher ID."""
+"""A series stores checkpoints without a graph, and knows each by its step. A higher step has a higher ID."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -8,31 +8,35 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, empty_checkpoint
 
 from ..format.names import digest
-from .harness import Saver, thread_id
+from .harness import AnySaver, thread_id
 from .verdicts import Failed
 
 
 @dataclass(frozen=True)
 class Series:
-    saver: Saver
+    saver: AnySaver
     thread: RunnableConfig
     ns: str = ""
 
-    def through(self, saver: Saver) -> "Series":
+    def through(self, saver: AnySaver) -> "Series":
+        """Return the same checkpoints as another saver sees them."""
         return replace(self, saver=saver)
 
     def within(self, ns: str) -> "Series":
+        """Return the series in another namespace of the same thread."""
         return replace(self, ns=ns)
 
     def id(self, step: int) -> str:
+        """Return the checkpoint ID of a step."""
         return f"{step:08x}-0000-6000-8000-{digest(thread_id(self.thread))[:12]}"
 
     def config(self, step: int | None = None) -> RunnableConfig:
+        """Return the config of a step, or else of the latest checkpoint."""
         exact = {} if step is None else {"checkpoint_id": self.id(step)}
         return {"configurable": {**self.thread["configurable"], "checkpoint_ns": self.ns, **exact}}
 
     async def put(self, step: int, values: dict[str, Any] | None = None, **metadata: Any) -> None:
-        """Its parent is the step before."""
+        """Store a checkpoint whose parent is the step before."""
         checkpoint = empty_checkpoint()
         checkpoint["id"] = self.id(step)
         checkpoint["channel_values"] = {"step": step} if values is None else values
@@ -42,31 +46,37 @@ class Series:
         await self.saver.aput(parent, checkpoint, described, checkpoint["channel_versions"])
 
     async def put_each(self, steps: Iterable[int]) -> None:
+        """Store these steps in the order given."""
         for step in steps:
             await self.put(step)
 
     async def write(self, step: int, task_id: str, writes: Sequence[tuple[str, Any]], path: str = "") -> None:
+        """Store a task's writes on a step."""
         await self.saver.aput_writes(self.config(step), writes, task_id, path)
 
     async def get(self, step: int | None = None) -> CheckpointTuple:
+        """Read a step, or else the latest. The scenario fails if it is absent."""
         if found := await self.saver.aget_tuple(self.config(step)):
             return found
         raise Failed(f"{'the latest checkpoint' if step is None else f'step {step}'} was not found")
 
     async def latest(self) -> int | None:
+        """Return the step of the latest checkpoint, if there is one."""
         found = await self.saver.aget_tuple(self.config())
         return found.metadata["step"] if found else None
 
     async def history(self, before: int | None = None, **options: Any) -> list[int]:
+        """Return the steps that `alist` gives."""
         bound = None if before is None else self.config(before)
         return [
             each.metadata["step"] async for each in self.saver.alist(self.config(), before=bound, **options)
         ]
 
     async def written(self, step: int) -> list[Any]:
-        """The values of a step's pending writes, in order."""
+        """Return the values of a step's pending writes, in order."""
         return [value for _, _, value in (await self.get(step)).pending_writes or []]
 
 
 def step_of(checkpoint_id: str) -> int:
+    """Return the step that a series made this ID for."""
     return int(checkpoint_id[:8], 16)

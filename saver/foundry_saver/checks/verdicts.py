@@ -1,11 +1,11 @@
-"""How a scenario says what it found."""
+"""A scenario passes by returning, and gives any other verdict by raising one of these."""
 
 import reprlib
 from collections.abc import Awaitable
 
 
 class Failed(AssertionError):
-    pass
+    """The scenario's claim did not hold."""
 
 
 class Skipped(Exception):
@@ -22,12 +22,13 @@ _brief.maxstring = 60
 
 
 def expect(what: str, found: object, expected: object) -> None:
+    """Fail the scenario unless the two are equal."""
     if found != expected:
         raise Failed(f"{what}: expected {_brief.repr(expected)}, found {_brief.repr(found)}")
 
 
 async def expect_error(what: str, work: Awaitable[object], mentioning: str = "") -> None:
-    """Any error will do, since another saver has its own types."""
+    """Fail the scenario unless the work raises. Any type will do, since another saver has its own."""
     try:
         result = await work
     except NotImplementedError:

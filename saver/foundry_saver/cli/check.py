@@ -23,7 +23,7 @@ from rich.table import Column, Table
 
 from foundry_emulator import PROFILES, Profile
 
-from ..checks.harness import Saver
+from ..checks.harness import AnySaver
 from ..checks.runner import Outcome, Status, on_emulator, on_store
 from ..checks.scenarios import SCENARIOS
 from ..client.caller import Caller, calling_as
@@ -52,6 +52,7 @@ def check(
     call_id: str | None,
     as_json: bool,
 ) -> None:
+    """Run the chosen scenarios, print the report, and exit with 1 if any of them failed."""
     # Whatever the saver under test prints must stay out of the report.
     with explaining_mistakes(), redirect_stdout(sys.stderr), calling_as(Caller(call_id)):
         names = list(dict.fromkeys(only or SCENARIOS))
@@ -85,10 +86,10 @@ def check(
 
 
 @cache
-def _load(name: str) -> Callable[..., Saver]:
+def _load(name: str) -> Callable[..., AnySaver]:
     sys.path.append("")  # A user's own saver is likely to be in the current folder.
     try:
-        saver_type: Callable[..., Saver] = pkgutil.resolve_name(name)
+        saver_type: Callable[..., AnySaver] = pkgutil.resolve_name(name)
         inspect.signature(saver_type).bind(
             credential=None, endpoint=None, store_name_prefix="", item_ttl_seconds=1
         )
@@ -138,7 +139,7 @@ def _in_worker(name: str, profile: str, saver: str, call_id: str | None) -> Outc
 
 
 async def _on_endpoint(
-    names: list[str], endpoint: str, saver_type: Callable[..., Saver], call_id: str | None
+    names: list[str], endpoint: str, saver_type: Callable[..., AnySaver], call_id: str | None
 ) -> AsyncIterator[tuple[str, Outcome]]:
     from azure.identity.aio import DefaultAzureCredential
 

@@ -43,6 +43,7 @@ class UserCredential:
                 self._unused_copy = copy.deepcopy(credential)
 
     async def get_token(self, *scopes: str, **options: Any) -> AccessToken:
+        """Try the caller's loop, the one that last answered and the current one, and then the copy."""
         ask: Callable[[], Any] = partial(self._credential.get_token, *scopes, **options)
         if not self._is_async:
             return cast(AccessToken, await off_loop(ask))
@@ -67,6 +68,7 @@ class UserCredential:
 
 
 async def _responds(loop: asyncio.AbstractEventLoop) -> bool:
+    """Tell whether a loop is running, and is not blocked."""
     if loop in (CALLER_LOOP.get(), asyncio.get_running_loop()):
         return True
     if not loop.is_running():

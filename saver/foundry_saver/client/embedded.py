@@ -24,6 +24,7 @@ def stand_in() -> object:
 
 
 def open_embedded(database: Path, resources: AsyncExitStack) -> Transport:
+    """Open the emulator on this file until `resources` is closed, and return its transport."""
     from foundry_emulator import Emulator
 
     try:
@@ -36,6 +37,7 @@ def open_embedded(database: Path, resources: AsyncExitStack) -> Transport:
 
 @cache  # The warning is given once in a process.
 def mention_sdk_files(database: Path, start_of_names: str) -> None:
+    """Warn if the Azure SDK's files hold stores with such names that the database lacks."""
     from foundry_emulator import awaits_import
 
     if awaits_import(database, start_of_names):

@@ -34,6 +34,8 @@ class StorageEndpoint(Protocol):
 
 @dataclass(frozen=True)
 class Endpoint:
+    """This holds all that is needed to open a connection."""
+
     url: str  # This is the address of the collection of stores.
     api_version: str
     credential: UserCredential | None  # Without one, an emulator gets a stand-in, and Azure its default.
@@ -74,6 +76,7 @@ class Endpoint:
 
     @property
     def is_in_process(self) -> bool:
+        """This is true of an emulator that is reached without a socket."""
         return self.url == _IN_PROCESS_URL
 
     @property
@@ -83,6 +86,7 @@ class Endpoint:
 
     @property
     def headers(self) -> dict[str, str]:
+        """Every request to this endpoint needs these headers."""
         agent_scoped = self.url.endswith("/endpoint/state_stores")
         return {"Foundry-Features": "StateStores=V1Preview"} if agent_scoped else {}
 

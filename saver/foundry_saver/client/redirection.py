@@ -26,6 +26,7 @@ class Redirection:
 
     @staticmethod
     def active() -> "Redirection | None":
+        """Return the redirection that applies to the caller, if any."""
         own = _OWN.get()
         return own if own in _ACTIVE else next(iter(_ACTIVE[-1:]), None)
 
@@ -37,10 +38,12 @@ class Redirection:
         return substitute
 
     def close(self) -> None:
+        """Close every session that stood in for another."""
         for session in list(self._substitutes.values()):
             session.close()
 
     async def aclose(self) -> None:
+        """Do as `close` does, without blocking the event loop."""
         for session in list(self._substitutes.values()):
             await session.aclose()
 

@@ -34,14 +34,17 @@ class Session(Generic[S]):
         self._opened: dict[int, _Opened[S]] = {}
 
     def state(self) -> S:
+        """Return what `make_state` built for the current connection, which is opened if need be."""
         return self._open().state
 
     def run(self, work: Work[T]) -> T:
+        """Run work on the session's loop, and block until it ends."""
         runner = self._open().runner
         assert runner
         return runner.run(work)
 
     async def arun(self, work: Work[T]) -> T:
+        """Run work on the session's loop, and await its result."""
         if runner := self._open().runner:
             return await runner.arun(work)
         token = SINGLE_THREADED.set(True)
@@ -56,6 +59,7 @@ class Session(Generic[S]):
             opened.runner.stop().result()
 
     async def aclose(self) -> None:
+        """Do as `close` does, without blocking the event loop."""
         if opened := self._take():
             await (asyncio.wrap_future(opened.runner.stop()) if opened.runner else opened.connection.aclose())
 

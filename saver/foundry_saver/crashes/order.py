@@ -19,7 +19,7 @@ PATIENCE_SECONDS = 2  # A write waits no longer for the others, in case one of t
 COMMAND = "command"
 
 
-class Order:
+class WriteOrder:
     """This knows which of a turn's writes are settled, which is to say stored or no longer expected.
 
     A write is known by a key: `COMMAND`, a checkpoint's id, or a task's id.
@@ -37,6 +37,7 @@ class Order:
             del self._futures[key]
 
     def settle(self, *keys: str) -> None:
+        """Release whatever waits for these writes."""
         for key in keys:
             with suppress(InvalidStateError):
                 self._future(key).set_result(None)

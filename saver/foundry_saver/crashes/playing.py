@@ -20,10 +20,10 @@ from foundry_emulator import Clock, Emulator
 
 from ..client.redirection import Redirection
 from ..errors import ConfigurationError, CrashRunError
-from .process import Process, Write
+from .process import ObservedWrite, Process
 from .recovery import input_to_go_on
-from .storage import MemoryLink, MortalSaver
-from .tasks import Died, Position
+from .storage import MortalSaver, StoreTransport
+from .tasks import Died, SortKey
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ MAX_CONCURRENCY = 1000  # A write that waits for another holds one of LangGraph'
 MAX_MEMORIES = 100_000
 
 
-class Call(NamedTuple):
+class MethodCall(NamedTuple):
     """This names a method, whose async twin has the same name after an "a"."""
 
     owner: object
@@ -41,7 +41,7 @@ class Call(NamedTuple):
     options: Mapping[str, Any] = {}
 
 
-Steps = Generator[Call, Any, T]
+Steps = Generator[MethodCall, Any, T]
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,12 @@ class Play:
     point: str
     state: Any = None
     memories: list[Item] = field(default_factory=list)
-    writes: list[Write] = field(default_factory=list)
-    finished: Counter[tuple[str, int, Position]] = field(default_factory=Counter)  # by node, turn and task
+    writes: list[ObservedWrite] = field(default_factory=list)
+    # This counts how often each task ran to its end, by its node, its turn and its position.
+    finished: Counter[tuple[str, int, SortKey]] = field(default_factory=Counter)
 
     def steps(self) -> Steps[None]:
+        """Play the first process, then one that recovers from its crash, and then read the result."""
         self._turn = 1
         self._given: Any = None  # This is the input of the current turn.
         self._before: Any = None  # This was the latest checkpoint as the turn began.
@@ -87,11 +89,11 @@ class Play:
             yield from self._live(None, self._read)
 
     def _live(self, crash: str | None, life: Callable[[Process, Any], Steps[None]]) -> Steps[Process]:
-        """Start a process, let it live its life or die, and release what it opened."""
+        """Run `life` in a new process until it ends or dies, and release what the process opened."""
         process, emulator = Process(crash, self.script.durability), self._emulator
         saver = MortalSaver(process, emulator.endpoint, emulator.transport(), **self.script.settings)
         with (
-            Redirection(MemoryLink(process, emulator.transport())) as redirection,
+            Redirection(StoreTransport(process, emulator.transport())) as redirection,
             process.silent_when_dead(),
         ):
             try:
@@ -101,20 +103,20 @@ class Play:
                     raise self._failure(process, error) from error
                 process.lost_work = True
             finally:
-                yield Call(saver, "close")
-                yield Call(redirection, "close")
+                yield MethodCall(saver, "close")
+                yield MethodCall(redirection, "close")
         return process
 
     def _play(self, process: Process, saver: Any, *, recovering: bool = False) -> Steps[None]:
         self._graph = self._build(saver)
         while self._turn <= len(self.script.inputs) and not process.is_dead:
-            latest = yield Call(saver, "get_tuple", (self.script.config,))
+            latest = yield MethodCall(saver, "get_tuple", (self.script.config,))
             if recovering:
                 given, recovering = input_to_go_on(self._given, self._before, latest, self._answered()), False
             else:
                 given = self.script.inputs[self._turn - 1]
                 if callable(given):
-                    given = given((yield Call(self._graph, "get_state", (self.script.config,))))
+                    given = given((yield MethodCall(self._graph, "get_state", (self.script.config,))))
                 self._given, self._before = given, latest
             yield from self._invoke(process, given)
             if not process.lost_work:
@@ -137,15 +139,15 @@ class Play:
             config.setdefault("max_concurrency", MAX_CONCURRENCY)
         options = {"durability": self.script.durability, "context": self.script.context}
         try:
-            yield Call(self._graph, "invoke", (deepcopy(given), config), options)
+            yield MethodCall(self._graph, "invoke", (deepcopy(given), config), options)
         finally:
             self.finished.update((task.node, self._turn, task.position) for task in process.tasks.finished)
 
     def _read(self, process: Process, saver: Any) -> Steps[None]:
         graph = self._graph.copy({"checkpointer": saver})
-        self.state = (yield Call(graph, "get_state", (self.script.config,))).values
+        self.state = (yield MethodCall(graph, "get_state", (self.script.config,))).values
         if graph.store is not None:
-            self.memories = yield Call(graph.store, "search", ((),), {"limit": MAX_MEMORIES})
+            self.memories = yield MethodCall(graph.store, "search", ((),), {"limit": MAX_MEMORIES})
 
     def _build(self, saver: MortalSaver) -> Any:
         graph = self.script.make_graph(saver)
@@ -162,6 +164,7 @@ class Play:
 
 
 def drive(steps: Steps[None]) -> None:
+    """Make each call that the steps yield, and hand back its result or its error."""
     with suppress(StopIteration):
         call = next(steps)
         while True:
@@ -174,6 +177,7 @@ def drive(steps: Steps[None]) -> None:
 
 
 async def adrive(steps: Steps[None]) -> None:
+    """Do as `drive` does, with the async twin of each method."""
     with suppress(StopIteration):
         call = next(steps)
         while True:

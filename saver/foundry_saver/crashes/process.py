@@ -20,29 +20,32 @@ from langgraph.types import Durability
 
 from ..format.langgraph import PULL
 from ..format.tasks import NULL_TASK_ID
-from .order import COMMAND, Order
-from .tasks import Died, Position, Task, Tasks, inside, position
+from .order import COMMAND, WriteOrder
+from .tasks import Died, ObservedTask, SortKey, TaskObserver, inside, position
 
 Side = Literal["before", "after"]
 
 EARLIEST_STEP = -3  # LangGraph's own steps begin at -2.
 
 
-class Write(NamedTuple):
+class ObservedWrite(NamedTuple):
+    """This is a write that a process may die at. Its name is the same in every run."""
+
     turn: int
-    position: Position
+    position: SortKey
     what: str
-    settles: Sequence[str] = ()  # These are its keys in the turn's `Order`.
+    settles: Sequence[str] = ()  # These are its keys in the turn's `WriteOrder`.
     is_awaited: bool = False  # The code of a node waits for it.
     is_step: bool = False  # It is a checkpoint of the outermost graph.
     interrupt_ids: Sequence[str] = ()  # A pause has these.
 
     def point(self, side: Side) -> str:
+        """Name the moment just before or just after it."""
         return f"turn {self.turn}, {side} storing {self.what}"
 
 
 class Refused(Exception):
-    """The store answered a write with a no, as it does to a condition that fails. That is not a write."""
+    """The store refused a request, as it does when a condition fails, so nothing was written."""
 
 
 class Process:
@@ -51,21 +54,23 @@ class Process:
     def __init__(self, crash: str | None, durability: Durability) -> None:
         self.is_dead = False
         self.lost_work = False  # It would have gone on, had it not died.
-        self.stored: list[Write] = []
+        self.stored: list[ObservedWrite] = []
         self._crash = crash
         self._durability = durability
         self._lock = threading.Lock()
         self.begin(0, None)
 
     def begin(self, turn: int, given: Any) -> None:
+        """Begin a turn with this input."""
         self.turn = turn
-        self.order = Order(given, self._durability)
-        self.tasks = Tasks(self.order)
+        self.order = WriteOrder(given, self._durability)
+        self.tasks = TaskObserver(self.order)
         self._taken: set[str] = set()
         self._steps: dict[str, int] = {}  # These are by checkpoint id.
         self._inputs: set[str] = set()  # These are the ids of the checkpoints that hold an input.
 
     def has_read(self, checkpoint_id: str, metadata: CheckpointMetadata) -> None:
+        """Note that a checkpoint is already stored, so that no write waits for it."""
         self._steps[checkpoint_id] = metadata.get("step", 0)
         self.order.settle(checkpoint_id)
 
@@ -89,7 +94,10 @@ class Process:
         # At its exit, a subgraph stores its writes before the graph around it does.
         return keys if self._durability == "exit" and _ns(config) else [COMMAND, *keys]
 
-    def checkpoint(self, config: RunnableConfig, checkpoint_id: str, metadata: CheckpointMetadata) -> Write:
+    def checkpoint(
+        self, config: RunnableConfig, checkpoint_id: str, metadata: CheckpointMetadata
+    ) -> ObservedWrite:
+        """Describe a call of `put`."""
         ns, around = _ns(config), self._around(config)
         step = self._steps[checkpoint_id] = metadata.get("step", 0)
         what = f"the checkpoint of step {step}"
@@ -98,17 +106,20 @@ class Process:
             self._inputs.add(checkpoint_id)
         settles = [checkpoint_id] if ns else [checkpoint_id, COMMAND]
         place = position(around, ns, step, 1, "")
-        return Write(self.turn, place, what + inside(around, ns), settles, bool(ns), not ns)
+        return ObservedWrite(self.turn, place, what + inside(around, ns), settles, bool(ns), not ns)
 
     def result(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
-    ) -> Write:
+    ) -> ObservedWrite:
+        """Describe a call of `put_writes`."""
         channels, checkpoint_id = [channel for channel, _ in writes], config["configurable"]["checkpoint_id"]
         settles = [COMMAND] if task_id == NULL_TASK_ID else [task_id, f"on {checkpoint_id}"]
         if task := self.tasks.by_id.get(task_id):
             kind = "pause" if INTERRUPT in channels else "error" if ERROR in channels else "result"
             ids = [each.id for channel, value in writes if channel == INTERRUPT for each in value]
-            return Write(self.turn, task.end, f"the {kind} of {task.label}", settles, interrupt_ids=ids)
+            return ObservedWrite(
+                self.turn, task.end, f"the {kind} of {task.label}", settles, interrupt_ids=ids
+            )
         if node := task_path.partition(f"{PULL}, ")[2]:
             what = f"the result of `{node}`"
         elif RESUME in channels:
@@ -117,15 +128,16 @@ class Process:
             what = f"the write to {', '.join(f'`{channel}`' for channel in dict.fromkeys(channels))}"
         ns, around = _ns(config), self._around(config)
         place = position(around, ns, self._steps.get(checkpoint_id, EARLIEST_STEP) + 1, 0, "")
-        return Write(self.turn, place, what + inside(around, ns), settles)
+        return ObservedWrite(self.turn, place, what + inside(around, ns), settles)
 
-    def memory(self) -> Write:
+    def memory(self) -> ObservedWrite:
+        """Describe a change to an item of a `FoundryStore`."""
         task = self.tasks.current()
         place = position(task, "", EARLIEST_STEP, 0, "")
-        return Write(self.turn, place, "a memory" + inside(task, ""), is_awaited=True)
+        return ObservedWrite(self.turn, place, "a memory" + inside(task, ""), is_awaited=True)
 
     @contextmanager
-    def storing(self, write: Write) -> Iterator[None]:
+    def storing(self, write: ObservedWrite) -> Iterator[None]:
         """Wrap the storing of a write. This raises `Died` in its place, or after it, when that is due."""
         with self._lock:
             numbered = (f"{write.what} ({number})" for number in itertools.count(2))
@@ -150,6 +162,7 @@ class Process:
                 self.order.end()
 
     def require_alive(self) -> None:
+        """Raise `Died` if the process is dead."""
         if self.is_dead:
             self.lost_work = True
             raise Died
@@ -168,7 +181,7 @@ class Process:
             yield
 
     @contextmanager
-    def hiding_death(self, write: Write) -> Iterator[None]:
+    def hiding_death(self, write: ObservedWrite) -> Iterator[None]:
         """Hide the failure of a checkpoint that LangGraph does not wait for, and would see only by chance."""
         try:
             yield
@@ -176,14 +189,14 @@ class Process:
             if not (write.is_step and self._durability == "async"):
                 raise
 
-    def _die_after(self, write: Write) -> None:
+    def _die_after(self, write: ObservedWrite) -> None:
         self.is_dead = True
         if write.is_awaited:
             self.require_alive()
         # LangGraph is left to find out whether the turn is over, but may start no further step.
         self.tasks.halted = write.is_step and self._durability != "async"
 
-    def _around(self, config: RunnableConfig) -> Task | None:
+    def _around(self, config: RunnableConfig) -> ObservedTask | None:
         """Return the task that called the subgraph which this config belongs to."""
         return self.tasks.of(config) if _ns(config) else None
 
@@ -195,10 +208,10 @@ class Process:
             task = task.parent
         return keys
 
-    def _earlier_in_step(self, task: Task) -> list[str]:
+    def _earlier_in_step(self, task: ObservedTask) -> list[str]:
         return [each.id for each in self._tasks_before(task.ns, task.end) if each.step == task.step]
 
-    def _tasks_before(self, ns: str, place: Position) -> list[Task]:
+    def _tasks_before(self, ns: str, place: SortKey) -> list[ObservedTask]:
         return [task for task in list(self.tasks.by_id.values()) if task.ns == ns and task.end < place]
 
 

@@ -108,7 +108,7 @@ class _Sweep:
         self._undisturbed = Play(script, UNDISTURBED)
 
     def plays(self) -> Iterator[Play]:
-        """Each must have been played before the next is asked for."""
+        """Yield the runs to play. Each must have been played before the next is asked for."""
         if self._only:
             yield Play(self._script, self._only)
             return
@@ -145,9 +145,14 @@ def _script(
     if taken := sorted(settings.keys() & {"credential", "endpoint", "transport"}):
         raise ConfigurationError(f"Every run has storage of its own, so {taken[0]} cannot be given.")
     FoundryCheckpointSaver(endpoint=Emulator.endpoint, **settings)  # This raises if a setting is wrong.
-    config = config or {}
-    config = {**config, "configurable": {"thread_id": "crash-runs", **config.get("configurable", {})}}
-    return Script(make_graph, turns, durability, config, context, settings)
+    return Script(make_graph, turns, durability, _with_thread(config or {}), context, settings)
+
+
+def _with_thread(config: RunnableConfig) -> RunnableConfig:
+    """Put a thread id where a saver looks for it. `invoke` also takes one at the top of a config."""
+    rest: Any = dict(config)
+    configurable = {"thread_id": rest.pop("thread_id", "crash-runs"), **rest.pop("configurable", {})}
+    return RunnableConfig(**rest, configurable=configurable)
 
 
 def _spread(points: list[str], limit: int) -> list[str]:

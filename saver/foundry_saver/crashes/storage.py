@@ -14,7 +14,7 @@ from ..saver import FoundryCheckpointSaver
 from .process import Process, Refused
 
 
-class Link(AsyncHttpTransport[Any, Any]):
+class SaverTransport(AsyncHttpTransport[Any, Any]):
     """This is the transport of a process's saver. It cuts off background work when the process dies."""
 
     def __init__(self, process: Process, transport: Transport) -> None:
@@ -39,7 +39,7 @@ class Link(AsyncHttpTransport[Any, Any]):
         pass
 
 
-class MemoryLink(Link):
+class StoreTransport(SaverTransport):
     """This is the transport of a process's `FoundryStore`s. Each item that it changes is a write."""
 
     async def send(self, request: HttpRequest, **options: Any) -> Any:
@@ -59,7 +59,7 @@ class MortalSaver(FoundryCheckpointSaver):
     """This saver passes each of LangGraph's writes by its process, which may die at it."""
 
     def __init__(self, process: Process, endpoint: str, transport: Transport, **settings: Any) -> None:
-        super().__init__(None, endpoint, transport=Link(process, transport), **settings)
+        super().__init__(None, endpoint, transport=SaverTransport(process, transport), **settings)
         self._process = process
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:

@@ -13,11 +13,11 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.graph import START
 
 from ..format.langgraph import PUSH
-from .order import Order
+from .order import WriteOrder
 
 # A position sorts what happens in a turn the same way in every run. It has a part for each level of nesting:
 # the number of the subgraph's call, the step, 0 for a task or 1 for the step's checkpoint, and a name.
-Position = tuple[tuple[int, int, int, str], ...]
+SortKey = tuple[tuple[int, int, int, str], ...]
 
 
 class Died(BaseException):
@@ -25,40 +25,42 @@ class Died(BaseException):
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class ObservedTask:
+    """This is one of LangGraph's tasks, as its callbacks describe it."""
+
     id: str
     node: str
     label: str  # This names it within its turn, as in "`charge` (step 3) in `payment`".
     ns: str  # Its result is stored in this checkpoint namespace.
     step: int
-    position: Position
-    parent: "Task | None"
+    position: SortKey
+    parent: "ObservedTask | None"
 
     @property
-    def end(self) -> Position:
+    def end(self) -> SortKey:
         """This position follows everything that happens inside the task."""
         return (*self.position, (sys.maxsize, 0, 0, ""))
 
 
-class Tasks(BaseCallbackHandler):
+class TaskObserver(BaseCallbackHandler):
     """This follows the tasks of one call of a graph."""
 
     run_inline = raise_error = True
 
-    def __init__(self, order: Order) -> None:
-        self.by_id: dict[str, Task] = {}
-        self.finished: list[Task] = []
+    def __init__(self, order: WriteOrder) -> None:
+        self.by_id: dict[str, ObservedTask] = {}
+        self.finished: list[ObservedTask] = []
         self.halted = False  # Once this is set, a task that starts raises `Died`.
         self._order = order
         self._lock = threading.Lock()
-        self._running: dict[UUID, Task] = {}  # These are by the id of their outermost LangChain run.
+        self._running: dict[UUID, ObservedTask] = {}  # These are by the id of their outermost LangChain run.
         self._first_steps: dict[tuple[str, str], int] = {}
 
-    def of(self, config: Mapping[str, Any]) -> Task | None:
+    def of(self, config: Mapping[str, Any]) -> ObservedTask | None:
         """Return the task inside which this config is in use, if any."""
         return self.by_id.get(_split((config.get("metadata") or {}).get("langgraph_checkpoint_ns", ""))[1])
 
-    def current(self) -> Task | None:
+    def current(self) -> ObservedTask | None:
         """Return the task whose code is running, if any."""
         return self.of(ensure_config())
 
@@ -93,7 +95,9 @@ class Tasks(BaseCallbackHandler):
             self.finished.append(task)
         self._order.settle(task.id)
 
-    def _new_task(self, task_id: str, ns: str, metadata: Mapping[str, Any], parent: Task | None) -> Task:
+    def _new_task(
+        self, task_id: str, ns: str, metadata: Mapping[str, Any], parent: ObservedTask | None
+    ) -> ObservedTask:
         node, step, path = (metadata[f"langgraph_{name}"] for name in ("node", "step", "path"))
         within = inside(parent, ns)
         details = [] if self._first_steps.setdefault((within, node), step) == step else [f"step {step}"]
@@ -102,14 +106,17 @@ class Tasks(BaseCallbackHandler):
             details.append(f"Send {path[1] + 1}" if is_send else f"call {path[2] + 1}")
         label = f"`{node}` ({', '.join(details)})" if details else f"`{node}`"
         name = " ".join(f"{part:010}" if type(part) is int else str(part) for part in path)
-        return Task(task_id, node, label + within, ns, step, position(parent, ns, step, 0, name), parent)
+        return ObservedTask(
+            task_id, node, label + within, ns, step, position(parent, ns, step, 0, name), parent
+        )
 
 
-def position(parent: Task | None, ns: str, step: int, phase: int, name: str) -> Position:
+def position(parent: ObservedTask | None, ns: str, step: int, phase: int, name: str) -> SortKey:
+    """Return the position of a task or a checkpoint, within the task that called its graph."""
     return (*(parent.position if parent else ()), (_call_number(ns), step, phase, name))
 
 
-def inside(parent: Task | None, ns: str) -> str:
+def inside(parent: ObservedTask | None, ns: str) -> str:
     """Return the words that say in which task something happens."""
     if parent is None:
         return ""

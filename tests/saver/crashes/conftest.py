@@ -6,14 +6,14 @@ from foundry_saver.crashes import order
 @pytest.fixture(autouse=True)
 def no_write_waits_in_vain(monkeypatch):
     """A write that waits for one that never comes only makes a user's test slow, but fails one of these."""
-    awaited, give_up = [], order.Order._give_up
+    awaited, give_up = [], order.WriteOrder._give_up
 
     def record(self, keys):
         awaited.append([key for key in keys if self._open([key])])
         give_up(self, keys)
 
     monkeypatch.setattr(order, "PATIENCE_SECONDS", 10)
-    monkeypatch.setattr(order.Order, "_give_up", record)
+    monkeypatch.setattr(order.WriteOrder, "_give_up", record)
     yield
     assert awaited == []
 

@@ -394,6 +394,14 @@ def test_config_context_and_settings_reach_the_graph():
     assert seen == {"callback", ("mine", "ada"), serde}
 
 
+def test_a_thread_id_at_the_top_of_the_config_is_used_as_invoke_uses_it():
+    def make_graph(saver):
+        return line(saver, Plain, {"a": lambda state, config: {"log": [config["configurable"]["thread_id"]]}})
+
+    found = crash_runs(make_graph, [{"log": []}], config={"thread_id": "mine"}, limit=1)
+    assert [run.state for run in found] == [{"log": ["mine"]}] * 2
+
+
 @pytest.mark.parametrize("limit", [1, 3, 12, 100])
 def test_a_limit_spreads_its_points_over_every_turn_and_both_sides(limit):
     points = [run.point for run in crash_runs(refunds([]), REFUND, limit=limit)][1:]

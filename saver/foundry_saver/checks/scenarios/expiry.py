@@ -27,7 +27,7 @@ async def slow_answers(harness: Harness) -> None:
     async def fill_in(state: object) -> object:
         return await form.ainvoke({"log": []})
 
-    def build() -> graphs.Graph:
+    def build() -> graphs.CompiledGraph:
         nodes = {"greet": says("hello"), "form": fill_in}
         return line(harness.saver(item_ttl_seconds=LONG_TTL_SECONDS), graphs.delta_state(), nodes)
 

@@ -1,10 +1,10 @@
-"""State that does not fit the store's limits on names and sizes."""
+"""These scenarios store state that does not fit the store's limits on names and sizes."""
 
 import random
 
 from langgraph.types import Command
 
-from ..graphs import Node, Plain, asks, line, log_of
+from ..graphs import NodeAction, Plain, asks, line, log_of
 from ..harness import Harness, thread_id
 from ..series import Series
 from ..verdicts import expect, expect_error
@@ -13,7 +13,7 @@ from ..verdicts import expect, expect_error
 async def deep_subgraphs(harness: Harness) -> None:
     """Subgraphs ten deep, with long and non-ASCII names, pause and resume."""
     names = [f"{'研究者🔬' * 4}-researcher-{depth}" for depth in range(10)]
-    node: Node = asks("deep?")
+    node: NodeAction = asks("deep?")
     for name in reversed(names):
         node = line(None, Plain, {name: node})
     config = harness.thread()

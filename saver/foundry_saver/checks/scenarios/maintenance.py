@@ -1,4 +1,4 @@
-"""Prune, copy, delete, and listing across threads."""
+"""These scenarios prune, copy and delete threads, and list across them."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -9,7 +9,7 @@ from langgraph.types import Command
 
 from ...errors import DamagedThreadError
 from ..graphs import Plain, asks, chat, line, log_of, says, transcript
-from ..harness import LONG_TTL_SECONDS, Harness, Saver, thread_id
+from ..harness import LONG_TTL_SECONDS, AnySaver, Harness, thread_id
 from ..series import Series
 from ..verdicts import expect
 
@@ -19,9 +19,9 @@ async def prune_paused(harness: Harness) -> None:
     config, nodes = harness.thread(), {"greet": says("hello"), "ask": asks("go?")}
     graph = line(saver := harness.saver(), Plain, nodes)
     await graph.ainvoke({"log": []}, config)
-    head = (await graph.aget_state(config)).config
+    latest = (await graph.aget_state(config)).config
     await saver.aprune([thread_id(config)])
-    expect("what is left", [each.config async for each in saver.alist(config)], [head])
+    expect("what is left", [each.config async for each in saver.alist(config)], [latest])
     result = await line(harness.saver(), Plain, nodes).ainvoke(Command(resume="yes"), config)
     expect("the log", result["log"], ["hello", "yes"])
 
@@ -32,7 +32,7 @@ async def prune_delta(harness: Harness) -> None:
     config = harness.thread()
     for turn in range(4):
         await graph.ainvoke({"log": [turn]}, config)
-    await graph.aupdate_state(config, None)  # on which LangGraph 1.2.11 drops the counters
+    await graph.aupdate_state(config, None)  # LangGraph 1.2.11 drops the delta counters here.
     await saver.aprune([thread_id(config)])
     held = ["log" in each.checkpoint["channel_values"] async for each in saver.alist(config)]
     expect("only the oldest checkpoint left has a snapshot", held, [False] * (len(held) - 1) + [True])
@@ -96,5 +96,5 @@ async def interrupted_upkeep(harness: Harness) -> None:
                 break
 
 
-async def _contents(saver: Saver, config: RunnableConfig) -> list[object]:
+async def _contents(saver: AnySaver, config: RunnableConfig) -> list[object]:
     return [(each.checkpoint, each.metadata, each.pending_writes) async for each in saver.alist(config)]

@@ -1,4 +1,4 @@
-"""Long-term memories, in `FoundryStore`."""
+"""These scenarios keep long-term memories in `FoundryStore`."""
 
 import asyncio
 import random
@@ -14,7 +14,7 @@ NOTES = ("notes",)
 
 async def memory_search(harness: Harness) -> None:
     """A search pages through the memories under its prefix in order, each once."""
-    keys = [f"{number:03}" for number in range(110)]  # more than one page of a listing
+    keys = [f"{number:03}" for number in range(110)]  # These fill more than one page of a listing.
     writes = [PutOp((*NOTES, "a"), key, {"n": int(key)}, ttl=SHORT_TTL_SECONDS / 60) for key in keys[::-1]]
     await (store := harness.store()).abatch([*writes, writes[0]._replace(namespace=("notes2",))])
     pages = [await harness.store().asearch(NOTES, limit=50, offset=start) for start in (0, 50, 100)]
@@ -43,7 +43,7 @@ async def large_memory(harness: Harness) -> None:
     await (store := harness.store()).aput(NOTES, "k", first)
     expect("the value", [item.value for item in await harness.store().asearch(NOTES)], [first])
     await asyncio.gather(*(harness.store().aput(NOTES, "k", value) for value in rivals))
-    expect("is one rival's", getattr(await store.aget(NOTES, "k"), "value", None) in rivals, True)
+    expect("the value is one rival's", getattr(await store.aget(NOTES, "k"), "value", None) in rivals, True)
     await store.adelete(NOTES, "k")
     expect("after the delete", await store.aget(NOTES, "k"), None)
 

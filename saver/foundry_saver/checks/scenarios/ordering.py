@@ -21,7 +21,7 @@ async def ties(harness: Harness) -> None:
         # A store that breaks ties by arrival shows them only when two writes cross.
         await series.put_each([*range(10), *([10, 11] if attempt < 3 else [11, 10])])
 
-    series = await _misordered(harness, write, lambda first, head: first.created_at == head.created_at)
+    series = await _misordered(harness, write, lambda first, latest: first.created_at == latest.created_at)
     await _compare(harness, series, range(12))
     expect("the exact lookup of step 11", (await series.get(11)).checkpoint["channel_values"], {"step": 11})
 
@@ -36,7 +36,7 @@ async def backfill(harness: Harness) -> None:
 
     await _compare(
         harness,
-        await _misordered(harness, write, lambda first, head: first.created_at > head.created_at),
+        await _misordered(harness, write, lambda first, latest: first.created_at > latest.created_at),
         range(6),
     )
 
@@ -169,13 +169,13 @@ async def _two_pages(harness: Harness) -> Series:
 async def _misordered(
     harness: Harness, write: Callable[[Series, int], Awaitable[None]], is_case: Callable[[Entry, Entry], bool]
 ) -> Series:
-    """A thread of which the store lists first something other than the greatest ID."""
+    """Write threads until the store lists one with something other than its greatest ID first."""
     for attempt in range(TRIES):
         series = Series(harness.saver(), harness.thread())
         await write(series, attempt)
         listed = await harness.listed(series.thread, "checkpoint")
-        head = max(listed, key=lambda entry: entry.checkpoint_id, default=None)
-        if head is not None and listed[0] != head and is_case(listed[0], head):
+        latest = max(listed, key=lambda entry: entry.checkpoint_id, default=None)
+        if latest is not None and listed[0] != latest and is_case(listed[0], latest):
             return series
     raise Inconclusive(f"the store did not list a wrong checkpoint first in {TRIES} tries")
 

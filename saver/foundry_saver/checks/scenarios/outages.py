@@ -1,4 +1,4 @@
-"""A store that fails."""
+"""In these scenarios the store fails."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
@@ -10,8 +10,8 @@ from langgraph.types import Durability
 
 from ...crashes.recovery import input_to_go_on
 from .. import graphs
-from ..graphs import Graph, Plain, line, log_of, says
-from ..harness import LONG_TTL_SECONDS, Harness, Saver
+from ..graphs import CompiledGraph, Plain, line, log_of, says
+from ..harness import LONG_TTL_SECONDS, AnySaver, Harness
 from ..series import Series
 from ..verdicts import expect, expect_error
 
@@ -25,7 +25,7 @@ TRANSIENT_FAULTS: list[dict[str, Any]] = [
 ]
 
 
-def _three_steps(saver: Saver, state: type = Plain) -> Graph:
+def _three_steps(saver: AnySaver, state: type = Plain) -> CompiledGraph:
     return line(saver, state, {name: says(name) for name in "abc"})
 
 
@@ -96,9 +96,9 @@ async def deleted_store(harness: Harness) -> None:
 
 
 async def cut_short(
-    harness: Harness, build: Callable[[Saver], Graph], durability: Durability
+    harness: Harness, build: Callable[[AnySaver], CompiledGraph], durability: Durability
 ) -> AsyncIterator[tuple[RunnableConfig, str]]:
-    """A thread for each write of a run, at which an outage began: before the write commits, and after."""
+    """For each write of a run, yield two threads: an outage began just before it, and just after it."""
     for nth in count(1):
         for after_commit in (False, True):
             config = harness.thread()

@@ -1,4 +1,4 @@
-"""Real graphs that stop, and go on in a new saver."""
+"""In these scenarios a real graph stops, and goes on with a new saver."""
 
 import logging
 from logging.handlers import BufferingHandler

@@ -1,4 +1,4 @@
-"""Users, and the settings that a store is created with."""
+"""These scenarios check that users are kept apart, and that a store's settings are respected."""
 
 from ...client.caller import Caller, calling_as
 from ...saver import FoundryCheckpointSaver

@@ -1,4 +1,4 @@
-"""Pending writes: their order, and what a repeated call does."""
+"""These scenarios check the order of pending writes, and what a repeated call does."""
 
 from ...format.items import Item
 from ...format.records import WriteRecord
