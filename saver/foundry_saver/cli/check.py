@@ -1,6 +1,7 @@
 """`foundry-saver check` runs the scenarios, and reports on them in a table or as JSON."""
 
 import asyncio
+import gc
 import inspect
 import json
 import logging
@@ -36,6 +37,7 @@ from .terminal import explaining_mistakes, progress_bar
 Results = dict[str, dict[str, Outcome]]  # These are by scenario, and then by where it ran.
 
 INTERRUPTED = 130
+MAX_WORKERS = 8  # Each imports LangGraph, which takes longer than more of them would save.
 STYLES: dict[Status, str] = {
     "passed": "green",
     "failed": "bold red",
@@ -115,11 +117,8 @@ async def _on_emulators(
         ) from None
     for profile in profiles:
         Profile.load(profile)  # A wrong one is reported before any process starts.
-    workers = ProcessPoolExecutor(
-        mp_context=multiprocessing.get_context("spawn"),
-        initializer=signal.signal,  # Ctrl-C ends a worker quietly, since it has nothing to clean up.
-        initargs=(signal.SIGINT, signal.SIG_DFL),
-    )
+    cores = min(os.cpu_count() or 1, MAX_WORKERS)
+    workers = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _start_worker)
     try:
         jobs = [
             (profile, workers.submit(_in_worker, name, profile, saver, call_id))
@@ -132,8 +131,13 @@ async def _on_emulators(
         workers.shutdown(cancel_futures=True)
 
 
-def _in_worker(name: str, profile: str, saver: str, call_id: str | None) -> Outcome:
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C may end it at once, as it has nothing to clean up.
     logging.basicConfig(handlers=[logging.NullHandler()])  # The scenarios cause failures on purpose.
+    gc.freeze()  # The collector would otherwise spend a twentieth of the time on imported modules.
+
+
+def _in_worker(name: str, profile: str, saver: str, call_id: str | None) -> Outcome:
     with redirect_stdout(sys.stderr), calling_as(Caller(call_id)):
         return asyncio.run(on_emulator(name, profile, _load(saver)))
 

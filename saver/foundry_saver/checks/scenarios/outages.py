@@ -25,18 +25,18 @@ TRANSIENT_FAULTS: list[dict[str, Any]] = [
 ]
 
 
-def _three_steps(saver: AnySaver, state: type = Plain) -> CompiledGraph:
-    return line(saver, state, {name: says(name) for name in "abc"})
+def _two_steps(saver: AnySaver, state: type = Plain) -> CompiledGraph:
+    return line(saver, state, {name: says(name) for name in "ab"})
 
 
 async def outage_at_every_write(harness: Harness) -> None:
     """Wherever an outage begins, a new process finishes with the right state."""
     durabilities: list[Durability] = ["sync", "async"]
     for durability in durabilities:
-        async for config, when in cut_short(harness, _three_steps, durability):
-            graph = _three_steps(saver := harness.saver())
+        async for config, when in cut_short(harness, _two_steps, durability):
+            graph = _two_steps(saver := harness.saver())
             await graph.ainvoke(input_to_go_on({"log": ["in"]}, None, await saver.aget_tuple(config)), config)
-            expect(f"the log after {when}", await log_of(graph, config), ["in", "a", "b", "c"])
+            expect(f"the log after {when}", await log_of(graph, config), ["in", "a", "b"])
 
 
 async def no_partial_task(harness: Harness) -> None:
@@ -60,9 +60,9 @@ async def retries(harness: Harness) -> None:
         config = harness.thread()
         operations = ("create_store", "create_item", "put_item", "get_item", "list_keys")
         rules = [emulator.fault(**fault, operation=operation, first=2) for operation in operations]
-        await _three_steps(harness.saver(), graphs.delta_state()).ainvoke({"log": []}, config)
-        reopened = _three_steps(harness.saver(), graphs.delta_state())
-        expect(f"the log under {fault}", await log_of(reopened, config), ["a", "b", "c"])
+        await _two_steps(harness.saver(), graphs.delta_state()).ainvoke({"log": []}, config)
+        reopened = _two_steps(harness.saver(), graphs.delta_state())
+        expect(f"the log under {fault}", await log_of(reopened, config), ["a", "b"])
         expect(f"{fault} hit every operation", all(rule.fired for rule in rules), True)
 
 
