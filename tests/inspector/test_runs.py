@@ -176,3 +176,11 @@ def test_nothing_is_past_the_edge_of_a_narrow_screen(narrow, url, foundry_server
     assert upper["y"] + upper["height"] == pytest.approx(lower["y"], abs=1), "The tree's line is broken."
     follow(narrow, listed(narrow)[0], "#tree")
     assert narrow.locator("#state .values").first.bounding_box()["width"] > 300
+
+
+def test_a_long_page_opens_with_its_tabs_in_view(narrow, url, client):
+    put(client, *map(str, range(30)))
+    narrow.set_viewport_size({"width": 400, "height": 600})
+    narrow.goto(f"{url}requests")
+    expect(narrow.locator("main")).to_be_focused()
+    assert narrow.evaluate("scrollY") == 0
