@@ -3,7 +3,7 @@
 import re
 from collections.abc import Set
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import Command
@@ -36,7 +36,7 @@ def input_to_go_on(
     return None if rest == Command() else rest
 
 
-def answers_by_id(resume: Any) -> bool:
+def answers_by_id(resume: Any) -> TypeGuard[dict[str, Any]]:
     """Say whether LangGraph takes this for a mapping from interrupts to their answers."""
     return isinstance(resume, dict) and all(re.fullmatch("[0-9a-f]{32}", str(key)) for key in resume)
 
