@@ -7,8 +7,7 @@ import os
 import sqlite3
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from email.utils import formatdate
+from dataclasses import dataclass, field
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -25,7 +24,7 @@ from .service.calls import DEFAULT_USER, WRITES, Call, serialize
 from .service.routing import Services, parse
 from .service.state_store import limits
 from .service.state_store.calls import StoreCall
-from .service.wire import Refusal, Request, Response, with_request_id
+from .service.wire import Refusal, Request, Response, stamped
 from .storage.database import Database, blocking
 from .storage.files import cure
 from .transport import AnyToken, InProcessTransport
@@ -176,9 +175,7 @@ class BaseEmulator:
             rule.abandon()
 
     async def _handle(self, request: Request) -> Response:
-        response = with_request_id(await self._respond(request), request.headers)
-        date = formatdate(self.clock.now(), usegmt=True)  # A client can tell an item's age by it.
-        return replace(response, headers={**response.headers, "Date": date})
+        return stamped(await self._respond(request), request.headers, self.clock.now())
 
     async def _respond(self, request: Request) -> Response:
         try:

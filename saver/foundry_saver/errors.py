@@ -1,8 +1,8 @@
-"""What the saver and store raise. Hosts show these messages to users: none holds a URL, a token or state."""
+"""Hosts show the messages of these errors to users, so none holds a URL, a token or state."""
 
 
 class SaverError(Exception):
-    """The base of every error below."""
+    """Every error of the saver and the store derives from this one."""
 
     request_id: str | None = None
     """The `x-ms-client-request-id` of the request that failed, if one did."""
@@ -37,7 +37,7 @@ class DamagedThreadError(SaverError):
 
 
 class TransferError(SaverError):
-    """Some threads were not transferred. The others were."""
+    """Some threads or memories were not transferred. The others were."""
 
     def __init__(self, message: str, refused: dict[str, str] | None = None) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""From LangGraph's arguments to work on threads. Arguments are checked here, before any request."""
+"""LangGraph's arguments are checked here, before any request, and become work on threads."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -21,12 +21,14 @@ from .threads import CheckpointId, History, Position, Query, Thread, Threads
 
 
 def get(threads: Threads, config: RunnableConfig) -> Work[CheckpointTuple | None]:
+    """Return the work of `get_tuple`."""
     return work.get(*_locate(threads, config))
 
 
 def delta_history(
     threads: Threads, config: RunnableConfig, channels: Sequence[str]
 ) -> Work[Mapping[str, DeltaChannelHistory]]:
+    """Return the work of `get_delta_channel_history`."""
     return work.history_at(*_locate(threads, config), channels)
 
 
@@ -61,6 +63,7 @@ def history(
 def put(
     threads: Threads, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
 ) -> Work[RunnableConfig]:
+    """Serialize a checkpoint now, and return the work of storing it."""
     thread, at = _locate(threads, config)
     _require_id(checkpoint["id"])
     return work.put(thread, at, checkpoint, get_checkpoint_metadata(config, metadata))
@@ -69,6 +72,7 @@ def put(
 def put_writes(
     threads: Threads, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
 ) -> Work[None]:
+    """Serialize a task's writes now, and return the work of storing them."""
     thread, at = _locate(threads, config)
     if not at.checkpoint_id or not task_id:
         raise ConfigurationError("Writes need a task_id, and a checkpoint_id in their config.")
@@ -78,10 +82,12 @@ def put_writes(
 
 
 def delete_thread(threads: Threads, thread_id: str) -> Work[None]:
+    """Return the work of deleting a thread."""
     return work.delete_thread(threads.named(thread_id))
 
 
 async def prune(threads: Threads, thread_ids: Sequence[str], strategy: str) -> None:
+    """Prune or delete some threads, side by side."""
     # LangGraph's interface says "delete", and its server says "delete_all".
     strategies = {
         "keep_latest": work.prune_thread,
@@ -96,18 +102,21 @@ async def prune(threads: Threads, thread_ids: Sequence[str], strategy: str) -> N
 
 
 async def renew(threads: Threads, thread_ids: Sequence[str]) -> list[str]:
+    """Renew some threads, and return the ids of those that were there."""
     ids = _distinct(thread_ids, "thread_ids")
     found = await gather(map(work.renew_thread, [threads.named(each) for each in ids]))
     return [thread_id for thread_id, is_there in zip(ids, found, strict=True) if is_there]
 
 
 async def copy_thread(threads: Threads, source_thread_id: str, target_thread_id: str) -> None:
+    """Copy one thread into another."""
     source, target = threads.named(source_thread_id), threads.named(target_thread_id)
     if source.address != target.address:
         await work.copy_thread(source, target)
 
 
 async def delete_for_runs(threads: Threads, run_ids: Sequence[str]) -> None:
+    """Delete what these runs stored, in every thread."""
     if wanted := [str(run_id) for run_id in _distinct(run_ids, "run_ids")]:
         await gather(work.delete_runs(thread, wanted) for thread in await threads.all())
 

@@ -1,4 +1,4 @@
-"""How a long job reports to whoever is waiting for it."""
+"""A long job reports to whoever is waiting for it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Progress:
-    """Told how many items a job has, and then of each as it is done."""
+    """A job calls `begin` with its number of items, and `advance` as each is done."""
 
     begin: Callable[[int], object] = lambda total: None
     advance: Callable[[], object] = lambda: None

@@ -303,7 +303,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         """Return the version that follows `current`, in the same form. LangGraph calls this."""
         if not isinstance(current, str):
             return (current or 0) + 1
-        # A thread brought from another saver, whose versions are padded numbers with a suffix.
+        # This thread came from another saver, whose versions are padded numbers with a suffix.
         number, dot, suffix = current.partition(".")
         return f"{int(number) + 1:0{len(number)}}{dot}{suffix}"
 

@@ -25,7 +25,7 @@ from azure.core.pipeline.transport import AioHttpTransport
 from ..base import BaseEmulator
 from ..service.conversations.calls import PATH as CONVERSATIONS
 from ..service.routing import largest_body_bytes
-from ..service.wire import Request, Response, bad_request, with_request_id
+from ..service.wire import Request, Response, bad_request, stamped
 from .certificates import Certificates
 from .control import PREFIX, Controls, control_app
 from .destinations import Destinations
@@ -187,7 +187,8 @@ class Server:
         except asyncio.IncompleteReadError as within_limit:
             body = within_limit.partial
         except (web.RequestPayloadError, ConnectionError):
-            return with_request_id(bad_request("body", "could not be read").response, headers)
+            refusal = bad_request("body", "could not be read")
+            return stamped(refusal.response, headers, self.emulator.clock.now())
         received = Request(request.method, request.raw_path, headers, body)
         if self.agent:
             self.agent.observe(received)

@@ -110,6 +110,8 @@ def bearer_token(headers: Mapping[str, str]) -> str:
 
 def query_of(request: Request) -> dict[str, str]:
     text = request.url.partition("?")[2]
+    if text == "api-version=v1":  # Every request but a listing has just this.
+        return {"api-version": "v1"}
     try:
         text.encode()  # Raw bytes that are not UTF-8 arrive as surrogates.
         pairs = parse_qsl(text, keep_blank_values=True, errors="strict")

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import AsyncIterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from email.utils import formatdate
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any, Literal
 
@@ -35,12 +37,18 @@ def reply(status: int, body: Json | str, headers: Mapping[str, str] | None = Non
     )
 
 
-def with_request_id(response: Response, request_headers: Mapping[str, str]) -> Response:
-    """Echo the id by which a client finds a request in its own logs, if a header can hold it."""
+def stamped(response: Response, request_headers: Mapping[str, str], now: float) -> Response:
+    """Add the date, and echo the id by which a client finds a request in its logs if a header can hold it."""
+    headers = {**response.headers, "Date": _http_date(int(now))}
     request_id = request_headers.get(REQUEST_ID)
-    if not (request_id and request_id.isascii() and request_id.isprintable()):
-        return response
-    return replace(response, headers={**response.headers, REQUEST_ID: request_id})
+    if request_id and request_id.isascii() and request_id.isprintable():
+        headers[REQUEST_ID] = request_id
+    return Response(response.status, response.body, headers, response.delivery, response.stream)
+
+
+@lru_cache(1)
+def _http_date(unix_seconds: int) -> str:
+    return formatdate(unix_seconds, usegmt=True)
 
 
 class Refusal(Exception):

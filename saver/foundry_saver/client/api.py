@@ -1,4 +1,4 @@
-"""The contract's operations, made for one caller."""
+"""A client makes State Store's requests for one caller."""
 
 import asyncio
 import re
@@ -14,7 +14,7 @@ from .failures import with_request_id
 from .paging import pages
 from .prefetch import PAGES_AT_ONCE, Cursor, Prefetch
 
-MAX_CONCURRENT_REQUESTS = 16  # for items; more would cost a new saver more in TLS handshakes than it gains
+MAX_CONCURRENT_REQUESTS = 16  # More would cost a new saver more in TLS handshakes than they would gain.
 PAGE_SIZE = 100
 
 
@@ -23,7 +23,7 @@ class NoSuchStore(Exception):
 
 
 class Client:
-    """Lives for one saver call, whose concurrency it bounds. A conflict or an absence returns None."""
+    """A client lasts for one saver call, and bounds its concurrency. A conflict or an absence gives None."""
 
     def __init__(self, connection: Connection, caller: Caller, *, background: bool = False) -> None:
         self.caller = caller
@@ -32,52 +32,61 @@ class Client:
         self._connection = connection
         self._background = background
         self._turns = asyncio.Semaphore(MAX_CONCURRENT_REQUESTS)
-        self._page_turns = asyncio.Semaphore(PAGES_AT_ONCE + 2)  # and a first page, and one listing beside it
+        # The two are a first page, and one other listing.
+        self._page_turns = asyncio.Semaphore(PAGES_AT_ONCE + 2)
 
     def for_background(self) -> "Client":
-        """For the same caller. Its requests neither delay this one's nor, by failing, shorten its retries."""
+        """Return a client for the same caller, whose requests and failures do not hold this one up."""
         return Client(self._connection, self.caller, background=True)
 
     async def create_store(self, fields: Json) -> Json | None:
+        """Create a store, unless one has its name."""
         return _body(await self._send("POST", "", body=fields), unless=[409])
 
     async def get_store(self, store: str) -> Json | None:
+        """Return a store's description."""
         return _body(await self._send("GET", _path(store)), unless=[404])
 
     async def delete_store(self, store: str) -> None:
+        """Delete a store, with every user's items in it."""
         _body(await self._send("DELETE", _path(store)), unless=[404])
 
     def list_stores(self) -> AsyncIterator[list[Json]]:
+        """Yield pages of stores, in which one may repeat."""
         return pages(partial(self._page, "", {}))
 
     async def create_item(self, store: str, key: str, value: Json, tags: Mapping[str, str]) -> Json | None:
+        """Store an item, unless its key is taken. Raise `NoSuchStore` if the store is gone."""
         body = {"key": key, "value": value, "tags": tags}
         return _written(await self._send("POST", f"{_path(store)}/items", body=body), unless=[409])
 
     async def put_item(
         self, store: str, key: str, value: Json, tags: Mapping[str, str], if_match: str | None = None
     ) -> Json | None:
+        """Store an item, unless `if_match` is given and is not its etag. This may raise `NoSuchStore`."""
         reply = await self._send(
             "PUT", _path(store, key), body={"value": value, "tags": tags}, if_match=if_match
         )
         return _written(reply, unless=[412] if if_match else [])
 
     async def get_item(self, store: str, key: str) -> Json | None:
+        """Return an item with its value."""
         return _body(await self._send("GET", _path(store, key)), unless=[404])
 
     async def delete_item(self, store: str, key: str, if_match: str | None = None) -> None:
+        """Delete an item, if it is there and has the given etag."""
         _body(await self._send("DELETE", _path(store, key), if_match=if_match), unless=[404, 412])
 
     def list_keys(
         self, store: str, tags: Mapping[str, str], prefetch: Prefetch | None = None
     ) -> AsyncIterator[list[Json]]:
-        """Pages in which an entry may repeat, or lack the tags asked for."""
+        """Yield pages of entries, in which one may repeat or lack the tags that were asked for."""
         return pages(partial(self._page, f"{_path(store)}/items:keys", tags), prefetch)
 
     async def cursor_at(
         self, store: str, tags: Mapping[str, str], start: Cursor | None, count: int
     ) -> Cursor | None:
-        """The cursor that is `count` entries on from `start`, up to a page."""
+        """Return the cursor that is `count` entries after `start`. `count` is at most a page."""
         page = await self._page(f"{_path(store)}/items:keys", tags, start and start.after, count)
         return Cursor.ending(page) if page else None
 
@@ -85,9 +94,9 @@ class Client:
         self, path: str, tags: Mapping[str, str], cursor: str | None, size: int = PAGE_SIZE
     ) -> Json | None:
         filters = {f"tags.{name}": value for name, value in tags.items()}
-        # Descending, so that a cursor key which was deleted and made again repeats entries and skips none.
+        # In descending order, a cursor whose key was deleted and made again repeats entries and skips none.
         query = {**filters, "limit": size, "order": "desc", **({"after": cursor} if cursor else {})}
-        for _ in range(3):  # the store may have been created between its listing and the look at it
+        for _ in range(3):  # The store may have been created between its listing and the look at it.
             reply = await self._send("GET", path, query="&" + urlencode(query, quote_via=quote))
             if not path or cursor or reply.status not in (400, 404):
                 break
@@ -96,7 +105,7 @@ class Client:
         return _body(reply, unless=[400, 404] if cursor else [])
 
     async def _is_absent(self, keys_path: str, listing: Reply) -> bool:
-        """Whether a listing failed for want of its store. The contract leaves open which status says so."""
+        """Tell whether a listing failed because its store is gone. The contract names no status for that."""
         if listing.status == 404:
             return True
         return (await self._send("GET", keys_path.removesuffix("/items:keys"))).status == 404
@@ -118,9 +127,11 @@ class Client:
 
 
 def _path(store: str, key: str | None = None) -> str:
-    return "/items".join(
-        "/" + urlsafe_b64encode(part.encode()).decode().rstrip("=") for part in (store, key) if part
-    )
+    return f"/{_encoded(store)}/items/{_encoded(key)}" if key else f"/{_encoded(store)}"
+
+
+def _encoded(name: str) -> str:
+    return urlsafe_b64encode(name.encode()).decode().rstrip("=")
 
 
 def _written(reply: Reply, unless: Collection[int]) -> Json | None:

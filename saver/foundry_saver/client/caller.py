@@ -11,11 +11,14 @@ from ..errors import ConfigurationError
 
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """A caller is a hosted request, a user, both or neither."""
+
     call_id: str | None = None
-    user_id: str | None = None  # honoured for trusted callers only
+    user_id: str | None = None  # Hosted storage honours this for trusted callers only.
 
     @property
     def headers(self) -> dict[str, str]:
+        """The headers that name it."""
         named = {"x-agent-foundry-call-id": self.call_id, "x-ms-user-id": self.user_id}
         return {name: value for name, value in named.items() if value}
 
@@ -64,11 +67,13 @@ def acting_as(*, user_id: str | None = None, call_id: str | None = None) -> Abst
 
 
 def is_header_value(value: object) -> bool:
+    """Tell whether a header would carry this text unchanged."""
     return isinstance(value, str) and value != "" and value.isprintable() and value == value.strip()
 
 
 @contextmanager
 def calling_as(caller: Caller) -> Iterator[None]:
+    """Make the calls in a block for this caller, which is not checked."""
     token = _ACTING_AS.set(caller)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Doing several things at once."""
+"""These helpers do several things at once."""
 
 import asyncio
 import threading
@@ -13,13 +13,14 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 Work = Coroutine[Any, Any, T]
 
-# The loop on which the caller of the current work is waiting, or None if the caller is not async.
+# The caller of the current work is waiting on this loop. It is None if the caller is not async.
 CALLER_LOOP: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("caller_loop", default=None)
-SINGLE_THREADED = ContextVar("single_threaded", default=False)  # a seed cannot schedule other threads
+# The simulation sets this, since a seed cannot schedule other threads.
+SINGLE_THREADED = ContextVar("single_threaded", default=False)
 
 
 async def gather(works: Iterable[Awaitable[T]]) -> list[T]:
-    """All the results, in order. The first failure cancels the rest, so that none is left running."""
+    """Return all the results, in order. The first failure cancels the rest, so none is left running."""
     works = list(works)
     if len(works) < 2:
         return [await work for work in works]
@@ -34,6 +35,7 @@ async def gather(works: Iterable[Awaitable[T]]) -> list[T]:
 
 
 async def both(first: Awaitable[A], second: Awaitable[B]) -> tuple[A, B]:
+    """Do as `gather` does, for two results of different types."""
     results: list[Any] = await gather([first, second])
     return results[0], results[1]
 
@@ -48,9 +50,10 @@ async def off_loop(function: Callable[[*Args], T], *args: *Args) -> T:
 
 
 class ThreadPerJob(ThreadPoolExecutor):
-    """A thread for each job. Unlike a pool, it still takes jobs while the interpreter exits."""
+    """Each job gets a new thread. Unlike a pool, this still takes jobs while the interpreter exits."""
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        """Start a job, or do it here if no thread can be started."""
         outcome: Future[T] = Future()
 
         def run() -> None:
@@ -62,6 +65,6 @@ class ThreadPerJob(ThreadPoolExecutor):
 
         try:
             threading.Thread(target=run, name="foundry-saver-job", daemon=True).start()
-        except RuntimeError:  # Python 3.12 starts no thread once it is exiting
+        except RuntimeError:  # Python 3.12 starts no thread once it is exiting.
             run()
         return outcome

@@ -1,4 +1,4 @@
-"""Requests and replies as JSON, with retries. Every failure leaves here as a `SaverError`."""
+"""A connection sends JSON and retries. Every failure leaves it as a `SaverError`."""
 
 import asyncio
 import json
@@ -25,32 +25,36 @@ logger = logging.getLogger("foundry_saver")
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
 HEADERS = {
     "Accept": "application/json",
-    "Accept-Encoding": "gzip",  # aiohttp would offer more than azure-core can decode
+    "Accept-Encoding": "gzip",  # aiohttp would offer more encodings than azure-core can decode.
     "User-Agent": "foundry-statestore",
 }
 
 
 class Request(NamedTuple):
+    """A request's path and query are relative to the endpoint."""
+
     method: str
     path: str
     query: str
     headers: Mapping[str, str]
     body: Json | None
-    scope: Hashable  # requests of one scope share an outage
+    scope: Hashable  # Requests with the same scope share an outage.
 
 
 class Reply(NamedTuple):
+    """A reply is the store's answer, which may be a refusal."""
+
     status: int
     body: Json
     request_id: str
 
 
 class Connection:
-    """For use on one event loop. Its first request opens it."""
+    """A connection is used on one event loop. Its first request opens it."""
 
     def __init__(self, endpoint: Endpoint, *, repeatable: bool = False) -> None:
         self.endpoint = endpoint
-        self.loop: asyncio.AbstractEventLoop | None = None  # if set, work on any other is refused
+        self.loop: asyncio.AbstractEventLoop | None = None  # If this is set, work on another is refused.
         self.date: str | None = None  # The Date header of the latest reply tells the service's time.
         self._headers = HEADERS | endpoint.headers
         self._retries = Retries(self.sleep, repeatable=repeatable)
@@ -65,6 +69,7 @@ class Connection:
         self._sdk_prefix = start_of_names
 
     async def send(self, request: Request) -> Reply:
+        """Send a request until the store answers it, or the retries are used up."""
         pipeline = await self._pipeline()
         request_id = str(uuid.uuid4())
         url = f"{self.endpoint.url}{request.path}?api-version={self.endpoint.api_version}{request.query}"
@@ -103,6 +108,7 @@ class Connection:
                 await opened.aclose()
 
     async def aclose(self) -> None:
+        """Wait for background work, and close for good."""
         while self._background:
             await asyncio.wait(self._background)
         self._closed = True
@@ -161,7 +167,7 @@ def _decode(content: bytes) -> Json | None:
 
 
 async def _in_background(work: Work[object]) -> None:
-    CALLER_LOOP.set(None)  # its caller is no longer waiting
+    CALLER_LOOP.set(None)  # Its caller is no longer waiting.
     try:
         await work
     except SaverError as error:

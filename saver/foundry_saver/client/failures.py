@@ -1,4 +1,4 @@
-"""What a failed request means: whether to try again, and what to tell the user.
+"""A failed request is either tried again or explained to the user.
 
 Azure's exceptions and the store's own messages may quote an address, a token or state. They go no further.
 """
@@ -21,7 +21,7 @@ E = TypeVar("E", bound=SaverError)
 
 NETWORK_ERRORS = (AzureError, OSError, zlib.error)
 
-# By the code in an error reply: failures that last until someone acts.
+# These failures last until someone acts. They are keyed by the code in the error reply.
 _LASTING = {
     "disk_full": "its disk is full. Free some space there",
     "disk_error": "its disk reported an I/O error. Check the disk, and any quota",
@@ -30,7 +30,7 @@ _LASTING = {
 
 
 class Transient(Exception):
-    """A failure that may pass."""
+    """This failure may pass, so the request is tried again."""
 
     def __init__(
         self, cause: str, cure: str = "Try again later.", *, wait_seconds: float = 0, throttled: bool = False
@@ -41,19 +41,21 @@ class Transient(Exception):
         self.throttled = throttled
 
     def lasting(self) -> StoreUnavailableError:
+        """Return the error for a failure that has outlasted the retries."""
         return StoreUnavailableError(
             f"State Store is unavailable ({self}), and retrying did not help. {self.cure}"
         )
 
 
 def from_exception(error: Exception) -> SaverError | Transient:
+    """Interpret what a transport or a credential raised."""
     if isinstance(error, ClientAuthenticationError):
         return AccessDeniedError(
             f"No token for State Store could be had ({type(error).__name__}). "
             "Sign in, or give a credential that works here."
         )
     inner = getattr(error, "inner_exception", None) or error
-    inner = getattr(inner, "os_error", inner)  # aiohttp wraps what the socket raised
+    inner = getattr(inner, "os_error", inner)  # aiohttp wraps what the socket raised.
     if isinstance(inner, ssl.SSLCertVerificationError):
         return ConfigurationError(
             "State Store's TLS certificate is not trusted. For an emulator, "
@@ -72,7 +74,7 @@ def from_exception(error: Exception) -> SaverError | Transient:
 
 
 def from_status(response: PipelineResponse[Any, Any], body: dict[str, Any]) -> SaverError | Transient | None:
-    """None for a reply that is the store's answer, even if that is no."""
+    """Interpret a failed reply. Return None if the reply is the store's answer, even if that is no."""
     status = response.http_response.status_code
     if status in (401, 403):
         return AccessDeniedError(
@@ -95,10 +97,12 @@ def from_status(response: PipelineResponse[Any, Any], body: dict[str, Any]) -> S
 
 
 def closed() -> SaverError:
+    """Return the error for a call whose connection was closed under it."""
     return SaverError("The saver or store was closed while this call was in progress. Make the call again.")
 
 
 def with_request_id(error: E, request_id: str) -> E:
+    """Add the id of the failed request to an error and to its message."""
     error.request_id = request_id
     error.args = (f"{error} Request id: {request_id}.",)
     return error

@@ -1,4 +1,4 @@
-"""An event loop on a thread of its own, so that callers on every thread and loop can share one pool.
+"""The saver runs an event loop on a thread of its own, so that all callers can share one pool.
 
 At exit the loop is not stopped, because a program's own exit handlers may run later and still need it.
 It finishes its work and releases the connection, and from then on does so after each call.
@@ -24,7 +24,7 @@ EXIT_GRACE_SECONDS = 5
 
 
 class LoopThread:
-    """A loop that runs until the last of its users has left."""
+    """This loop runs until the last of its users has left."""
 
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
@@ -35,7 +35,7 @@ class LoopThread:
 
     @classmethod
     def join(cls) -> "LoopThread":
-        """A new one, except under gevent: its threads are greenlets, and asyncio allows them one loop."""
+        """Return a new loop. Under gevent, share one, since its threads are greenlets on one real thread."""
         gevent = sys.modules.get("gevent.monkey")
         if gevent and gevent.is_module_patched("threading") and (others := _runners()):
             others[0].thread.users += 1
@@ -43,16 +43,16 @@ class LoopThread:
         return cls()
 
     def start(self) -> None:
-        """Apart from `join`, since under gevent this lets other greenlets run."""
+        """Start the thread. `join` does not, because under gevent this lets other greenlets run."""
         if not self.started:
             self.started = True
             try:
                 threading.Thread(target=self._main, name="foundry-saver", daemon=True).start()
-            except RuntimeError:  # Python 3.12 starts no thread once it is exiting
+            except RuntimeError:  # Python 3.12 starts no thread once it is exiting.
                 self.started = False
 
     def leave(self, then: Callable[[], None]) -> None:
-        """Call this on the loop."""
+        """Drop a user, stop if it was the last, and call `then`. Call this on the loop."""
         self.users -= 1
         if self.users:
             then()
@@ -63,14 +63,15 @@ class LoopThread:
     def _main(self) -> None:
         try:
             self.loop.run_forever()
-            self.loop.run_until_complete(self.loop.shutdown_asyncgens())  # listings left half-read
+            # A listing may have been left half read.
+            self.loop.run_until_complete(self.loop.shutdown_asyncgens())
         finally:
             self.loop.close()
             self._on_stop()
 
 
 class Runner:
-    """Runs work in the context of whoever hands it in, and closes the connection after the last of it."""
+    """A runner does work in the context of whoever hands it in, and closes the connection after it."""
 
     def __init__(self, connection: Connection) -> None:
         self.pid = os.getpid()
@@ -81,7 +82,7 @@ class Runner:
         self._accepting = True
         self._running: set[asyncio.Task[Any]] = set()
         self._stopped: Future[None] = Future()
-        self._stopped.set_running_or_notify_cancel()  # one impatient waiter must not cancel it for all
+        self._stopped.set_running_or_notify_cancel()  # One waiter must not cancel it for all.
         _RUNNERS.add(self)
         self.thread.start()
         if self.thread.started:
@@ -91,6 +92,7 @@ class Runner:
             self._stopped.set_result(None)
 
     def run(self, work: Work[T]) -> T:
+        """Do the work on the loop, and block until it is done."""
         if not self.thread.started:
             with self._lock:
                 return self._loop.run_until_complete(self._tracked(work, None))
@@ -98,9 +100,10 @@ class Runner:
         try:
             return future.result()
         finally:
-            future.cancel()  # after Ctrl-C
+            future.cancel()  # This stops the work after Ctrl-C.
 
     async def arun(self, work: Work[T]) -> T:
+        """Do the work on the loop, for a caller that is on another."""
         if not self.thread.started:
             return await self._tracked(work, None)
         return await asyncio.wrap_future(self._submit(work, asyncio.get_running_loop()))
@@ -153,7 +156,7 @@ class Runner:
             self.thread.leave(partial(self._stopped.set_result, None))
 
 
-_RUNNERS: set[Runner] = set()  # those that are not closed
+_RUNNERS: set[Runner] = set()  # These are not closed yet.
 _EXITING = threading.Event()
 
 

@@ -1,4 +1,4 @@
-"""Reading a listing to its true end.
+"""A listing is read to its true end.
 
 A cursor names an item, which may vanish before the next page is asked for. The store then answers
 400 or, worse, an empty last page. Either way the listing goes back a page, and then to the start.
@@ -14,6 +14,7 @@ MAX_SETBACKS = 12
 
 
 async def pages(fetch: Fetch, prefetch: Prefetch | None = None) -> AsyncIterator[list[Json]]:
+    """Yield the entries of each page. An entry repeats if the listing had to go back."""
     trail: list[str] = []
     ended_abruptly_after: str | None = None
     setbacks = 0
@@ -22,7 +23,7 @@ async def pages(fetch: Fetch, prefetch: Prefetch | None = None) -> AsyncIterator
         cursor = trail[-1] if trail else None
         page, in_hand = in_hand or await fetch(cursor), None
         if page is not None:
-            if page["data"] or setbacks:  # or the pages before it could pass for the whole
+            if page["data"] or setbacks:  # Otherwise the pages before it could pass for the whole.
                 yield page["data"]
             if not page["has_more"]:
                 # An empty page is believed once its cursor has been listed a second time.

@@ -1,4 +1,4 @@
-"""The azure-core pipeline to an endpoint, with whatever had to be opened for it."""
+"""A pipeline sends requests through azure-core, and owns whatever had to be opened for that."""
 
 from contextlib import AsyncExitStack
 from typing import Any
@@ -18,7 +18,7 @@ SCOPE = "https://ai.azure.com/.default"
 
 
 class Pipeline:
-    """Making one may import and read files, so do it off the loop. What the user gave is not closed."""
+    """Making a pipeline may import and read files, so do it off the loop."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._resources = AsyncExitStack()
@@ -33,9 +33,11 @@ class Pipeline:
             self._for_async = self._authorized(credential)
 
     async def run(self, request: HttpRequest) -> PipelineResponse[Any, Any]:
+        """Send a request once, with a token."""
         return await (self._for_async if CALLER_LOOP.get() else self._for_sync).run(request)
 
     async def aclose(self) -> None:
+        """Close what the pipeline opened itself, and nothing that the user gave it."""
         await self._resources.aclose()
 
     def _authorized(self, credential: Any) -> AsyncPipeline[Any, Any]:

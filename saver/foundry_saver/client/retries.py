@@ -1,4 +1,4 @@
-"""When to try a request again.
+"""A request that fails is tried again, within a budget.
 
 Every request is retried, POST included. A write whose reply was lost therefore comes back as a conflict
 with itself, and whoever sent it must look at what is stored before concluding anything.
@@ -24,9 +24,11 @@ logger = logging.getLogger("foundry_saver")
 
 
 class Budget(NamedTuple):
-    failures: int  # throttling is not counted
-    seconds: float  # not counting the waits that the store asks for
-    asked_seconds: float  # those waits
+    """A request is given up once it has used any of these."""
+
+    failures: int  # Throttling is not counted.
+    seconds: float  # This leaves out the waits that the store asks for.
+    asked_seconds: float  # This counts those waits.
     attempt_seconds: float
 
 
@@ -35,17 +37,17 @@ TIME_LIMIT_SECONDS = 60
 ASKED_LIMIT_SECONDS = 300
 ATTEMPT_TIMEOUT_SECONDS = 20
 BUDGET_IN_OUTAGE = Budget(failures=6, seconds=0.2, asked_seconds=2, attempt_seconds=2)
-OUTAGE_MEMORY_SECONDS = 3  # after its last failure
+OUTAGE_MEMORY_SECONDS = 3  # This counts from its last failure.
 REMEMBERED_OUTAGES = 4096
 FIRST_PAUSE_SECONDS = 0.05
 LONGEST_PAUSE_SECONDS = 2
-SPREAD = 0.1  # of a wait that the store asks for
+SPREAD = 0.1  # A wait that the store asks for is lengthened by up to this share.
 
 
 class Retries:
-    """Each has a jitter of its own, so that replicas do not retry in step.
+    """Each connection has a jitter of its own, so that replicas do not retry in step.
 
-    A `repeatable` one, for a simulation, has the same jitter every time, and takes no notice of real time.
+    A `repeatable` one, for a simulation, has the same jitter every time, and ignores real time.
     """
 
     def __init__(self, sleep: Callable[[float], Awaitable[None]], *, repeatable: bool) -> None:
@@ -53,7 +55,7 @@ class Retries:
         self._repeatable = repeatable
         self._seed = "" if repeatable else str(uuid.uuid4())
         self._now: Callable[[], float] = (lambda: 0) if repeatable else time.monotonic
-        # By scope, whether it was a write that failed.
+        # For each scope, this tells whether it was a write that failed.
         self._outages: TTLCache[Hashable, bool] = TTLCache(
             REMEMBERED_OUTAGES, OUTAGE_MEMORY_SECONDS, self._now
         )
@@ -73,7 +75,7 @@ class Retries:
         salt: str,
         label: str,
     ) -> T:
-        """`attempt` is given its timeout. `label` names the request in the log."""
+        """Try until an attempt succeeds. `attempt` is given its timeout, and `label` is for the log."""
         failures, spent_seconds, asked_seconds = 0, 0.0, 0.0
         while True:
             started, budget = self._now(), self._budget(scope)
@@ -83,7 +85,7 @@ class Retries:
                 failure = raised
             else:
                 # Reads may work while writes do not, so a read does not end an outage of writes.
-                if self._outages and (writes or not self._outages.get(scope)):
+                if scope in self._outages and (writes or not self._outages.get(scope)):
                     self._outages.pop(scope, None)
                 return result
             failures += not failure.throttled
@@ -104,7 +106,7 @@ class Retries:
             spent_seconds += seconds - failure.wait_seconds
 
     def _budget(self, scope: Hashable) -> Budget:
-        if self._outages and scope in self._outages:
+        if scope in self._outages:
             return BUDGET_IN_OUTAGE
         return Budget(MAX_FAILURES, TIME_LIMIT_SECONDS, ASKED_LIMIT_SECONDS, ATTEMPT_TIMEOUT_SECONDS)
 

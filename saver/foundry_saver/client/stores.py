@@ -1,4 +1,4 @@
-"""One store of the service: finding it, creating it, and fetching an item with its parts."""
+"""A store is found or created on first use, and the saver and `FoundryStore` both do that here."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence

@@ -1,4 +1,4 @@
-"""What an operation leaves in logs and traces. Neither ever holds state or a token."""
+"""An operation leaves a span and, if it fails, a log record. Neither ever holds state or a token."""
 
 import logging
 import sys
@@ -13,7 +13,7 @@ logger = logging.getLogger("foundry_saver")
 
 @contextmanager
 def traced(name: str, **attributes: object) -> Iterator[None]:
-    """One span, if the program traces. A failure is logged too, since hosts swallow some."""
+    """Make a span of a block, if the program traces. A failure is logged too, since hosts swallow some."""
     with _span(name, attributes) as span:
         try:
             yield

@@ -1,4 +1,4 @@
-"""What a checkpoint's channels say, without the graph that they belong to."""
+"""A checkpoint's channels tell some things without the graph that they belong to."""
 
 import re
 from collections.abc import Mapping
@@ -60,7 +60,7 @@ def is_final(checkpoint: Checkpoint) -> bool:
 
 
 def _triggered(channel: str, value: Any) -> list[str]:
-    """An object that was decoded without its class has what it would be built from in `value`."""
+    """Return the nodes that a channel schedules. An object decoded without its class has only `value`."""
     match value:
         case [inner, bool(released)] if channel != START and is_trigger(channel):  # The node is deferred.
             return _triggered(channel, inner) if released else []

@@ -1,4 +1,4 @@
-"""What an item's key and tags tell of it. This is where tags are parsed; tags.py writes them.
+"""An item's key and tags describe it without a fetch. Tags are parsed here, and tags.py writes them.
 
 The published saver's items have few tags, so their keys are read too.
 """
@@ -14,18 +14,20 @@ from .errors import unreadable
 
 VERSION = "1"
 
-CheckpointRef = tuple[str, str]  # a namespace, as in `Entry.ns`, and a checkpoint ID
+CheckpointRef = tuple[str, str]  # It is a namespace, as in `Entry.ns`, and a checkpoint ID.
 
 
 class Kind(StrEnum):
+    """These are the values of the tag `kind`."""
+
     CHECKPOINT = "checkpoint"
     WRITE = "write"
     PART = "part"
     CLAIM = "claim"
-    TOMBSTONE = "doomed"  # as version 1 spells it
+    TOMBSTONE = "doomed"  # Version 1 of the format spells it so.
     CURSORS = "cursors"
     ROLLUP = "rollup"
-    ROLLUP_PART = "rollup-part"  # not `part`, which a saver that knows no rollups would prune
+    ROLLUP_PART = "rollup-part"  # A saver that knows no rollups would prune a `part`.
 
 
 _ESSENTIAL: dict[str, tuple[str, ...]] = {
@@ -37,6 +39,8 @@ _ESSENTIAL: dict[str, tuple[str, ...]] = {
 
 
 class NewerFormatError(ConfigurationError):
+    """An item was stored by a later release, in a format that this one would misread."""
+
     def __init__(self) -> None:
         super().__init__(
             f"This thread is stored in a format newer than version {VERSION}. Upgrade foundry-statestore."
@@ -44,7 +48,7 @@ class NewerFormatError(ConfigurationError):
 
 
 class WriteSet(NamedTuple):
-    """The ordinary writes of one `put_writes`."""
+    """A set is the ordinary writes of one `put_writes`."""
 
     digest: str
     size: int
@@ -52,15 +56,17 @@ class WriteSet(NamedTuple):
 
 
 class Link(NamedTuple):
-    """What a delta chain needs to know of a checkpoint. Channels are named by `names.fingerprint`."""
+    """A link is what a delta chain needs of a checkpoint. Channels are named by `names.fingerprint`."""
 
     parent_id: str
-    held: frozenset[str]  # the channels that have a value here
+    held: frozenset[str]  # These channels have a value in the checkpoint.
     delta: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """An entry is an item as a listing shows it, without its value."""
+
     key: str
     etag: str
     tags: Mapping[str, str]
@@ -69,17 +75,20 @@ class Entry:
 
     @classmethod
     def of(cls, listed: Mapping[str, Any]) -> "Entry":
+        """Make an entry from the store's JSON."""
         tags = listed.get("tags") or {}
         return cls(listed["key"], listed["etag"], tags, listed["created_at"], listed["updated_at"])
 
-    # Of any item.
+    # Any item has these.
 
     @property
     def kind(self) -> str:
+        """A `Kind`, or whatever a later release has stored."""
         return self.tags.get("kind", "")
 
     @property
     def is_published(self) -> bool:
+        """Whether langchain-azure-ai's saver, the published one, stored it."""
         return "fmt" not in self.tags
 
     @property
@@ -90,40 +99,42 @@ class Entry:
 
     @property
     def checkpoint_id(self) -> str:
+        """The ID of the checkpoint that it is, or belongs to."""
         return self.tags.get("ckpt") or self.key.removeprefix(f"{self.tags.get('ns', '')}/")
 
     @property
     def ref(self) -> CheckpointRef:
+        """The namespace and ID of that checkpoint."""
         return self.ns, self.checkpoint_id
 
     @property
     def digest(self) -> str | None:
-        """Equal digests mean equal records."""
+        """The digest of its record. Equal digests mean equal records."""
         return self.tags.get("sum") or self.parts_digest
 
     @property
     def parts_digest(self) -> str | None:
-        """Shared by a packed item and its parts."""
+        """The digest that a packed item shares with its parts."""
         return self.tags.get("parts")
 
     @property
     def part_count(self) -> int | None:
-        """Told by a rollup, so that a listing can vouch for all of it."""
+        """How many parts a rollup has, so that a listing can show that all of it is there."""
         return self._integer("count")
 
     @property
     def owner_key(self) -> str:
-        """Of the item that a part belongs to."""
+        """The key of the item that a part belongs to."""
         return self.tags.get("owner", "")
 
     @property
     def recency(self) -> tuple[int, bool]:
-        """Decides between an item's short key and the over-long one that a lenient store may also hold."""
+        """It decides between an item under its short key and one under a long key in a lenient store."""
         return self.updated_at, not self.is_published
 
     @property
     def has_essential_tags(self) -> bool:
-        """False when a listing may have left out a tag without which the item would be misread."""
+        """Whether it has every tag without which it would be misread. A listing may leave some out."""
         present = self.tags.keys()
         if not present >= {"kind", "ns"} or (self.key.endswith(names.UNFINISHED) and not self.unfinished):
             return False
@@ -137,16 +148,19 @@ class Entry:
         return published and self.key.startswith(f"{ns}/")
 
     def shows_less_than(self, fetched: "Entry") -> bool:
+        """Tell whether a listing left out tags that a fetch of the same item gave."""
         return self.etag == fetched.etag and self.tags != fetched.tags
 
     def require_known_format(self) -> None:
+        """Raise `NewerFormatError` if this release would misread the item."""
         if self.tags.get("fmt", VERSION) != VERSION and self.kind in (Kind.CHECKPOINT, Kind.WRITE, Kind.PART):
             raise NewerFormatError
 
-    # Of a checkpoint. None means that the tags do not say; the value then decides.
+    # A checkpoint has these. None means that the tags do not say, and the value then decides.
 
     @property
     def parent_id(self) -> str | None:
+        """The ID of its parent, which is empty if it has none."""
         return self.tags.get("parent")
 
     @property
@@ -156,14 +170,17 @@ class Entry:
 
     @property
     def source(self) -> str | None:
+        """The `source` in its metadata."""
         return self.tags.get("source")
 
     @property
     def step(self) -> int | None:
+        """The `step` in its metadata."""
         return self._integer("step")
 
     @property
     def run_digest(self) -> str | None:
+        """The digest of the `run_id` in its metadata."""
         return self.tags.get("run")
 
     @property
@@ -183,7 +200,7 @@ class Entry:
 
     @property
     def run_began_at(self) -> str | None:
-        """The checkpoint that its run was resumed from. Told only if it is not final."""
+        """The ID of the checkpoint from which its run began. A final checkpoint does not say."""
         return self.tags.get("pin") or None
 
     @property
@@ -200,6 +217,7 @@ class Entry:
         return self.tags.get("unfinished")
 
     def require_finished(self) -> None:
+        """Raise if this item marks a copy or a deletion that has not finished."""
         if self.unfinished:
             raise DamagedThreadError(
                 f"A {self.unfinished} of this thread is in progress or was interrupted. "
@@ -207,14 +225,14 @@ class Entry:
             )
 
     def may_match(self, metadata: Mapping[str, Any]) -> bool:
-        """False only where the tags prove that the checkpoint's metadata lacks these values."""
+        """Return False only if the tags prove that the checkpoint's metadata lacks these values."""
         types = {"source": str, "step": int}
         expected = {name: str(value) for name, value in metadata.items() if type(value) is types.get(name)}
         if isinstance(metadata.get("run_id"), str):
             expected["run"] = names.run_digest(metadata["run_id"])
         return all(self.tags.get(name, text) in (text, names.fit(text)) for name, text in expected.items())
 
-    # Of a write.
+    # A write has these.
 
     @property
     def slot(self) -> tuple[str, int]:
@@ -230,6 +248,7 @@ class Entry:
 
     @property
     def write_set(self) -> WriteSet | None:
+        """The set that it was stored in. A special write has none, and nor has a published one."""
         if "set" not in self.tags:
             return None
         try:
@@ -255,10 +274,11 @@ class Entry:
 
     @property
     def channel(self) -> str | None:
-        """As `names.fit` gives it."""
+        """The channel that it writes to, as `names.fit` gives it."""
         return self.tags.get("channel")
 
     def may_write_to(self, channels: Iterable[str]) -> bool:
+        """Return False only if the tags prove that it writes to none of these channels."""
         return self.channel is None or self.channel in map(names.fit, channels)
 
     def _integer(self, name: str) -> int | None:
@@ -269,27 +289,28 @@ class Entry:
 
 
 class Filter(NamedTuple):
-    """Which items a listing is for. None admits any."""
+    """A filter says which items a listing is for. A field that is None admits any value."""
 
     kind: str | None = None
-    ns: str | None = None  # as in `Entry.ns`
+    ns: str | None = None  # It is as in `Entry.ns`.
     checkpoint_id: str | None = None
 
     @property
     def tags(self) -> dict[str, str]:
+        """The tags to ask the store for."""
         # A lenient store may hold a long namespace in full, where a filter on the short form would miss it.
         ns = None if names.is_shortened(self.ns or "") else self.ns
         asked = {"kind": self.kind, "ns": ns, "ckpt": self.checkpoint_id}
         return {name: str(value) for name, value in asked.items() if value is not None}
 
     def select(self, entries: Iterable[Entry]) -> list[Entry]:
-        """The store's own filter is reported to let others through."""
+        """Return the entries that match. The store's own filter is reported to let others through."""
         asked = self.tags.items()
         return [each for each in entries if asked <= each.tags.items() and self.ns in (None, each.ns)]
 
 
 def newest_first(checkpoints: Iterable[Entry]) -> list[Entry]:
-    """Each checkpoint once, by descending ID. This is the only order that the saver trusts."""
+    """Return each checkpoint once, by descending ID. This is the only order that the saver trusts."""
     distinct = {}
     for entry in sorted(checkpoints, key=lambda entry: entry.recency):
         entry.require_finished()

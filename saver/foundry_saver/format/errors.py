@@ -1,10 +1,10 @@
-"""How a stored item can fail to be read."""
+"""A stored item can fail to be read in these ways."""
 
 from ..errors import ConfigurationError, DamagedThreadError
 
 
 class MissingPartError(DamagedThreadError):
-    pass
+    """An item is there, and one of its parts is not."""
 
 
 class SealedError(ConfigurationError):
@@ -14,6 +14,7 @@ class SealedError(ConfigurationError):
 def unreadable(
     kind: str, reason: str, error: type[DamagedThreadError] = DamagedThreadError
 ) -> DamagedThreadError:
+    """Return the error for a stored item of this kind. `reason` completes the sentence."""
     return error(
         f"A stored {kind} {reason}. `foundry-saver verify` shows the damage; "
         "resume from an earlier checkpoint, or delete the thread."

@@ -1,4 +1,4 @@
-"""A record as items: one in the published form if that fits, and else a packed one with its parts."""
+"""A record is stored as one item in the published form if that fits, and else packed, with parts."""
 
 import json
 from collections.abc import Mapping, Sequence

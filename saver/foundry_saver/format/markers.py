@@ -1,4 +1,4 @@
-"""Items that hold no state, and tell readers or rivals of something that they could not see."""
+"""A marker is an item that holds no state, and tells readers or rivals what they could not see."""
 
 from . import names, tags
 from .entries import Kind, WriteSet

@@ -1,4 +1,4 @@
-"""Store names, keys and tag values: the published ones where they fit, and short ones where not."""
+"""Store names, keys and tag values are the published ones where those fit, and are shortened where not."""
 
 import hashlib
 import re
@@ -11,8 +11,8 @@ DEFAULT_PREFIX = "langchain_azure_ai.agents.hosting.FoundryCheckpointSaver"
 MAX_NAME_LENGTH = 128
 MAX_TAG_LENGTH = 256
 HASHED_PREFIX_LENGTH = 63
-UNFINISHED, CURSORS, UNKNOWN = "~unfinished", "~cursors", "~"  # in place of a checkpoint ID
-ROLLUP = "~rollup"  # in place of a task
+UNFINISHED, CURSORS, UNKNOWN = "~unfinished", "~cursors", "~"  # These stand in for a checkpoint ID.
+ROLLUP = "~rollup"  # This stands in for a task id.
 
 _MARK = re.compile(r"~[0-9a-f]{32}\Z")
 # A task's further calls of a subgraph end in a number.
@@ -22,26 +22,29 @@ _FINGERPRINT_LENGTH = 4
 
 
 def digest(data: str | bytes) -> str:
+    """Return a hash that is long enough to stand for its content."""
     return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()[:32]
 
 
 def run_digest(run_id: object) -> str:
-    return "" if run_id is None else digest(str(run_id))  # hashed, as metadata may be encrypted
+    """Return the tag for a run id. It is a hash, because the metadata may be encrypted."""
+    return "" if run_id is None else digest(str(run_id))
 
 
 def fingerprint(channel: str) -> str:
-    """Short, and so not unique: a match is confirmed against the value before anything rests on it."""
+    """Return a short hash of a channel's name. It is not unique, so a match is checked against the value."""
     return urlsafe_b64encode(hashlib.sha256(channel.encode()).digest()[:3]).decode()
 
 
-@lru_cache(1024)  # a graph has few combinations, which its checkpoints then share
+@lru_cache(1024)  # A graph has few combinations, which its checkpoints then share.
 def split_fingerprints(joined: str) -> frozenset[str]:
+    """Return the fingerprints in a tag."""
     starts = range(0, len(joined), _FINGERPRINT_LENGTH)
     return frozenset(joined[start : start + _FINGERPRINT_LENGTH] for start in starts)
 
 
 def require_text(name: str, text: str) -> str:
-    """For whatever goes into a store's name, a key or a tag."""
+    """Return text that can go into a store's name, a key or a tag, or raise `ConfigurationError`."""
     try:
         text.encode()
     except UnicodeEncodeError as error:
@@ -53,8 +56,8 @@ def require_text(name: str, text: str) -> str:
 
 
 def length(text: str) -> int:
-    """In UTF-16 units, the strictest way in which the store may count."""
-    return len(text.encode("utf-16-le")) // 2
+    """Count UTF-16 units, which is the strictest way in which the store may count."""
+    return len(text) if text.isascii() else len(text.encode("utf-16-le")) // 2
 
 
 def _start(text: str, units: int) -> str:
@@ -62,18 +65,19 @@ def _start(text: str, units: int) -> str:
 
 
 def is_shortened(text: str) -> bool:
-    return bool(_MARK.search(text[-_MARK_LENGTH:]))
+    """Tell whether the text ends as `fit` ends a text that it has shortened."""
+    return "~" in text and bool(_MARK.search(text[-_MARK_LENGTH:]))
 
 
 def fit(text: str, limit: int = MAX_TAG_LENGTH) -> str:
-    """The text, or its start and its hash. Text that only looks shortened is hashed too, so none collide."""
+    """Return the text, or its start and its hash. Text that looks shortened is hashed, so none collide."""
     if length(text) <= limit and not is_shortened(text):
         return text
     return f"{_start(text, limit - _MARK_LENGTH)}~{digest(text)}"
 
 
 def outlasts_its_call(ns: str) -> bool:
-    """With no task id, a namespace is the root's, or that of a subgraph that keeps its state."""
+    """Tell whether a namespace is the root's, or that of a subgraph that keeps its state between calls."""
     return ":" not in ns
 
 
@@ -84,12 +88,13 @@ def caller_of(ns: str) -> tuple[str, str]:
 
 
 def published_store_name(prefix: str, thread_id: str) -> str:
+    """Return the name that the published saver gives to a thread's store."""
     name = f"{prefix}/{thread_id}"
     return name if len(name) <= MAX_NAME_LENGTH else _hashed(prefix[:HASHED_PREFIX_LENGTH], name)
 
 
 def store_name(prefix: str, thread_id: str) -> str:
-    """The published name, unless characters that count double take it over the limit."""
+    """Return the published name, or a hashed one if characters that count double make it too long."""
     name = published_store_name(prefix, thread_id)
     if length(name) <= MAX_NAME_LENGTH:
         return name
@@ -97,7 +102,7 @@ def store_name(prefix: str, thread_id: str) -> str:
 
 
 def is_hash(text: str) -> bool:
-    """Whether this end of a store's name may stand for a longer thread id."""
+    """Tell whether this end of a store's name may stand for a longer thread id."""
     return bool(re.fullmatch("[0-9a-f]{64}", text))
 
 
@@ -113,24 +118,30 @@ def _key(ns: str, rest: str) -> str:
 
 
 def checkpoint_key(ns: str, checkpoint_id: str) -> str:
+    """Return a checkpoint's key."""
     return _key(ns, checkpoint_id)
 
 
 def published_checkpoint_key(ns: str, checkpoint_id: str) -> str:
+    """Return the key that the published saver uses, however long it is."""
     return f"{ns}/{checkpoint_id}"
 
 
 def write_key(ns: str, checkpoint_id: str, task_id: str, index: int) -> str:
+    """Return the key of a task's write."""
     return _key(ns, f"writes/{checkpoint_id}/{task_id}/{index}")
 
 
 def tombstone_key(ns: str, checkpoint_id: str) -> str:
+    """Return the key of the marker for a checkpoint that is being deleted."""
     return _key(ns, f"{checkpoint_id}/~doomed")
 
 
 def rollup_key(ns: str, checkpoint_id: str) -> str:
+    """Return the key of a checkpoint's rollup."""
     return _key(ns, f"{checkpoint_id}/{ROLLUP}")
 
 
 def part_key(payload_digest: str, number: int) -> str:
+    """Return the key of one part of a packed value."""
     return f"~{payload_digest}/part/{number}"

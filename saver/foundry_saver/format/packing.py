@@ -1,4 +1,4 @@
-"""Bytes as JSON values that each fit in an item: compressed and, if need be, split into parts."""
+"""Packing compresses bytes and, if need be, splits them into JSON values that each fit in an item."""
 
 import zlib
 from base64 import urlsafe_b64decode, urlsafe_b64encode
@@ -9,10 +9,10 @@ from . import names
 from .errors import unreadable
 
 MAX_UNPACKED_BYTES = 256 << 20
-PART_BYTES = 735_000  # 980,000 characters of base64, in case the store's megabyte is a million bytes
+PART_BYTES = 735_000  # That is 980,000 characters of base64, in case the store's megabyte is 10^6 bytes.
 MAX_PARTS = MAX_UNPACKED_BYTES // PART_BYTES
 
-# zlib's level and strategy. Filtering is 4% worse on prose, and 11% better on ids and hashes.
+# These are zlib's level and strategy. Filtering is 4% worse on prose, and 11% better on ids and hashes.
 FASTEST, SMALL = (1, zlib.Z_DEFAULT_STRATEGY), (6, zlib.Z_FILTERED)
 
 

@@ -1,4 +1,4 @@
-"""A checkpoint and a pending write, serialized. Field names are those of the stored JSON."""
+"""A record is a serialized checkpoint, write or rollup. Its fields are named as in the stored JSON."""
 
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
@@ -17,15 +17,19 @@ MAX_RECORD_BYTES = 128 << 20
 
 
 class Blob(NamedTuple):
+    """A blob is a value as a serializer gives it."""
+
     type: str
     data: bytes
 
 
-NONE = Blob("null", b"")  # as LangGraph's own serde gives it
+NONE = Blob("null", b"")  # LangGraph's own serializer gives this for None.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
+    """Every record belongs to one checkpoint. One that is too large cannot be made."""
+
     kind: ClassVar[str]
     checkpoint_ns: str
     checkpoint_id: str
@@ -39,31 +43,39 @@ class Record:
 
     @property
     def key(self) -> str:
+        """The key of its item."""
         raise NotImplementedError
 
     @cached_property
     def size_bytes(self) -> int:
+        """The size of its blobs."""
         return sum(len(value.data) for value in self.fields().values() if isinstance(value, Blob))
 
     @cached_property
     def digest(self) -> str:
+        """A hash of all its fields."""
         return names.digest(self.to_bytes())
 
     def fields(self) -> dict[str, Any]:
+        """Return the fields that are set."""
         return {name: value for name in _FIELDS[self.kind] if (value := getattr(self, name)) is not None}
 
     def to_json(self) -> dict[str, Any]:
+        """Return it in the published form, with its blobs in base64."""
         return self._plain(lambda data: b64encode(data).decode())
 
     def to_bytes(self) -> bytes:
+        """Return it as MessagePack, which is the form that is hashed and packed."""
         return ormsgpack.packb(self._plain(bytes))
 
     @classmethod
     def from_json(cls, value: Mapping[str, Any]) -> Self:
+        """Undo `to_json`, or raise `DamagedThreadError`."""
         return cls._parsed(lambda: value, lambda text: b64decode(text, validate=True))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        """Undo `to_bytes`, or raise `DamagedThreadError`."""
         return cls._parsed(lambda: ormsgpack.unpackb(data), lambda raw: bytes(memoryview(raw)))
 
     def _plain(self, encode: Callable[[bytes], object]) -> dict[str, Any]:
@@ -89,25 +101,31 @@ class Record:
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointRecord(Record):
+    """This is a checkpoint with its metadata."""
+
     kind = Kind.CHECKPOINT
     checkpoint: Blob
     metadata: Blob
     parent_checkpoint_id: str = ""
-    thread_id: str | None = None  # only where the store's name does not tell it
-    ancestors: str | None = None  # a guess at those that its delta channels need: IDs, one on each line
+    thread_id: str | None = None  # It is set only if the store's name does not tell it.
+    ancestors: str | None = None  # Its delta channels are likely to need these IDs, one on each line.
 
     @property
     def likely_ancestors(self) -> tuple[str, ...]:
+        """The IDs in `ancestors`, without any that could not be one."""
         lines = (self.ancestors or "").splitlines()
         return tuple(line for line in lines if 0 < names.length(line) <= names.MAX_TAG_LENGTH)
 
     @property
     def key(self) -> str:
+        """The key of its item."""
         return names.checkpoint_key(self.checkpoint_ns, self.checkpoint_id)
 
 
 @dataclass(frozen=True, kw_only=True)
 class WriteRecord(Record):
+    """This is one value that a task wrote to one channel."""
+
     kind = Kind.WRITE
     task_id: str
     task_path: str = ""
@@ -117,6 +135,7 @@ class WriteRecord(Record):
 
     @property
     def key(self) -> str:
+        """The key of its item."""
         return names.write_key(self.checkpoint_ns, self.checkpoint_id, self.task_id, self.index)
 
     @property
@@ -127,7 +146,7 @@ class WriteRecord(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class RollupRecord(Record):
-    """rollups.py says what is in `histories`."""
+    """This is a rollup. rollups.py says what is in `histories`."""
 
     kind = Kind.ROLLUP
     parent_checkpoint_id: str
@@ -135,6 +154,7 @@ class RollupRecord(Record):
 
     @property
     def key(self) -> str:
+        """The key of its item."""
         return names.rollup_key(self.checkpoint_ns, self.checkpoint_id)
 
 

@@ -1,4 +1,4 @@
-"""What a rollup holds: the `DeltaChannel` histories of one checkpoint, so that its ancestors are not needed.
+"""A rollup holds the `DeltaChannel` histories of one checkpoint, so that its ancestors are not needed.
 
 Values stay the blobs that they were stored as, so a rollup is made and read without the agent's serializer.
 A rollup holds the newest segment of each history, and names the earlier rollups that hold the others.
@@ -29,7 +29,7 @@ class Segment(NamedTuple):
     """A stretch of one channel's history."""
 
     writes: Sequence[tuple[str, Blob]]  # Each has its task id. The oldest comes first.
-    seed: Blob | None = None  # This checkpoint holds the channel's value before the writes.
+    seed: Blob | None = None  # This is the channel's value before the writes.
     source: RollupRef | None = None
 
     @property

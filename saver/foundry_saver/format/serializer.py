@@ -1,4 +1,4 @@
-"""Values to blobs and back, through the agent's `serde`."""
+"""Values become blobs, and blobs values, through the agent's `serde`."""
 
 from dataclasses import dataclass
 from typing import Any, cast
@@ -13,12 +13,16 @@ from .records import Blob
 
 @dataclass(frozen=True)
 class Serializer:
+    """A serializer wraps a `serde`, so that a failure to decode is a `DamagedThreadError`."""
+
     serde: SerializerProtocol
 
     def dump(self, value: object) -> Blob:
+        """Serialize a value."""
         return Blob(*self.serde.dumps_typed(value))
 
     def load(self, blob: Blob) -> Any:
+        """Decode a value."""
         try:
             return self.serde.loads_typed((blob.type, blob.data))
         except (SaverError, MemoryError):
@@ -29,6 +33,7 @@ class Serializer:
             raise unreadable("value", reason) from None
 
     def load_checkpoint(self, blob: Blob) -> Checkpoint:
+        """Decode a value, and check that it has the shape of a checkpoint."""
         checkpoint = self.load(blob)
         try:
             if all(isinstance(checkpoint[name], dict) for name in ("channel_values", "channel_versions")):

@@ -1,4 +1,4 @@
-"""The tags that are written. entries.py parses them, and the layers above pass them on unread."""
+"""Tags are written here. entries.py parses them, and the layers above pass them on unread."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -71,48 +71,60 @@ def portable(entry: Entry) -> Tags:
 
 
 def checksum(digest: str) -> Tags:
+    """Set `Entry.digest`."""
     return {"sum": digest}
 
 
 def parts(digest: str) -> Tags:
+    """Set `Entry.parts_digest`."""
     return {"parts": digest}
 
 
 def part_count(count: int) -> Tags:
+    """Set `Entry.part_count`."""
     return {"count": str(count)}
 
 
 def run(digest: str) -> Tags:
+    """Set `Entry.run_digest`."""
     return {"run": digest}
 
 
 def tasks_needed(count: int) -> Tags:
+    """Set `Entry.tasks_needed`."""
     return {"needs": str(count)}
 
 
 def fresh_since(time: int) -> Tags:
+    """Set `Entry.fresh_since`."""
     return {"since": str(time)}
 
 
 def pin(run_began_at: str | None, *, is_final: bool) -> Tags:
+    """Set `Entry.is_final` and `Entry.run_began_at`."""
     return {"pin": "" if is_final else run_began_at or names.UNKNOWN}
 
 
 def stored_after(checkpoint_id: str) -> Tags:
+    """Set `Entry.previous_id`."""
     return {"after": checkpoint_id}
 
 
 def addition() -> Tags:
+    """Set `Entry.is_addition`."""
     return {"adds": "1"}
 
 
 def write_set(members: WriteSet) -> Tags:
+    """Set `Entry.write_set`."""
     return {"set": ":".join(map(str, members))}
 
 
 def claimed_by(members: WriteSet) -> Tags:
+    """Set `Entry.claimed_by`."""
     return {"claim": members.digest}
 
 
 def unfinished(operation: str) -> Tags:
+    """Set `Entry.unfinished`."""
     return {"unfinished": operation}

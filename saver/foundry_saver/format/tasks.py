@@ -1,4 +1,4 @@
-"""Which pending writes count. A task's writes are separate items, yet must be seen all or not at all.
+"""A task's writes are separate items, yet must be seen all or not at all. This says which of them count.
 
 Each ordinary write names its set: the writes of one call. A write that names none came from the
 published saver, and is taken as complete. Special writes, at negative indexes, stand alone.

@@ -1,4 +1,4 @@
-"""Thresholds that change what the saver's work costs, and never what it answers."""
+"""These thresholds change what the saver's work costs, and never what it answers."""
 
 from dataclasses import dataclass
 

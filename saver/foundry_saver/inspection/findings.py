@@ -1,4 +1,4 @@
-"""What is wrong with a thread. Every item is read once; nothing is written."""
+"""Findings say what is wrong with a thread. Every item is read once, and nothing is written."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ from .contents import Contents, cause, for_each, read_record
 
 Severity = Literal["damage", "unchecked", "warning"]
 
-NEAR_EXPIRY = 0.1  # of the TTL
+NEAR_EXPIRY = 0.1  # An item is near expiry with this share of the TTL left.
 UNREADABLE = ("missing_part", "unreadable_item")  # These kinds mean that an item cannot be read.
 
 

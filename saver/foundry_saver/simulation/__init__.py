@@ -1,1 +1,1 @@
-"""Savers, faults and crashes from a seed, checked against a model. docs/simulation.md explains it."""
+"""A seed chooses savers, faults and crashes, and a model checks them. See docs/simulation.md."""

@@ -1,4 +1,4 @@
-"""Getting short threads to reach what the saver does for long ones, and counting that they did."""
+"""Short threads must reach what the saver does for long ones. These counts show that they did."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -44,12 +44,13 @@ _STORED = {Kind.ROLLUP: "rollups", Kind.ROLLUP_PART: "rollup parts", Kind.CURSOR
 
 
 class LowSaver(FoundryCheckpointSaver):
-    """The saver with low thresholds."""
+    """This is the saver with low thresholds."""
 
     _tuning = LOW
 
 
 def in_round(model: Model) -> Counter[str]:
+    """Count what one thread met in a round."""
     events = model.round
     counts = Counter(f"lost {kind} items" for kind in events.lost)
     counts["copies"] += bool(events.copied)
@@ -62,11 +63,13 @@ def in_round(model: Model) -> Counter[str]:
 
 
 def in_audit(model: Model, history: list[Seen]) -> Counter[str]:
+    """Count the checkpoints that `keep_last` has removed from a thread."""
     gone = model.reached.keys() - {seen.place for seen in history}
     return Counter({"checkpoints pruned by keep_last": 0 if model.was_pruned else len(gone)})
 
 
 def in_journal(emulator: Emulator) -> Counter[str]:
+    """Count the requests, the faults and the kinds of item that were stored."""
     counts = Counter(requests=len(emulator.journal), faults=sum(rule.fired for rule in emulator.rules))
     for entry in emulator.journal:
         if entry.status == 201:
@@ -77,6 +80,6 @@ def in_journal(emulator: Emulator) -> Counter[str]:
 
 
 def pages_ahead(urls: Iterable[str]) -> int:
-    """Of requests that were sent together, the pages that were asked for before the listing reached them."""
+    """Count the pages, among requests sent together, that a listing had not yet reached."""
     listings = Counter(url.partition("&after=")[0] for url in set(urls) if "items:keys" in url)
     return sum(count - 1 for count in listings.values())

@@ -1,4 +1,4 @@
-"""One run: rounds of concurrent actions under faults, then calm, in which everything must read whole."""
+"""A run is rounds of concurrent actions under faults. At the end, everything must read whole."""
 
 import asyncio
 import itertools
@@ -18,7 +18,7 @@ from ..saver import FoundryCheckpointSaver
 from . import coverage, invariants, removals
 from .invariants import Violation
 from .model import Model, Seen
-from .network import LATENCY_SECONDS, Link, Network
+from .network import LATENCY_SECONDS, Network, ReplicaTransport
 from .recorder import Recorder
 from .workload import Action, Workload, delete
 
@@ -28,18 +28,21 @@ TTL_SECONDS = 30 * 86_400
 
 
 class Result(NamedTuple):
+    """This is what one seed did, and the invariant that it broke, if any."""
+
     violation: Violation | None
     events: list[str]
     counts: Counter[str]
-    digest: str  # of every request and outcome
+    digest: str  # This is a digest of every request and outcome.
 
 
 class _Replica(NamedTuple):
     saver: FoundryCheckpointSaver
-    link: Link
+    transport: ReplicaTransport
 
 
 def simulate(seed: int) -> Result:
+    """Play one seed."""
     rng = random.Random(seed)
     workload = Workload(rng)
     emulator = Emulator(profile=workload.profile, seed=seed, clock=Clock.manual(), own_thread=False)
@@ -58,7 +61,7 @@ def simulate(seed: int) -> Result:
 
 @contextmanager
 def _unlogged() -> Iterator[None]:
-    """The saver logs each failure, and these are made on purpose."""
+    """Silence the saver, which logs each failure, while failures are made on purpose."""
     logger = logging.getLogger("foundry_saver")
     was_disabled, logger.disabled = logger.disabled, True
     try:
@@ -100,10 +103,10 @@ class _Run:
         await self._load(models)
 
     async def _long_sleep(self) -> None:
-        """Most threads are run, and then all are left for most of their TTL."""
+        """Run most threads, and then leave all of them for most of their TTL."""
         models = self._workload.models
         await self._together([delete(model) for model in models if model.unfinished], calm=True)
-        await self._audit([model for model in models if model.has_a_doubtful_head()])
+        await self._audit([model for model in models if model.has_a_doubtful_latest()])
         running = [model for model in models if model.possible and self._rng.random() < 0.8]
         failed = await self._together(list(map(self._workload.turn, running)), calm=True)
         self.events.append("most of the TTL passes")
@@ -136,7 +139,7 @@ class _Run:
     async def _together(
         self, planned: Sequence[Action], crash_at: int | None = None, *, calm: bool = False
     ) -> list[Model]:
-        """Run a round and check it. Gives the models in which some action failed."""
+        """Run a round and check it. Return the models in which some action failed."""
         if not planned:
             return []
         self._emulator.clock.advance(self._workload.profile.listing_lag_seconds)
@@ -149,7 +152,7 @@ class _Run:
 
         def crash(step: int) -> None:
             if step == crash_at:
-                self._replicas[hosts[0]].link.crashed = True
+                self._replicas[hosts[0]].transport.crashed = True
                 self._replicas[hosts[0]] = self._new_replica()
 
         if not await self.network.run(crash) or not all(task.done() for task in tasks):
@@ -202,7 +205,7 @@ class _Run:
             item_ttl_seconds=TTL_SECONDS,
             keep_last=self._workload.keep_last,
             compress=self._rng.random() < self._workload.compress_share,
-            transport=(link := Link(self.network)),
+            transport=(transport := ReplicaTransport(self.network)),
         )
         saver._session.uses_callers_loop = True
-        return _Replica(saver, link)
+        return _Replica(saver, transport)

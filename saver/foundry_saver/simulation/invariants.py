@@ -1,47 +1,53 @@
-"""What a read may give. Each invariant has one checker, which yields what is wrong."""
+"""Each invariant has one checker, which yields what is wrong with a read."""
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 
 from ..format.tasks import NULL_TASK_ID
-from .model import NEVER, Attempt, Model, Place, Read, Slot, Writes
+from .model import NEVER, Attempt, Location, Model, Read, Slot, Writes
 
 Checker = Callable[[Model, Read], Iterator[str]]
 
 
 class Violation(Exception):
+    """A read broke an invariant."""
+
     def __init__(self, invariant: str, detail: str) -> None:
         super().__init__(f"{invariant}: {detail}")
         self.invariant = invariant
 
 
 def users_apart(model: Model, read: Read) -> Iterator[str]:
+    """No one sees another user's data."""
     for seen in read.seen:
         if seen.owner != model.user:
             yield f"{model.user} saw {seen.owner}'s {seen.place}"
 
 
 def nothing_invented(model: Model, read: Read) -> Iterator[str]:
+    """What is read was stored, and what was deleted stays deleted."""
     for seen in read.seen:
         if seen.place not in model.possible or model.stored[seen.place].values != seen.values:
             yield f"{seen.place} was removed, or never stored like this"
 
 
 def id_order(model: Model, read: Read) -> Iterator[str]:
+    """Latest is the greatest ID, and history descends."""
     for newer, older in pairwise(read.seen):
         if newer.place <= older.place:
             yield f"history gave {newer.place} before {older.place}"
-    head = model.head(read.ns, read.began)
-    if read.kind == "latest" and read.seen and head and read.seen[0].place < head:
-        yield f"latest was {read.seen[0].place}, but there is {head}"
+    latest = model.latest(read.ns, read.began)
+    if read.kind == "latest" and read.seen and latest and read.seen[0].place < latest:
+        yield f"latest was {read.seen[0].place}, but there is {latest}"
 
 
 def nothing_lost(model: Model, read: Read) -> Iterator[str]:
+    """What was acknowledged can be read."""
     if read.damage:
         return
     shown = {seen.place for seen in read.seen}
-    if read.kind == "latest" and not shown and (head := model.head(read.ns, read.began)):
-        yield f"the thread looked new, but has {head}"
+    if read.kind == "latest" and not shown and (latest := model.latest(read.ns, read.began)):
+        yield f"the thread looked new, but has {latest}"
     for place in model.certain:
         asked = read.kind == "history" or (read.kind == "run" and place == read.place)
         if asked and place not in shown and model.is_certain(place, read.began):
@@ -53,6 +59,7 @@ def nothing_lost(model: Model, read: Read) -> Iterator[str]:
 
 
 def whole_tasks(model: Model, read: Read) -> Iterator[str]:
+    """A task shows its first complete attempt, or nothing."""
     for seen in read.seen:
         for slot, writes in seen.tasks.items():
             if slot.special or _is_an_attempt(model, seen.place, slot, writes):
@@ -62,6 +69,7 @@ def whole_tasks(model: Model, read: Read) -> Iterator[str]:
 
 
 def newest_special_write(model: Model, read: Read) -> Iterator[str]:
+    """An interrupt, an answer or an error is the last one that was stored."""
     for seen in read.seen:
         for slot, writes in seen.tasks.items():
             attempts = _attempts(model, seen.place, slot)
@@ -86,6 +94,7 @@ def no_empty_start(model: Model, read: Read) -> Iterator[str]:
 
 
 def whole_deltas(model: Model, read: Read) -> Iterator[str]:
+    """A `DeltaChannel` has all its writes, in order, or the read raises."""
     for channel, (seed, steps) in read.rebuilt.items():
         assert read.place
         subject = f"{channel!r} of {read.place}"
@@ -109,6 +118,7 @@ def whole_deltas(model: Model, read: Read) -> Iterator[str]:
 
 
 def no_false_alarm(model: Model, read: Read) -> Iterator[str]:
+    """A sound thread never reads as damaged."""
     if not read.damage or model.unfinished or model.may_lack_parts:
         return
     if read.kind == "delta":
@@ -143,6 +153,7 @@ CHECKERS: dict[str, Checker] = {
 
 
 def check(model: Model, read: Read) -> None:
+    """Raise `Violation` for the first invariant that a read breaks."""
     for invariant, checker in CHECKERS.items():
         for problem in checker(model, read):
             raise Violation(invariant, f"{model.user}/{model.thread_id}: {problem}")
@@ -153,15 +164,17 @@ def _falls_short(shown: Mapping[Slot, Writes], slot: Slot, size: int) -> bool:
     return len(shown.get(slot, ())) < (size if slot.task_id == NULL_TASK_ID else min(size, 1))
 
 
-def _writes_to(model: Model, place: Place, slot: Slot, channel: str) -> bool:
+def _writes_to(model: Model, place: Location, slot: Slot, channel: str) -> bool:
     return any(name == channel for each in model.tasks[place].get(slot, []) for name, _ in each.writes)
 
 
-def _attempts(model: Model, place: Place, slot: Slot) -> list[Attempt]:
+def _attempts(model: Model, place: Location, slot: Slot) -> list[Attempt]:
     return [each for each in model.tasks[place].get(slot, []) if not each.ruled_out]
 
 
-def _may_have_been_listed_first(model: Model, read: Read, place: Place, slot: Slot, writes: Writes) -> bool:
+def _may_have_been_listed_first(
+    model: Model, read: Read, place: Location, slot: Slot, writes: Writes
+) -> bool:
     """A special write shifts an attempt's indexes, so that a second can be complete beside it.
 
     A listing that was under way while both were stored may have passed the first one's page.
@@ -174,11 +187,11 @@ def _may_have_been_listed_first(model: Model, read: Read, place: Place, slot: Sl
     )
 
 
-def _is_an_attempt(model: Model, place: Place, slot: Slot, writes: Writes, channel: str = "") -> bool:
-    """With a channel, `writes` are only those to that channel."""
+def _is_an_attempt(model: Model, place: Location, slot: Slot, writes: Writes, channel: str = "") -> bool:
+    """Tell whether a first attempt made these writes. With a channel, only its writes are compared."""
 
     def first(attempts: list[Attempt]) -> list[Attempt]:
-        if place not in model.certain or place in model.torn:  # an earlier one may have been removed
+        if place not in model.certain or place in model.torn:  # An earlier one may have been removed.
             return attempts
         settled = min((each.acknowledged for each in attempts), default=NEVER)
         return [each for each in attempts if each.began < settled]

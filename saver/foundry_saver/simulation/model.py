@@ -1,4 +1,4 @@
-"""What one user's thread may hold, and what it must. Pure: it knows of no saver and no store.
+"""A model says what one user's thread may hold, and what it must. It knows of no saver and no store.
 
 A write is possible from when it begins, and certain from when it is acknowledged. removals.py says
 what takes that certainty away. Times count events, so they tell only which came first.
@@ -14,10 +14,12 @@ from langgraph.checkpoint.serde.types import INTERRUPT
 
 NEVER = math.inf
 
-Writes = tuple[tuple[str, Any], ...]  # channels and values
+Writes = tuple[tuple[str, Any], ...]  # Each write is a channel and a value.
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
+    """A checkpoint is found by its ID and namespace."""
+
     id: str
     ns: str
 
@@ -26,138 +28,155 @@ class Place(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """A task's ordinary writes, or one of its special writes."""
+    """A slot holds a task's ordinary writes, or one of its special writes."""
 
     task_id: str
     special: str = ""
 
 
 class Stored(NamedTuple):
-    parent: Place | None
+    """This is a checkpoint as it was given to the saver."""
+
+    parent: Location | None
     values: Mapping[str, Any]
-    deltas: frozenset[str] = frozenset()  # the channels that are rebuilt from its ancestors
-    built_from: Mapping[str, int] = {}  # the tasks that its run had on the parent, and their sizes
+    deltas: frozenset[str] = frozenset()  # These channels are rebuilt from its ancestors.
+    built_from: Mapping[str, int] = {}  # Its run had these tasks, of these sizes, on the parent.
     is_final: bool = False
-    run_began_at: Place | None = None
-    anew_from: Place | None = None  # the pin of a thread that was found to be gone
+    run_began_at: Location | None = None
+    anew_from: Location | None = None  # Its run was pinned here, and found the thread gone.
 
 
 class Seen(NamedTuple):
-    """A checkpoint as a read gave it."""
+    """This is a checkpoint as a read gave it."""
 
-    place: Place
+    place: Location
     owner: str
     values: Mapping[str, Any]
     tasks: Mapping[Slot, Writes]
 
 
 class Rebuilt(NamedTuple):
-    """A delta channel's history as a read gave it."""
+    """This is a delta channel's history as a read gave it."""
 
     seed: Any
-    steps: list[tuple[Place, Mapping[Slot, Writes]]]  # oldest first
+    steps: list[tuple[Location, Mapping[Slot, Writes]]]  # The oldest comes first.
 
 
 @dataclass
 class Read:
-    """A question and its answer. "run" is a pinned run's read, and "write" a write that was refused."""
+    """A read is a question and its answer. "run" is that of a pinned run, and "write" a refused write."""
 
     kind: Literal["latest", "run", "history", "delta", "write"]
     began: float
     ns: str = ""
-    place: Place | None = None
+    place: Location | None = None
     seen: list[Seen] = field(default_factory=list)
     rebuilt: dict[str, Rebuilt] = field(default_factory=dict)
-    damage: str = ""  # what a `DamagedThreadError` said
+    damage: str = ""  # This is what a `DamagedThreadError` said.
 
 
 @dataclass
 class Attempt:
+    """An attempt is one `put_writes` of a task's slot."""
+
     writes: Writes
     began: float
     acknowledged: float = NEVER
-    ruled_out: bool = False  # by a read of the whole thread
+    ruled_out: bool = False  # A read of the whole thread has not shown it.
 
 
 @dataclass
 class Round:
-    """What has happened to a thread since everything was last at rest."""
+    """A round is what has happened to a thread since everything was last at rest."""
 
     reads: list[Read] = field(default_factory=list)
-    new: list[Place] = field(default_factory=list)
-    written: set[Place] = field(default_factory=set)  # a checkpoint, or a task on it
-    large: set[Place] = field(default_factory=set)  # those of them that were given parts
+    new: list[Location] = field(default_factory=list)
+    written: set[Location] = field(default_factory=set)  # These were stored, or had a task stored on them.
+    large: set[Location] = field(default_factory=set)  # Among those, these were given parts.
     pruned: bool = False
     deleted: bool = False
-    lost: list[str] = field(default_factory=list)  # kinds of item that the saver adds for speed
-    copied: "tuple[Model, float] | None" = None  # from where, and when the copy began
-    finished: float = NEVER  # when the prune, delete or copy was acknowledged
+    lost: list[str] = field(default_factory=list)  # Items of these kinds, which only add speed, were lost.
+    copied: "tuple[Model, float] | None" = None  # This is the source, and when the copy began.
+    finished: float = NEVER  # The prune, deletion or copy was acknowledged at this time.
 
 
 @dataclass(eq=False)
 class Model:
+    """This is all that is known of one user's thread."""
+
     user: str
     thread_id: str
-    stored: dict[Place, Stored] = field(default_factory=dict)  # all that were ever begun
-    tasks: defaultdict[Place, dict[Slot, list[Attempt]]] = field(default_factory=lambda: defaultdict(dict))
-    possible: set[Place] = field(default_factory=set)
-    certain: dict[Place, float] = field(default_factory=dict)
-    reached: dict[Place, float] = field(default_factory=dict)  # pruned or not, latest is none below these
-    whole: set[Place] = field(default_factory=set)  # whose delta channels can be rebuilt
-    torn: set[Place] = field(default_factory=set)  # may be there without their tasks
-    turn_ends: set[Place] = field(default_factory=set)  # where a host has been given a pin
-    pin: Place | None = None
+    stored: dict[Location, Stored] = field(default_factory=dict)  # This has all that were ever begun.
+    tasks: defaultdict[Location, dict[Slot, list[Attempt]]] = field(default_factory=lambda: defaultdict(dict))
+    possible: set[Location] = field(default_factory=set)
+    certain: dict[Location, float] = field(default_factory=dict)
+    # Latest is never below these, pruned or not.
+    reached: dict[Location, float] = field(default_factory=dict)
+    whole: set[Location] = field(default_factory=set)  # The delta channels of these can be rebuilt.
+    torn: set[Location] = field(default_factory=set)  # These may be there without their tasks.
+    turn_ends: set[Location] = field(default_factory=set)  # A host has been given these as pins.
+    pin: Location | None = None
     unfinished: Literal["copy", "delete", None] = None
-    marked: bool = False  # it is known that the unfinished operation has stored something
+    marked: bool = False  # The unfinished operation is known to have stored something.
     may_lack_parts: bool = False
-    was_pruned: bool = False  # by a call, and not only by `keep_last`
-    lost_a_rollup: bool = False  # the ancestors behind it were not being renewed
+    was_pruned: bool = False  # A call pruned it, and not only `keep_last`.
+    lost_a_rollup: bool = False  # The ancestors behind a lost rollup were not being renewed.
     round: Round = field(default_factory=Round)
 
-    def begin_put(self, place: Place, stored: Stored) -> None:
+    def begin_put(self, place: Location, stored: Stored) -> None:
+        """Note that a checkpoint may be there from now on."""
         self.stored[place] = stored
         self.possible.add(place)
         self.round.new.append(place)
 
-    def acknowledge_put(self, place: Place, now: float) -> None:
+    def acknowledge_put(self, place: Location, now: float) -> None:
+        """Note that a checkpoint must be there from now on."""
         self.certain[place] = self.reached[place] = now
 
-    def begin_write(self, place: Place, slot: Slot, writes: Writes, now: float) -> Attempt:
+    def begin_write(self, place: Location, slot: Slot, writes: Writes, now: float) -> Attempt:
+        """Note that these writes may be there from now on."""
         self.tasks[place].setdefault(slot, []).append(attempt := Attempt(writes, now))
         return attempt
 
-    def is_certain(self, place: Place | None, before: float = NEVER) -> bool:
+    def is_certain(self, place: Location | None, before: float = NEVER) -> bool:
+        """Tell whether a checkpoint has had to be there since before this time."""
         return place is not None and self.certain.get(place, NEVER) < before
 
-    def head(self, ns: str, before: float = NEVER) -> Place | None:
+    def latest(self, ns: str, before: float = NEVER) -> Location | None:
+        """Return a namespace's greatest checkpoint among those acknowledged before this time."""
         return max((each for each, at in self.reached.items() if each.ns == ns and at < before), default=None)
 
-    def has_a_doubtful_head(self) -> bool:
+    def has_a_doubtful_latest(self) -> bool:
+        """Tell whether the greatest checkpoint of some namespace may or may not be there."""
         return any(not self.newer(place) for place in self.possible - self.certain.keys())
 
-    def newer(self, place: Place) -> list[Place]:
+    def newer(self, place: Location) -> list[Location]:
+        """Return the checkpoints of the same namespace that may be there with greater IDs."""
         return [each for each in self.possible if each.ns == place.ns and each > place]
 
-    def may_end_a_turn(self, place: Place) -> bool:
+    def may_end_a_turn(self, place: Location) -> bool:
+        """Tell whether a checkpoint is final, or may be paused."""
         return self.stored[place].is_final or any(slot.special == INTERRUPT for slot in self.tasks[place])
 
-    def links(self, place: Place, channels: Iterable[str] | None = None) -> Iterator[tuple[Place, Place]]:
-        """Each child and its parent, back to where every one of the channels has a value."""
+    def links(
+        self, place: Location, channels: Iterable[str] | None = None
+    ) -> Iterator[tuple[Location, Location]]:
+        """Yield each child and its parent, back to where every one of the channels has a value."""
         unseeded = self.stored[place].deltas if channels is None else frozenset(channels)
         while unseeded and (parent := self.stored[place].parent):
             yield place, parent
             place, unseeded = parent, unseeded.difference(self.stored[parent].values)
 
-    def has_its_ancestors(self, place: Place) -> bool:
-        """Whether it can be rebuilt from checkpoints and writes alone."""
+    def has_its_ancestors(self, place: Location) -> bool:
+        """Tell whether a checkpoint can be rebuilt without any rollup."""
         return all(
             parent in self.certain
             and all(self.size(parent, Slot(task)) >= n for task, n in self.stored[child].built_from.items())
             for child, parent in self.links(place)
         )
 
-    def size(self, place: Place, slot: Slot, before: float = NEVER) -> int:
-        """How many writes were acknowledged, in the largest attempt."""
+    def size(self, place: Location, slot: Slot, before: float = NEVER) -> int:
+        """Return the number of writes in the largest attempt that was acknowledged."""
         attempts = (each for each in self.tasks[place].get(slot, []) if not each.ruled_out)
         return max((len(each.writes) for each in attempts if each.acknowledged < before), default=0)
 

@@ -1,4 +1,4 @@
-"""The only source of concurrency. Requests wait here, and the seed says how long.
+"""The network is the only source of concurrency. Requests wait here, and the seed says how long.
 
 Time passes only when every task is waiting, so real timing decides nothing.
 """
@@ -22,15 +22,15 @@ from foundry_emulator import Emulator
 
 from .coverage import pages_ahead
 
-# The mean wait of an action's requests. It differs, so that one action can overtake another.
+# This is the mean wait of an action's requests. It differs, so that one action can overtake another.
 LATENCY_SECONDS = ContextVar("latency_seconds", default=0.01)
 STALL_SHARE, STALL_FACTOR = 0.03, 30
 MAX_STEPS = 50_000
 
 
 class _Waiting(NamedTuple):
-    link: "Link"
-    request: HttpRequest | None  # None for a sleep
+    transport: "ReplicaTransport"
+    request: HttpRequest | None  # It is None for a sleep.
     seconds: float
     turn: asyncio.Future[None]
 
@@ -40,13 +40,13 @@ class _Waiting(NamedTuple):
 
 
 class Network(selectors.SelectSelector):
-    """An event loop's selector, which the loop asks to wait when it has nothing else to do."""
+    """The network is the event loop's selector, which the loop asks to wait when it has nothing to do."""
 
     def __init__(self, emulator: Emulator, rng: random.Random) -> None:
         super().__init__()
         self.trace: list[str] = []
         self.counts: Counter[str] = Counter()
-        self.lost_cursor_share = 0.0  # of pages, which are answered as if their cursor had vanished
+        self.lost_cursor_share = 0.0  # This share of pages is answered as if their cursor had vanished.
         self._transport = emulator.transport()
         self._lost_cursors: set[str] = set()
         self._clock = emulator.clock
@@ -59,6 +59,7 @@ class Network(selectors.SelectSelector):
         self._late: set[asyncio.Task[None]] = set()
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        """Wake `run` once every task is waiting."""
         if timeout != 0:
             if self._idle is None or self._idle.done():
                 raise RuntimeError("The simulation waits for something other than its network.")
@@ -66,7 +67,7 @@ class Network(selectors.SelectSelector):
         return []
 
     async def run(self, on_step: Callable[[int], None]) -> bool:
-        """Deliver requests until none is left, background work's included. False if they never end."""
+        """Deliver requests until none is left, even in the background. Return False if they never end."""
         for step in range(MAX_STEPS):
             self._idle = asyncio.get_running_loop().create_future()
             await self._idle
@@ -80,14 +81,20 @@ class Network(selectors.SelectSelector):
             self._deliver(waiting)
         return False
 
-    def wait(self, link: "Link", request: HttpRequest | None, seconds: float) -> asyncio.Future[None]:
-        self._arrived.append(_Waiting(link, request, seconds, asyncio.get_running_loop().create_future()))
+    def wait(
+        self, transport: "ReplicaTransport", request: HttpRequest | None, seconds: float
+    ) -> asyncio.Future[None]:
+        """Return a future that is done when a request is due, or a sleep is over."""
+        self._arrived.append(
+            _Waiting(transport, request, seconds, asyncio.get_running_loop().create_future())
+        )
         return self._arrived[-1].turn
 
     async def send(self, request: HttpRequest) -> Any:
+        """Hand a request to the emulator, perhaps with a cursor that it will not find."""
         if "&after=" not in request.url:
             return await self._transport.send(request)
-        # Only once, since an item that has really vanished is not listed again.
+        # A cursor is lost only once, since an item that has really vanished is not listed again.
         if request.url not in self._lost_cursors and self._rng.random() < self.lost_cursor_share:
             self._lost_cursors.add(request.url)
             request.url = request.url.replace("&after=", "&after=gone")
@@ -96,7 +103,7 @@ class Network(selectors.SelectSelector):
         return response
 
     def _schedule(self) -> None:
-        # Sorted, since the order in which they arrived may be that of a set.
+        # They are sorted, since the order in which they arrived may be that of a set.
         for waiting in sorted(self._arrived, key=lambda waiting: waiting.label):
             seconds = waiting.seconds
             if waiting.request:
@@ -107,11 +114,11 @@ class Network(selectors.SelectSelector):
 
     def _deliver(self, waiting: _Waiting) -> None:
         self.trace.append(waiting.label)
-        if waiting.link.crashed:
+        if waiting.transport.crashed:
             waiting.turn.cancel()
         if not waiting.turn.cancelled():
             waiting.turn.set_result(None)
-        elif waiting.request and self._rng.random() < 0.5:  # it was already on its way
+        elif waiting.request and self._rng.random() < 0.5:  # It was already on its way.
             self._late.add(task := asyncio.create_task(self._land(waiting.request)))
             task.add_done_callback(self._late.discard)
 
@@ -120,25 +127,27 @@ class Network(selectors.SelectSelector):
             await self.send(request)
 
 
-class Link(AsyncHttpTransport[Any, Any]):
-    """One replica's transport. Once it has crashed, whatever uses it is cancelled."""
+class ReplicaTransport(AsyncHttpTransport[Any, Any]):
+    """Each replica has a transport. Once the replica has crashed, whatever uses it is cancelled."""
 
     def __init__(self, network: Network) -> None:
         self.crashed = False
         self._network = network
 
     async def send(self, request: HttpRequest, **options: Any) -> Any:
+        """Send a request when the network says so."""
         await self._wait(request, LATENCY_SECONDS.get())
         return await self._network.send(request)
 
     async def sleep(self, duration: float) -> None:
+        """Wait in simulated time."""
         await self._wait(None, duration)
 
     async def open(self) -> None:
-        pass
+        """There is nothing to open."""
 
     async def close(self) -> None:
-        pass
+        """There is nothing to close."""
 
     async def __aexit__(self, *_: object) -> None:
         pass

@@ -1,4 +1,4 @@
-"""Calls to a saver, each noted in a model. Every value tells where it was written."""
+"""Each call to a saver is noted in a model. Every value tells where it was written."""
 
 import random
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -22,20 +22,21 @@ from ..format.entries import Filter, Kind
 from ..format.langgraph import DELTA_COUNTERS, RUNTIME
 from ..saver import FoundryCheckpointSaver
 from ..threads import scan
-from .model import Model, Place, Read, Rebuilt, Seen, Slot, Stored, Writes
+from .model import Location, Model, Read, Rebuilt, Seen, Slot, Stored, Writes
 
 
 @dataclass
 class Recorder:
-    """For one run of a graph, or one other operation."""
+    """A recorder makes the calls of one run of a graph, or of one other operation."""
 
     saver: FoundryCheckpointSaver
     model: Model
     now: Callable[[], float]
-    listed_up_to: Callable[[], float]  # when listings lag, a read is held only to what came before that
+    listed_up_to: Callable[[], float]  # If listings lag, a read need show only what came before this.
     _run: dict[str, Any] = field(default_factory=dict)
 
-    async def load(self, ns: str, pin: Place | None) -> CheckpointTuple | None:
+    async def load(self, ns: str, pin: Location | None) -> CheckpointTuple | None:
+        """Read the checkpoint from which a run begins."""
         config = self._config(ns, pin)
         config["configurable"][RUNTIME] = None
         with self._reading(Read("run" if pin else "latest", self.listed_up_to(), ns, pin)) as read:
@@ -43,7 +44,8 @@ class Recorder:
                 read.seen.append(seen(found))
         return found
 
-    async def rebuild(self, place: Place, channels: Collection[str]) -> None:
+    async def rebuild(self, place: Location, channels: Collection[str]) -> None:
+        """Read the histories of a checkpoint's delta channels."""
         with self._reading(Read("delta", self.listed_up_to(), place.ns, place)) as read:
             config = self._config(place.ns, place)
             config["configurable"][RUNTIME] = None
@@ -51,13 +53,14 @@ class Recorder:
             read.rebuilt = {channel: _rebuilt(histories[channel], place.ns) for channel in sorted(channels)}
 
     async def history(self) -> list[Seen]:
+        """List the whole thread."""
         with self._reading(Read("history", self.listed_up_to())) as read:
             listing = self.saver.alist({"configurable": {"thread_id": self.model.thread_id}})
             read.seen = [seen(found) async for found in listing]
         return read.seen
 
-    async def put(self, place: Place, stored: Stored, step: int, written: Collection[str]) -> None:
-        """`written` are the channels that have a version."""
+    async def put(self, place: Location, stored: Stored, step: int, written: Collection[str]) -> None:
+        """Store a checkpoint. `written` are the channels that have a version."""
         after = stored.parent or stored.anew_from
         checkpoint = Checkpoint(
             v=4,
@@ -80,7 +83,8 @@ class Recorder:
             await self.saver.aput(config, checkpoint, cast(CheckpointMetadata, metadata), {})
         self.model.acknowledge_put(place, self.now())
 
-    async def put_writes(self, place: Place, task_id: str, writes: Writes) -> None:
+    async def put_writes(self, place: Location, task_id: str, writes: Writes) -> None:
+        """Store a task's writes."""
         slots = _by_slot((task_id, *write) for write in writes)
         attempts = [self.model.begin_write(place, slot, own, self.now()) for slot, own in slots.items()]
         with self._writing(place, place, *(value for _, value in writes)):
@@ -89,17 +93,20 @@ class Recorder:
             attempt.acknowledged = self.now()
 
     async def prune(self) -> None:
+        """Prune the thread."""
         self.model.round.pruned = self.model.was_pruned = True
         with self._refusable(None):
             await self.saver.aprune([self.model.thread_id])
         self.model.round.finished = self.now()
 
     async def delete(self) -> None:
+        """Delete the thread."""
         self.model.round.deleted, self.model.unfinished, self.model.marked = True, "delete", False
         await self.saver.adelete_thread(self.model.thread_id)
         self.model.round.finished = self.now()
 
     async def copy_from(self, source: Model) -> None:
+        """Copy another thread into this one."""
         self.model.round.copied = (source, self.listed_up_to())
         self.model.unfinished, self.model.marked = "copy", False
         await self.saver.acopy_thread(source.thread_id, self.model.thread_id)
@@ -112,7 +119,7 @@ class Recorder:
             self.model.round.lost.append(kind)
             await thread.delete(rng.choice(keys[-3:]))
 
-    def _config(self, ns: str, place: Place | None) -> RunnableConfig:
+    def _config(self, ns: str, place: Location | None) -> RunnableConfig:
         fields = {"thread_id": self.model.thread_id, "checkpoint_ns": ns, "checkpoint_id": place and place.id}
         return {"configurable": fields, "metadata": self._run}
 
@@ -123,7 +130,7 @@ class Recorder:
         self.model.round.reads.append(read)
 
     @contextmanager
-    def _writing(self, place: Place, builds_on: Place | None, *values: list[Any]) -> Iterator[None]:
+    def _writing(self, place: Location, builds_on: Location | None, *values: list[Any]) -> Iterator[None]:
         self.model.round.written.add(place)
         if any(value[-1] for value in values):
             self.model.round.large.add(place)
@@ -131,7 +138,7 @@ class Recorder:
             yield
 
     @contextmanager
-    def _refusable(self, builds_on: Place | None) -> Iterator[None]:
+    def _refusable(self, builds_on: Location | None) -> Iterator[None]:
         with self._noting_damage(Read("write", self.listed_up_to(), place=builds_on)):
             yield
 
@@ -146,14 +153,15 @@ class Recorder:
 
 
 def seen(found: CheckpointTuple) -> Seen:
-    place = Place(found.checkpoint["id"], found.config["configurable"]["checkpoint_ns"])
+    """Put what the saver gave in the model's terms."""
+    place = Location(found.checkpoint["id"], found.config["configurable"]["checkpoint_ns"])
     owner = str(found.metadata.get("owner"))
     return Seen(place, owner, found.checkpoint["channel_values"], _by_slot(found.pending_writes or []))
 
 
 def _rebuilt(history: DeltaChannelHistory, ns: str) -> Rebuilt:
     steps = groupby(history["writes"], lambda write: write[2][0])
-    return Rebuilt(history.get("seed"), [(Place(at, ns), _by_slot(writes)) for at, writes in steps])
+    return Rebuilt(history.get("seed"), [(Location(at, ns), _by_slot(writes)) for at, writes in steps])
 
 
 def _by_slot(writes: Iterable[PendingWrite]) -> dict[Slot, Writes]:

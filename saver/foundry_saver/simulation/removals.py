@@ -1,4 +1,4 @@
-"""What a prune, a delete, a copy or time may have done to a model. Pure, like it.
+"""A prune, a deletion, a copy or time may each have taken something from a model.
 
 A listing is no snapshot. So a removal may have seen any part of what was written in its round, and what
 it may have taken is in doubt for every read of that round.
@@ -7,11 +7,11 @@ it may have taken is in doubt for every read of that round.
 from dataclasses import replace
 
 from ..format.entries import Kind
-from .model import NEVER, Model, Place, Round
+from .model import NEVER, Location, Model, Round
 
 
 def cast_doubt(model: Model, keep_last: int | None) -> None:
-    """At the end of a round, before its reads are checked. A copy's source comes before its target."""
+    """Call this at the end of a round, before its reads are checked, and for a copy's source first."""
     events = model.round
     if events.copied:
         _copy(model, *events.copied)
@@ -42,7 +42,7 @@ def cast_doubt(model: Model, keep_last: int | None) -> None:
 
 
 def conclude(model: Model) -> None:
-    """After the round's reads are checked: what an acknowledged removal took must stay away."""
+    """Note what an acknowledged removal took, which must stay away. Call this after the round's checks."""
     events, model.round = model.round, Round()
     if events.finished == NEVER:
         return
@@ -55,16 +55,16 @@ def conclude(model: Model) -> None:
 
 
 def expire(model: Model, *, renewed: bool) -> None:
-    """Most of the TTL passes. Only the heads of a thread that has just run are sure to last."""
-    heads = {model.head(place.ns) for place in model.reached} if renewed else set()
-    model.torn |= model.possible - heads
-    _doubt(model, model.possible - heads)
-    model.reached = {place: at for place, at in model.reached.items() if place in heads}
+    """Let most of the TTL pass. Only the latest checkpoints of a thread that just ran are sure to last."""
+    latest = {model.latest(place.ns) for place in model.reached} if renewed else set()
+    model.torn |= model.possible - latest
+    _doubt(model, model.possible - latest)
+    model.reached = {place: at for place, at in model.reached.items() if place in latest}
     if model.lost_a_rollup:
         model.whole, model.lost_a_rollup = set(filter(model.has_its_ancestors, model.whole)), False
 
 
-def _doubt(model: Model, places: set[Place]) -> None:
+def _doubt(model: Model, places: set[Location]) -> None:
     model.certain = {place: at for place, at in model.certain.items() if place not in places}
     model.whole -= places
     # Checkpoints are removed before their writes and parts, but only those that had been listed.
@@ -72,25 +72,25 @@ def _doubt(model: Model, places: set[Place]) -> None:
     model.may_lack_parts |= bool(places & model.round.large)
 
 
-def _may_prune(model: Model, place: Place, keep: int) -> bool:
+def _may_prune(model: Model, place: Location, keep: int) -> bool:
     newer = model.newer(place)
     return len(newer) >= keep and not _is_kept_as_pin(model, place, newer)
 
 
-def _may_prune_parent(model: Model, child: Place, parent: Place, keep: int) -> bool:
+def _may_prune_parent(model: Model, child: Location, parent: Location, keep: int) -> bool:
     """A prune that has not seen the child goes by the other checkpoints."""
     newer = model.newer(parent)
     rivals = [each for each in newer if each < child or not _descends(model, each, child)]
     return bool(rivals) and len(set(newer) - {child}) >= keep and not _is_kept_as_pin(model, parent, rivals)
 
 
-def _descends(model: Model, place: Place | None, ancestor: Place) -> bool:
+def _descends(model: Model, place: Location | None, ancestor: Location) -> bool:
     while place and place != ancestor:
         place = model.stored[place].parent
     return place is not None
 
 
-def _is_kept_as_pin(model: Model, place: Place, newer: list[Place]) -> bool:
+def _is_kept_as_pin(model: Model, place: Location, newer: list[Location]) -> bool:
     return (
         place in model.turn_ends
         and not any(map(model.may_end_a_turn, newer))
@@ -98,15 +98,15 @@ def _is_kept_as_pin(model: Model, place: Place, newer: list[Place]) -> bool:
     )
 
 
-def _surely_pruned(model: Model) -> set[Place]:
+def _surely_pruned(model: Model) -> set[Location]:
     """Return the root checkpoints that no run from the latest, a pin or an unfinished branch can need."""
-    if (head := model.head("")) is None:
+    if (latest := model.latest("")) is None:
         return set()
     roots = {place for place in model.possible if not place.ns}
     finals = [place for place in roots if place in model.certain and model.stored[place].is_final]
     last_final = max(finals, default=min(roots))
     kept = {
-        place for place in roots if place >= head or (place >= last_final and model.may_end_a_turn(place))
+        place for place in roots if place >= latest or (place >= last_final and model.may_end_a_turn(place))
     }
     kept |= {model.stored[place].run_began_at or place for place in kept}
     # A run may still be at work on a branch that has not ended, and a slow clock gives lower IDs.

@@ -1,4 +1,4 @@
-"""The calls that LangGraph makes for a run of a graph, with the details left to the seed."""
+"""These are the calls that LangGraph makes in a run, with the details left to the seed."""
 
 import itertools
 import random
@@ -12,23 +12,25 @@ from ..client.concurrency import both, gather
 from ..errors import DamagedThreadError
 from ..format.tasks import NULL_TASK_ID
 from .coverage import LARGE_BYTES
-from .model import Place, Slot, Stored, Writes
+from .model import Location, Slot, Stored, Writes
 from .recorder import Recorder, seen
 
-OFTEN, SELDOM = "log", "files"  # how often each channel is written
+OFTEN, SELDOM = "log", "files"  # The names say how often each channel is written.
 
 
 @dataclass
 class _Step:
-    """What a run knows of the checkpoint that it stands on."""
+    """This is what a run knows of the checkpoint that it stands on."""
 
-    place: Place
+    place: Location
     number: int = -1
-    written: set[str] = field(default_factory=set)  # the channels that have a version
+    written: set[str] = field(default_factory=set)  # These channels have a version.
     tasks: dict[Slot, Writes] = field(default_factory=dict)
 
 
-class Graph:
+class ModelGraph:
+    """This stands in for a compiled graph. The differential test runs real ones."""
+
     def __init__(self, rng: random.Random) -> None:
         self._rng = rng
         self._snapshot_share = rng.choice([0, 0.05, 0.25])
@@ -36,12 +38,12 @@ class Graph:
         self._large_share = rng.choice([0, 0, 0.05, 0.15])
         self._special_share = rng.choice([0, 0.1, 0.6])
         self._skew = rng.choice([1, 1, 4])
-        # By user, so that two users' checkpoints have the same IDs.
+        # Each user has a counter, so that two users have checkpoints with the same IDs.
         self._serials: defaultdict[str, itertools.count[int]] = defaultdict(lambda: itertools.count(1))
         self._attempts = itertools.count(1)
 
-    async def load(self, recorder: Recorder, ns: str, pin: Place | None = None) -> _Step | None:
-        """The start of a run: a checkpoint, and the channels that it does not hold."""
+    async def load(self, recorder: Recorder, ns: str, pin: Location | None = None) -> _Step | None:
+        """Begin a run, by reading a checkpoint and the channels that it does not hold."""
         if (found := await recorder.load(ns, pin)) is None:
             return None
         start = seen(found)
@@ -50,13 +52,13 @@ class Graph:
         written = {OFTEN, SELDOM}.intersection(found.checkpoint["channel_versions"])
         return _Step(start.place, found.metadata["step"], written, dict(start.tasks))
 
-    async def run(self, recorder: Recorder, ns: str, pin: Place | None, steps: int) -> None:
-        """A turn that finishes, pauses or fails. A host moves its pin unless it fails."""
+    async def run(self, recorder: Recorder, ns: str, pin: Location | None, steps: int) -> None:
+        """Play a turn that finishes, pauses or fails. A host moves its pin unless the turn fails."""
         model = recorder.model
         try:
             step = await self.load(recorder, ns, pin)
         except DamagedThreadError:
-            model.pin = None if pin == model.pin else model.pin  # as the error advises
+            model.pin = None if pin == model.pin else model.pin  # The error advises this.
             raise
         began_at = step.place if step else None
         ending = self._rng.choices([None, INTERRUPT, ERROR], [3, 1, 1])[0]
@@ -67,7 +69,7 @@ class Graph:
             stored = self._checkpoint(step, parent, began_at, is_final=not left and not ending)
             stored = stored if parent else stored._replace(anew_from=pin)
             storing = recorder.put(step.place, stored, step.number, step.written)
-            if left and self._rng.random() < 0.5:  # as with async durability
+            if left and self._rng.random() < 0.5:  # This is what async durability does.
                 await both(storing, self._run_tasks(recorder, step))
             else:
                 await storing
@@ -81,12 +83,12 @@ class Graph:
             model.pin = step.place
 
     async def backfill(self, recorder: Recorder) -> None:
-        """A checkpoint whose ID is below all others."""
+        """Store a checkpoint whose ID is below all others."""
         step = _Step(self._new_place(recorder.model.user, "", "a"))
         await recorder.put(step.place, self._checkpoint(step, None, None, is_final=False), step.number, ())
 
-    async def rerun(self, recorder: Recorder, place: Place, task_id: str) -> None:
-        """One task, which may have been tried before, or be running in another process."""
+    async def rerun(self, recorder: Recorder, place: Location, task_id: str) -> None:
+        """Run one task, which may have been tried before, or be running in another process."""
         if found := await recorder.load(place.ns, place):
             await self._run_task(recorder, _Step(place, tasks=dict(seen(found).tasks)), task_id)
 
@@ -100,7 +102,7 @@ class Graph:
     async def _run_task(self, recorder: Recorder, step: _Step, task_id: str) -> None:
         size = self._rng.choice([1, 1, 2, 3])
         special: Writes = ()
-        if task_id == NULL_TASK_ID:  # whose whole list is sent again as it grows
+        if task_id == NULL_TASK_ID:  # Its whole list is sent again as it grows.
             earlier, channels = step.tasks.get(Slot(task_id), ()), [OFTEN] * size
         else:
             earlier, channels = (), self._rng.choices([OFTEN, SELDOM], [9, 1], k=size)
@@ -111,7 +113,7 @@ class Graph:
         step.tasks[Slot(task_id)] = writes
 
     def _checkpoint(
-        self, step: _Step, parent: _Step | None, began_at: Place | None, *, is_final: bool
+        self, step: _Step, parent: _Step | None, began_at: Location | None, *, is_final: bool
     ) -> Stored:
         tasks = {slot: writes for slot, writes in parent.tasks.items() if not slot.special} if parent else {}
         if parent:
@@ -128,11 +130,11 @@ class Graph:
         deltas = frozenset(self._deltas).difference(values)
         return Stored(parent.place if parent else None, values, deltas, built_from, is_final, began_at)
 
-    def _new_place(self, user: str, ns: str, era: str) -> Place:
+    def _new_place(self, user: str, ns: str, era: str) -> Location:
         """IDs mostly rise, as from replicas whose clocks differ a little."""
         serial = next(self._serials[user])
-        return Place(f"{era}{serial + self._rng.randrange(self._skew):03}-{serial}", ns)
+        return Location(f"{era}{serial + self._rng.randrange(self._skew):03}-{serial}", ns)
 
-    def _value(self, place: Place) -> list[Any]:
+    def _value(self, place: Location) -> list[Any]:
         is_large = self._rng.random() < self._large_share
         return [place.id, next(self._attempts), self._rng.randbytes(LARGE_BYTES) if is_large else b""]

@@ -1,4 +1,4 @@
-"""What the seed chooses: the store's behaviour, the savers' settings, the faults, and each round's work."""
+"""The seed chooses the store's behaviour, the savers' settings, the faults and each round's work."""
 
 import random
 from collections.abc import Awaitable, Callable
@@ -9,9 +9,9 @@ from foundry_emulator import PROFILES
 
 from ..format.entries import Kind
 from ..format.tasks import NULL_TASK_ID
-from .model import Model, Place
+from .model import Location, Model
 from .recorder import Recorder
-from .runs import Graph
+from .runs import ModelGraph
 
 LAG_SECONDS = 5
 SUBGRAPHS = ("child", "é" * 300)
@@ -26,16 +26,20 @@ FAULTS: list[dict[str, Any]] = [
     {"effect": "latency", "seconds": 0.7},
 ]
 
-Call = Callable[[Recorder], Awaitable[object]]
+SaverCall = Callable[[Recorder], Awaitable[object]]
 
 
 class Action(NamedTuple):
+    """An action is some calls on one thread, which run beside those of other actions."""
+
     name: str
     model: Model
-    calls: list[Call]  # one after another, each as a request of its own to a host
+    calls: list[SaverCall]  # They run one after another, each as a separate request to a host.
 
 
 class Workload:
+    """A workload makes every choice for one seed."""
+
     def __init__(self, rng: random.Random) -> None:
         self._rng = rng
         self.profile = PROFILES[rng.choice(list(PROFILES))].but(
@@ -47,15 +51,16 @@ class Workload:
             listed_tags=rng.choices(["all", "null", "partial"], [30, 1, 1])[0],
             absent_store_listing=rng.choice([404, 400]),
         )
-        self.enough_requests = 500 if rng.random() < 0.1 else 130  # after which no round begins
+        self.enough_requests = 500 if rng.random() < 0.1 else 130  # No round begins after so many.
         self.user_isolation = rng.random() < 0.85
         self.keep_last = rng.choice([None, None, None, 1, 2, 4])
-        self.compress_share = rng.choice([0, 0, 0.5, 1])  # of replicas
-        self.is_hosted = rng.random() < 0.7  # then every turn has a new call id
+        self.compress_share = rng.choice([0, 0, 0.5, 1])  # This share of replicas compresses.
+        self.is_hosted = rng.random() < 0.7  # If so, every turn has a new call id.
         users = ["ada", "bob"] if self.user_isolation and rng.random() < 0.3 else ["ada"]
-        self._sources = {Model(user, "y"): Model(user, "x") for user in users}  # by the target of copies
+        # The keys are the targets of copies.
+        self._sources = {Model(user, "y"): Model(user, "x") for user in users}
         self.models = [*self._sources.values(), *self._sources]
-        self._graph = Graph(rng)
+        self._graph = ModelGraph(rng)
         self._faults = rng.sample(FAULTS, rng.choice([0, 0, 1, 2]))
         self._backdates = rng.random() < 0.3
         # A seed does much of a few things, which finds more than doing a little of everything.
@@ -68,6 +73,7 @@ class Workload:
         self._weights = [12, *(rng.choice([0, 0, weight]) for weight in (4, 4, 16, 3))]
 
     def faults(self, now: float) -> list[dict[str, Any]]:
+        """Choose the fault rules for a round."""
         rules = [fault | {"probability": self._rng.uniform(0.02, 0.15)} for fault in self._faults]
         if self._backdates:
             created_at = int(now) - self._rng.choice([1, 30, 10**7])
@@ -79,7 +85,7 @@ class Workload:
         return rules
 
     def round(self) -> list[Action]:
-        """Actions that run at once."""
+        """Choose actions that run at once."""
         planned = []
         for target, source in self._sources.items():
             planned += self._work(source)
@@ -95,14 +101,15 @@ class Workload:
         return planned
 
     def turn(self, model: Model) -> Action:
+        """Return a turn of one step, from the latest checkpoint."""
         return Action("turn", model, [partial(self._graph.run, ns="", pin=None, steps=1)])
 
     def loads(self, model: Model) -> list[Action]:
-        """The start of a run from each head, and from the pin."""
-        starts: list[tuple[str, Place | None]] = [
+        """Return the start of a run from the latest checkpoint of each namespace, and from the pin."""
+        starts: list[tuple[str, Location | None]] = [
             (ns, None) for ns in sorted({place.ns for place in model.possible})
         ]
-        if model.pin and (model.unfinished or model.pin != model.head("")):
+        if model.pin and (model.unfinished or model.pin != model.latest("")):
             starts.append(("", model.pin))
         return [
             Action(f"load {pin or ns[:5]!s}", model, [partial(self._graph.load, ns=ns, pin=pin)])
@@ -163,4 +170,5 @@ class Workload:
 
 
 def delete(model: Model) -> Action:
+    """Return the deletion of a thread."""
     return Action("delete", model, [Recorder.delete])

@@ -48,7 +48,8 @@ class Activity:
 
     def __init__(self) -> None:
         self.steps: WeakValueDictionary[Place, Step] = WeakValueDictionary()
-        self.starts: WeakValueDictionary[tuple[str, int], Step] = WeakValueDictionary()  # by `id` of a run
+        # The key is the `id` of a run.
+        self.starts: WeakValueDictionary[tuple[str, int], Step] = WeakValueDictionary()
         self.freshness = Freshness()
         self.rollups: dict[Place, bool] = {}  # True means stored, and False only begun.
         self.found_no_checkpoint = False  # A run began on a thread that has a store, and nothing in it.

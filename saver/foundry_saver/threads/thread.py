@@ -40,10 +40,6 @@ class Thread:
         """The name under which its store exists, or will be created."""
         return self.store.name
 
-    @property
-    def stores(self) -> "Thread":
-        return self
-
     def step(self, ns: str, checkpoint_id: str) -> Step:
         """Return what this caller has seen of a checkpoint."""
         return self.memory.step(self.activity, ns, checkpoint_id)

@@ -16,23 +16,23 @@ sound_result = cache(simulate)
 
 # With a seed that is known to find each.
 BREAKAGES = [
-    (broken.runs_from_a_missing_pin, "no empty start", 6),
+    (broken.runs_from_a_missing_pin, "no empty start", 4),
     (broken.prunes_the_pin, "no false alarm", 5),
-    (broken.takes_half_a_copy_for_a_new_thread, "no empty start", 8),
+    (broken.takes_half_a_copy_for_a_new_thread, "no empty start", 16),
     (broken.hides_a_failed_put, "nothing lost", 31),
-    (broken.lists_as_another_user, "users apart", 5),
+    (broken.lists_as_another_user, "users apart", 7),
     (broken.never_deletes, "nothing invented", 4),
     (broken.never_renews, "nothing lost", 266),
     (broken.raises_in_the_background, "recovery", 0),
-    (broken.keeps_the_first_special_write, "newest special write", 38),
+    (broken.keeps_the_first_special_write, "newest special write", 11),
     (broken.shows_half_a_task, "whole tasks", 6),
-    (broken.takes_a_conflict_for_its_own_write, "nothing lost", 13),
+    (broken.takes_a_conflict_for_its_own_write, "nothing lost", 49),
     (broken.looks_for_the_latest_on_one_page, "ID order", 0),
     (broken.trusts_a_guessed_cursor, "ID order", 25),
-    (broken.ends_a_listing_at_a_vanished_cursor, "nothing lost", 18),
+    (broken.ends_a_listing_at_a_vanished_cursor, "nothing lost", 12),
     (broken.reads_a_rollup_without_the_earlier_ones, "whole deltas", 2747),
-    (broken.lets_earlier_rollups_go, "no false alarm", 252),
-    (broken.keeps_too_few, "nothing lost", 24),
+    (broken.lets_earlier_rollups_go, "no false alarm", 105),
+    (broken.keeps_too_few, "nothing lost", 26),
 ]
 
 

@@ -40,7 +40,8 @@ def check_tag_names(tags: Mapping[str, str], profile: Profile) -> None:
 def check_tags(tags: Mapping[str, str], profile: Profile) -> None:
     check_tag_names(tags, profile)
     for name, value in tags.items():
-        check_length(f"tags.{name}", value, profile.max_tag_length)
+        if 2 * len(value) > profile.max_tag_length:  # No character takes more than two units.
+            check_length(f"tags.{name}", value, profile.max_tag_length)
 
 
 def check_item(key: str, tags: Mapping[str, str], value_json: str, profile: Profile) -> None:
