@@ -11,7 +11,7 @@ from ..format.langgraph import DELTA_COUNTERS
 from ..format.tasks import NULL_TASK_ID
 from .diff import Change, Diff
 from .inert import Opaque
-from .state import State
+from .state import DecodedWrite, State
 from .tasks import TaskOutcome
 
 MOST_SINGLE_CHANGES = 20  # More than this many to one list or dict would bury the other changes.
@@ -88,7 +88,7 @@ def contents_of(state: State, *, reduce_messages: bool = True) -> list[Section]:
             unreduced += (Field(name, [each], f"write {n}") for n, each in enumerate(channel.writes_since, 1))
     writers = {task.task_id: _name(task) for task in state.tasks} | {NULL_TASK_ID: "the caller"}
     writes = [
-        Field(write.channel, [write.value], note=f"from {writers.get(write.task_id, write.task_id)}")
+        Field(write.channel, [write.value], note=f"from {_writer(write, writers)}")
         for write in state.pending_writes
         if write.channel not in (INTERRUPT, RESUME, ERROR)
     ]
@@ -128,6 +128,10 @@ def _interrupts(task: TaskOutcome) -> Iterator[Field]:
         yield Field(_name(task), [question.value], question.status, _NOTES.get(question.status, ""))
         if question.status == "answered":
             yield Field("answer", [question.answer])
+
+
+def _writer(write: DecodedWrite, names: dict[str, str]) -> str:
+    return "update_state" if write.is_update else names.get(write.task_id, write.task_id)
 
 
 def _named(label: str, values: dict[str, Any] | Opaque) -> list[tuple[str, Any]]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from langgraph.checkpoint.serde.types import INTERRUPT
+
 from ..errors import ConfigurationError, DamagedThreadError, StoreUnavailableError
 from ..format import names
 from ..format.entries import Entry
@@ -53,6 +55,11 @@ class DecodedWrite:
     task_path: str
     channel: str
     value: Any
+
+    @property
+    def is_update(self) -> bool:
+        """`update_state` borrows the ID of a node's task, and only the path tells their writes apart."""
+        return self.task_path.startswith(f"~{INTERRUPT}")
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,7 @@ def check_history(shown, graph):
         )
     }
     assert snapshots.keys() == {id_ for id_, node in shown.nodes.items() if not node.ns}
+    updated = {node.parent_id for node in shown.nodes.values() if node.source == "update"}
     for id_, snapshot in snapshots.items():
         state, node = shown.states[id_], shown.nodes[id_]
         assert sorted(each.value for each in questions(state)) == sorted(
@@ -103,12 +104,12 @@ def check_history(shown, graph):
         assert {task.task_id for task in state.tasks if task.error} == {
             task.id for task in snapshot.tasks if task.error
         }
-        assert all(
-            task.node == each.name
-            for task in state.tasks
-            for each in snapshot.tasks
-            if each.id == task.task_id
-        )
+        names = {each.id: each.name for each in snapshot.tasks}
+        ran = {each.task_id for each in state.pending_writes if each.task_path and not each.is_update}
+        for task in (task for task in state.tasks if task.task_id in names):
+            # `update_state` writes under a task's ID but not under its path, which alone names the node.
+            is_update = id_ in updated and task.task_id not in ran
+            assert task.node == (None if is_update else names[task.task_id])
         if state is not shown.latest:
             assert sorted(state.next) == sorted(node.next) == sorted(snapshot.next)
             assert "paused" not in node.statuses

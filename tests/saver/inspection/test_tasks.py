@@ -12,7 +12,7 @@ from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import Plain, asks, fan, line, says
 from tests.commands import run
 from tests.saver.inspection.looking import look, questions
-from tests.saver.stored_threads import command, config, listed
+from tests.saver.stored_threads import command, config, listed, report
 
 YES = Command(resume="yes")
 
@@ -148,6 +148,17 @@ def test_the_functional_api(send, foundry_saver, emulator):
     assert look(emulator).summary.next == list(refund.get_state(config()).next) == ["refund"]
     assert send(refund, YES) == ["finished"]
     assert asked(emulator) == [("Refund?", "answered", "yes")]
+
+
+def test_what_update_state_wrote_is_not_put_down_to_the_node():
+    with FoundryCheckpointSaver() as saver:
+        graph = line(saver, Plain, {"pay": asks("Refund?")})
+        graph.invoke({"log": []}, config())
+        paused = graph.get_state(config()).config["configurable"]["checkpoint_id"]
+        graph.update_state(config(), {"log": ["by hand"]}, "pay")
+    if not all(each["task_path"] for each in report("show", "t", paused)["pending_writes"]):
+        pytest.skip("This LangGraph does not mark the writes of update_state.")
+    assert "log: ['by hand']\n    from update_state" in command("show", "t", paused)
 
 
 def test_a_process_that_is_killed_after_the_approval_leaves_the_thread_pending():
