@@ -77,4 +77,6 @@ def keys(page, row="tr"):
 def download(page, name="Download"):
     with page.expect_download() as started:
         page.get_by_role("link", name=name).first.click()
-    return started.value.path().read_text(encoding="utf-8")
+    if not (path := started.value.path()).exists():  # Firefox saves it under the name that the page gave.
+        path = path.with_name(started.value.suggested_filename).rename(path)
+    return path.read_text(encoding="utf-8")

@@ -32,7 +32,7 @@ expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="package")  # Playwright holds the thread's event loop, which async tests need back
-def tab():
+def tab(tmp_path_factory):
     """The tab is 800 px wide. Opening one for each test would double their time."""
     name = os.environ.get("INSPECTOR_BROWSER", "chromium")
     if (program := shutil.which(name)) is None:
@@ -41,9 +41,13 @@ def tab():
         )
     with sync_playwright() as playwright:
         if name.startswith("firefox"):
-            options = {}
+            options, downloads = {}, tmp_path_factory.mktemp("downloads")
+            saving = {"browser.download.folderList": 2, "browser.download.dir": str(downloads)}
             browser = playwright.firefox.launch(
-                executable_path=program, channel="moz-firefox", firefox_user_prefs=FIREFOX_ON_LOOPBACK
+                executable_path=program,
+                channel="moz-firefox",
+                downloads_path=downloads,
+                firefox_user_prefs=FIREFOX_ON_LOOPBACK | saving,
             )
         else:
             options = {"permissions": ["clipboard-read", "clipboard-write"]}
