@@ -22,7 +22,7 @@ BREAKAGES = [
     (broken.hides_a_failed_put, "nothing lost", 31),
     (broken.lists_as_another_user, "users apart", 7),
     (broken.never_deletes, "nothing invented", 4),
-    (broken.never_renews, "nothing lost", 266),
+    (broken.never_renews, "nothing lost", 415),
     (broken.raises_in_the_background, "recovery", 0),
     (broken.keeps_the_first_special_write, "newest special write", 11),
     (broken.shows_half_a_task, "whole tasks", 6),
@@ -30,7 +30,7 @@ BREAKAGES = [
     (broken.looks_for_the_latest_on_one_page, "ID order", 0),
     (broken.trusts_a_guessed_cursor, "ID order", 25),
     (broken.ends_a_listing_at_a_vanished_cursor, "nothing lost", 12),
-    (broken.reads_a_rollup_without_the_earlier_ones, "whole deltas", 2747),
+    (broken.reads_a_rollup_without_the_earlier_ones, "whole deltas", 95),
     (broken.lets_earlier_rollups_go, "no false alarm", 105),
     (broken.keeps_too_few, "nothing lost", 26),
 ]
