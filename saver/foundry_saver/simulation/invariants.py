@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 
 from ..format.tasks import NULL_TASK_ID
-from .model import NEVER, Attempt, Location, Model, Read, Slot, Writes
+from .model import NEVER, Attempt, CheckpointKey, Model, Read, Slot, Writes
 
 Checker = Callable[[Model, Read], Iterator[str]]
 
@@ -164,16 +164,16 @@ def _falls_short(shown: Mapping[Slot, Writes], slot: Slot, size: int) -> bool:
     return len(shown.get(slot, ())) < (size if slot.task_id == NULL_TASK_ID else min(size, 1))
 
 
-def _writes_to(model: Model, place: Location, slot: Slot, channel: str) -> bool:
+def _writes_to(model: Model, place: CheckpointKey, slot: Slot, channel: str) -> bool:
     return any(name == channel for each in model.tasks[place].get(slot, []) for name, _ in each.writes)
 
 
-def _attempts(model: Model, place: Location, slot: Slot) -> list[Attempt]:
+def _attempts(model: Model, place: CheckpointKey, slot: Slot) -> list[Attempt]:
     return [each for each in model.tasks[place].get(slot, []) if not each.ruled_out]
 
 
 def _may_have_been_listed_first(
-    model: Model, read: Read, place: Location, slot: Slot, writes: Writes
+    model: Model, read: Read, place: CheckpointKey, slot: Slot, writes: Writes
 ) -> bool:
     """A special write shifts an attempt's indexes, so that a second can be complete beside it.
 
@@ -187,7 +187,7 @@ def _may_have_been_listed_first(
     )
 
 
-def _is_an_attempt(model: Model, place: Location, slot: Slot, writes: Writes, channel: str = "") -> bool:
+def _is_an_attempt(model: Model, place: CheckpointKey, slot: Slot, writes: Writes, channel: str = "") -> bool:
     """Tell whether a first attempt made these writes. With a channel, only its writes are compared."""
 
     def first(attempts: list[Attempt]) -> list[Attempt]:

@@ -17,8 +17,8 @@ NEVER = math.inf
 Writes = tuple[tuple[str, Any], ...]  # Each write is a channel and a value.
 
 
-class Location(NamedTuple):
-    """A checkpoint is found by its ID and namespace."""
+class CheckpointKey(NamedTuple):
+    """Within a thread, a checkpoint is named by its ID and namespace."""
 
     id: str
     ns: str
@@ -37,19 +37,19 @@ class Slot(NamedTuple):
 class Stored(NamedTuple):
     """This is a checkpoint as it was given to the saver."""
 
-    parent: Location | None
+    parent: CheckpointKey | None
     values: Mapping[str, Any]
     deltas: frozenset[str] = frozenset()  # These channels are rebuilt from its ancestors.
     built_from: Mapping[str, int] = {}  # Its run had these tasks, of these sizes, on the parent.
     is_final: bool = False
-    run_began_at: Location | None = None
-    anew_from: Location | None = None  # Its run was pinned here, and found the thread gone.
+    run_began_at: CheckpointKey | None = None
+    anew_from: CheckpointKey | None = None  # Its run was pinned here, and found the thread gone.
 
 
 class Seen(NamedTuple):
     """This is a checkpoint as a read gave it."""
 
-    place: Location
+    place: CheckpointKey
     owner: str
     values: Mapping[str, Any]
     tasks: Mapping[Slot, Writes]
@@ -59,7 +59,7 @@ class Rebuilt(NamedTuple):
     """This is a delta channel's history as a read gave it."""
 
     seed: Any
-    steps: list[tuple[Location, Mapping[Slot, Writes]]]  # The oldest comes first.
+    steps: list[tuple[CheckpointKey, Mapping[Slot, Writes]]]  # The oldest comes first.
 
 
 @dataclass
@@ -69,7 +69,7 @@ class Read:
     kind: Literal["latest", "run", "history", "delta", "write"]
     began: float
     ns: str = ""
-    place: Location | None = None
+    place: CheckpointKey | None = None
     seen: list[Seen] = field(default_factory=list)
     rebuilt: dict[str, Rebuilt] = field(default_factory=dict)
     damage: str = ""  # This is what a `DamagedThreadError` said.
@@ -90,9 +90,11 @@ class Round:
     """A round is what has happened to a thread since everything was last at rest."""
 
     reads: list[Read] = field(default_factory=list)
-    new: list[Location] = field(default_factory=list)
-    written: set[Location] = field(default_factory=set)  # These were stored, or had a task stored on them.
-    large: set[Location] = field(default_factory=set)  # Among those, these were given parts.
+    new: list[CheckpointKey] = field(default_factory=list)
+    written: set[CheckpointKey] = field(
+        default_factory=set
+    )  # These were stored, or had a task stored on them.
+    large: set[CheckpointKey] = field(default_factory=set)  # Among those, these were given parts.
     pruned: bool = False
     deleted: bool = False
     lost: list[str] = field(default_factory=list)  # Items of these kinds, which only add speed, were lost.
@@ -106,16 +108,18 @@ class Model:
 
     user: str
     thread_id: str
-    stored: dict[Location, Stored] = field(default_factory=dict)  # This has all that were ever begun.
-    tasks: defaultdict[Location, dict[Slot, list[Attempt]]] = field(default_factory=lambda: defaultdict(dict))
-    possible: set[Location] = field(default_factory=set)
-    certain: dict[Location, float] = field(default_factory=dict)
+    stored: dict[CheckpointKey, Stored] = field(default_factory=dict)  # This has all that were ever begun.
+    tasks: defaultdict[CheckpointKey, dict[Slot, list[Attempt]]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
+    possible: set[CheckpointKey] = field(default_factory=set)
+    certain: dict[CheckpointKey, float] = field(default_factory=dict)
     # Latest is never below these, pruned or not.
-    reached: dict[Location, float] = field(default_factory=dict)
-    whole: set[Location] = field(default_factory=set)  # The delta channels of these can be rebuilt.
-    torn: set[Location] = field(default_factory=set)  # These may be there without their tasks.
-    turn_ends: set[Location] = field(default_factory=set)  # A host has been given these as pins.
-    pin: Location | None = None
+    reached: dict[CheckpointKey, float] = field(default_factory=dict)
+    whole: set[CheckpointKey] = field(default_factory=set)  # The delta channels of these can be rebuilt.
+    torn: set[CheckpointKey] = field(default_factory=set)  # These may be there without their tasks.
+    turn_ends: set[CheckpointKey] = field(default_factory=set)  # A host has been given these as pins.
+    pin: CheckpointKey | None = None
     unfinished: Literal["copy", "delete", None] = None
     marked: bool = False  # The unfinished operation is known to have stored something.
     may_lack_parts: bool = False
@@ -123,26 +127,26 @@ class Model:
     lost_a_rollup: bool = False  # The ancestors behind a lost rollup were not being renewed.
     round: Round = field(default_factory=Round)
 
-    def begin_put(self, place: Location, stored: Stored) -> None:
+    def begin_put(self, place: CheckpointKey, stored: Stored) -> None:
         """Note that a checkpoint may be there from now on."""
         self.stored[place] = stored
         self.possible.add(place)
         self.round.new.append(place)
 
-    def acknowledge_put(self, place: Location, now: float) -> None:
+    def acknowledge_put(self, place: CheckpointKey, now: float) -> None:
         """Note that a checkpoint must be there from now on."""
         self.certain[place] = self.reached[place] = now
 
-    def begin_write(self, place: Location, slot: Slot, writes: Writes, now: float) -> Attempt:
+    def begin_write(self, place: CheckpointKey, slot: Slot, writes: Writes, now: float) -> Attempt:
         """Note that these writes may be there from now on."""
         self.tasks[place].setdefault(slot, []).append(attempt := Attempt(writes, now))
         return attempt
 
-    def is_certain(self, place: Location | None, before: float = NEVER) -> bool:
+    def is_certain(self, place: CheckpointKey | None, before: float = NEVER) -> bool:
         """Tell whether a checkpoint has had to be there since before this time."""
         return place is not None and self.certain.get(place, NEVER) < before
 
-    def latest(self, ns: str, before: float = NEVER) -> Location | None:
+    def latest(self, ns: str, before: float = NEVER) -> CheckpointKey | None:
         """Return a namespace's greatest checkpoint among those acknowledged before this time."""
         return max((each for each, at in self.reached.items() if each.ns == ns and at < before), default=None)
 
@@ -150,24 +154,24 @@ class Model:
         """Tell whether the greatest checkpoint of some namespace may or may not be there."""
         return any(not self.newer(place) for place in self.possible - self.certain.keys())
 
-    def newer(self, place: Location) -> list[Location]:
+    def newer(self, place: CheckpointKey) -> list[CheckpointKey]:
         """Return the checkpoints of the same namespace that may be there with greater IDs."""
         return [each for each in self.possible if each.ns == place.ns and each > place]
 
-    def may_end_a_turn(self, place: Location) -> bool:
+    def may_end_a_turn(self, place: CheckpointKey) -> bool:
         """Tell whether a checkpoint is final, or may be paused."""
         return self.stored[place].is_final or any(slot.special == INTERRUPT for slot in self.tasks[place])
 
     def links(
-        self, place: Location, channels: Iterable[str] | None = None
-    ) -> Iterator[tuple[Location, Location]]:
+        self, place: CheckpointKey, channels: Iterable[str] | None = None
+    ) -> Iterator[tuple[CheckpointKey, CheckpointKey]]:
         """Yield each child and its parent, back to where every one of the channels has a value."""
         unseeded = self.stored[place].deltas if channels is None else frozenset(channels)
         while unseeded and (parent := self.stored[place].parent):
             yield place, parent
             place, unseeded = parent, unseeded.difference(self.stored[parent].values)
 
-    def has_its_ancestors(self, place: Location) -> bool:
+    def has_its_ancestors(self, place: CheckpointKey) -> bool:
         """Tell whether a checkpoint can be rebuilt without any rollup."""
         return all(
             parent in self.certain
@@ -175,7 +179,7 @@ class Model:
             for child, parent in self.links(place)
         )
 
-    def size(self, place: Location, slot: Slot, before: float = NEVER) -> int:
+    def size(self, place: CheckpointKey, slot: Slot, before: float = NEVER) -> int:
         """Return the number of writes in the largest attempt that was acknowledged."""
         attempts = (each for each in self.tasks[place].get(slot, []) if not each.ruled_out)
         return max((len(each.writes) for each in attempts if each.acknowledged < before), default=0)

@@ -22,7 +22,7 @@ from ..format.entries import Filter, Kind
 from ..format.langgraph import DELTA_COUNTERS, RUNTIME
 from ..saver import FoundryCheckpointSaver
 from ..threads import scan
-from .model import Location, Model, Read, Rebuilt, Seen, Slot, Stored, Writes
+from .model import CheckpointKey, Model, Read, Rebuilt, Seen, Slot, Stored, Writes
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Recorder:
     listed_up_to: Callable[[], float]  # If listings lag, a read need show only what came before this.
     _run: dict[str, Any] = field(default_factory=dict)
 
-    async def load(self, ns: str, pin: Location | None) -> CheckpointTuple | None:
+    async def load(self, ns: str, pin: CheckpointKey | None) -> CheckpointTuple | None:
         """Read the checkpoint from which a run begins."""
         config = self._config(ns, pin)
         config["configurable"][RUNTIME] = None
@@ -44,7 +44,7 @@ class Recorder:
                 read.seen.append(seen(found))
         return found
 
-    async def rebuild(self, place: Location, channels: Collection[str]) -> None:
+    async def rebuild(self, place: CheckpointKey, channels: Collection[str]) -> None:
         """Read the histories of a checkpoint's delta channels."""
         with self._reading(Read("delta", self.listed_up_to(), place.ns, place)) as read:
             config = self._config(place.ns, place)
@@ -59,7 +59,7 @@ class Recorder:
             read.seen = [seen(found) async for found in listing]
         return read.seen
 
-    async def put(self, place: Location, stored: Stored, step: int, written: Collection[str]) -> None:
+    async def put(self, place: CheckpointKey, stored: Stored, step: int, written: Collection[str]) -> None:
         """Store a checkpoint. `written` are the channels that have a version."""
         after = stored.parent or stored.anew_from
         checkpoint = Checkpoint(
@@ -83,7 +83,7 @@ class Recorder:
             await self.saver.aput(config, checkpoint, cast(CheckpointMetadata, metadata), {})
         self.model.acknowledge_put(place, self.now())
 
-    async def put_writes(self, place: Location, task_id: str, writes: Writes) -> None:
+    async def put_writes(self, place: CheckpointKey, task_id: str, writes: Writes) -> None:
         """Store a task's writes."""
         slots = _by_slot((task_id, *write) for write in writes)
         attempts = [self.model.begin_write(place, slot, own, self.now()) for slot, own in slots.items()]
@@ -119,7 +119,7 @@ class Recorder:
             self.model.round.lost.append(kind)
             await thread.delete(rng.choice(keys[-3:]))
 
-    def _config(self, ns: str, place: Location | None) -> RunnableConfig:
+    def _config(self, ns: str, place: CheckpointKey | None) -> RunnableConfig:
         fields = {"thread_id": self.model.thread_id, "checkpoint_ns": ns, "checkpoint_id": place and place.id}
         return {"configurable": fields, "metadata": self._run}
 
@@ -130,7 +130,9 @@ class Recorder:
         self.model.round.reads.append(read)
 
     @contextmanager
-    def _writing(self, place: Location, builds_on: Location | None, *values: list[Any]) -> Iterator[None]:
+    def _writing(
+        self, place: CheckpointKey, builds_on: CheckpointKey | None, *values: list[Any]
+    ) -> Iterator[None]:
         self.model.round.written.add(place)
         if any(value[-1] for value in values):
             self.model.round.large.add(place)
@@ -138,7 +140,7 @@ class Recorder:
             yield
 
     @contextmanager
-    def _refusable(self, builds_on: Location | None) -> Iterator[None]:
+    def _refusable(self, builds_on: CheckpointKey | None) -> Iterator[None]:
         with self._noting_damage(Read("write", self.listed_up_to(), place=builds_on)):
             yield
 
@@ -154,14 +156,14 @@ class Recorder:
 
 def seen(found: CheckpointTuple) -> Seen:
     """Put what the saver gave in the model's terms."""
-    place = Location(found.checkpoint["id"], found.config["configurable"]["checkpoint_ns"])
+    place = CheckpointKey(found.checkpoint["id"], found.config["configurable"]["checkpoint_ns"])
     owner = str(found.metadata.get("owner"))
     return Seen(place, owner, found.checkpoint["channel_values"], _by_slot(found.pending_writes or []))
 
 
 def _rebuilt(history: DeltaChannelHistory, ns: str) -> Rebuilt:
     steps = groupby(history["writes"], lambda write: write[2][0])
-    return Rebuilt(history.get("seed"), [(Location(at, ns), _by_slot(writes)) for at, writes in steps])
+    return Rebuilt(history.get("seed"), [(CheckpointKey(at, ns), _by_slot(writes)) for at, writes in steps])
 
 
 def _by_slot(writes: Iterable[PendingWrite]) -> dict[Slot, Writes]:

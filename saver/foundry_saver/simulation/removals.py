@@ -7,7 +7,7 @@ it may have taken is in doubt for every read of that round.
 from dataclasses import replace
 
 from ..format.entries import Kind
-from .model import NEVER, Location, Model, Round
+from .model import NEVER, CheckpointKey, Model, Round
 
 
 def cast_doubt(model: Model, keep_last: int | None) -> None:
@@ -64,7 +64,7 @@ def expire(model: Model, *, renewed: bool) -> None:
         model.whole, model.lost_a_rollup = set(filter(model.has_its_ancestors, model.whole)), False
 
 
-def _doubt(model: Model, places: set[Location]) -> None:
+def _doubt(model: Model, places: set[CheckpointKey]) -> None:
     model.certain = {place: at for place, at in model.certain.items() if place not in places}
     model.whole -= places
     # Checkpoints are removed before their writes and parts, but only those that had been listed.
@@ -72,25 +72,25 @@ def _doubt(model: Model, places: set[Location]) -> None:
     model.may_lack_parts |= bool(places & model.round.large)
 
 
-def _may_prune(model: Model, place: Location, keep: int) -> bool:
+def _may_prune(model: Model, place: CheckpointKey, keep: int) -> bool:
     newer = model.newer(place)
     return len(newer) >= keep and not _is_kept_as_pin(model, place, newer)
 
 
-def _may_prune_parent(model: Model, child: Location, parent: Location, keep: int) -> bool:
+def _may_prune_parent(model: Model, child: CheckpointKey, parent: CheckpointKey, keep: int) -> bool:
     """A prune that has not seen the child goes by the other checkpoints."""
     newer = model.newer(parent)
     rivals = [each for each in newer if each < child or not _descends(model, each, child)]
     return bool(rivals) and len(set(newer) - {child}) >= keep and not _is_kept_as_pin(model, parent, rivals)
 
 
-def _descends(model: Model, place: Location | None, ancestor: Location) -> bool:
+def _descends(model: Model, place: CheckpointKey | None, ancestor: CheckpointKey) -> bool:
     while place and place != ancestor:
         place = model.stored[place].parent
     return place is not None
 
 
-def _is_kept_as_pin(model: Model, place: Location, newer: list[Location]) -> bool:
+def _is_kept_as_pin(model: Model, place: CheckpointKey, newer: list[CheckpointKey]) -> bool:
     return (
         place in model.turn_ends
         and not any(map(model.may_end_a_turn, newer))
@@ -98,7 +98,7 @@ def _is_kept_as_pin(model: Model, place: Location, newer: list[Location]) -> boo
     )
 
 
-def _surely_pruned(model: Model) -> set[Location]:
+def _surely_pruned(model: Model) -> set[CheckpointKey]:
     """Return the root checkpoints that no run from the latest, a pin or an unfinished branch can need."""
     if (latest := model.latest("")) is None:
         return set()

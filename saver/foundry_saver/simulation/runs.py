@@ -12,7 +12,7 @@ from ..client.concurrency import both, gather
 from ..errors import DamagedThreadError
 from ..format.tasks import NULL_TASK_ID
 from .coverage import LARGE_BYTES
-from .model import Location, Slot, Stored, Writes
+from .model import CheckpointKey, Slot, Stored, Writes
 from .recorder import Recorder, seen
 
 OFTEN, SELDOM = "log", "files"  # The names say how often each channel is written.
@@ -22,7 +22,7 @@ OFTEN, SELDOM = "log", "files"  # The names say how often each channel is writte
 class _Step:
     """This is what a run knows of the checkpoint that it stands on."""
 
-    place: Location
+    place: CheckpointKey
     number: int = -1
     written: set[str] = field(default_factory=set)  # These channels have a version.
     tasks: dict[Slot, Writes] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class ModelGraph:
         self._serials: defaultdict[str, itertools.count[int]] = defaultdict(lambda: itertools.count(1))
         self._attempts = itertools.count(1)
 
-    async def load(self, recorder: Recorder, ns: str, pin: Location | None = None) -> _Step | None:
+    async def load(self, recorder: Recorder, ns: str, pin: CheckpointKey | None = None) -> _Step | None:
         """Begin a run, by reading a checkpoint and the channels that it does not hold."""
         if (found := await recorder.load(ns, pin)) is None:
             return None
@@ -52,7 +52,7 @@ class ModelGraph:
         written = {OFTEN, SELDOM}.intersection(found.checkpoint["channel_versions"])
         return _Step(start.place, found.metadata["step"], written, dict(start.tasks))
 
-    async def run(self, recorder: Recorder, ns: str, pin: Location | None, steps: int) -> None:
+    async def run(self, recorder: Recorder, ns: str, pin: CheckpointKey | None, steps: int) -> None:
         """Play a turn that finishes, pauses or fails. A host moves its pin unless the turn fails."""
         model = recorder.model
         try:
@@ -87,7 +87,7 @@ class ModelGraph:
         step = _Step(self._new_place(recorder.model.user, "", "a"))
         await recorder.put(step.place, self._checkpoint(step, None, None, is_final=False), step.number, ())
 
-    async def rerun(self, recorder: Recorder, place: Location, task_id: str) -> None:
+    async def rerun(self, recorder: Recorder, place: CheckpointKey, task_id: str) -> None:
         """Run one task, which may have been tried before, or be running in another process."""
         if found := await recorder.load(place.ns, place):
             await self._run_task(recorder, _Step(place, tasks=dict(seen(found).tasks)), task_id)
@@ -113,7 +113,7 @@ class ModelGraph:
         step.tasks[Slot(task_id)] = writes
 
     def _checkpoint(
-        self, step: _Step, parent: _Step | None, began_at: Location | None, *, is_final: bool
+        self, step: _Step, parent: _Step | None, began_at: CheckpointKey | None, *, is_final: bool
     ) -> Stored:
         tasks = {slot: writes for slot, writes in parent.tasks.items() if not slot.special} if parent else {}
         if parent:
@@ -130,11 +130,11 @@ class ModelGraph:
         deltas = frozenset(self._deltas).difference(values)
         return Stored(parent.place if parent else None, values, deltas, built_from, is_final, began_at)
 
-    def _new_place(self, user: str, ns: str, era: str) -> Location:
+    def _new_place(self, user: str, ns: str, era: str) -> CheckpointKey:
         """IDs mostly rise, as from replicas whose clocks differ a little."""
         serial = next(self._serials[user])
-        return Location(f"{era}{serial + self._rng.randrange(self._skew):03}-{serial}", ns)
+        return CheckpointKey(f"{era}{serial + self._rng.randrange(self._skew):03}-{serial}", ns)
 
-    def _value(self, place: Location) -> list[Any]:
+    def _value(self, place: CheckpointKey) -> list[Any]:
         is_large = self._rng.random() < self._large_share
         return [place.id, next(self._attempts), self._rng.randbytes(LARGE_BYTES) if is_large else b""]

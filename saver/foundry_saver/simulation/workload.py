@@ -9,7 +9,7 @@ from foundry_emulator import PROFILES
 
 from ..format.entries import Kind
 from ..format.tasks import NULL_TASK_ID
-from .model import Location, Model
+from .model import CheckpointKey, Model
 from .recorder import Recorder
 from .runs import ModelGraph
 
@@ -106,7 +106,7 @@ class Workload:
 
     def loads(self, model: Model) -> list[Action]:
         """Return the start of a run from the latest checkpoint of each namespace, and from the pin."""
-        starts: list[tuple[str, Location | None]] = [
+        starts: list[tuple[str, CheckpointKey | None]] = [
             (ns, None) for ns in sorted({place.ns for place in model.possible})
         ]
         if model.pin and (model.unfinished or model.pin != model.latest("")):

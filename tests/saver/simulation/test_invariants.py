@@ -6,9 +6,9 @@ from langgraph.checkpoint.serde.types import ERROR
 from foundry_saver.format.tasks import NULL_TASK_ID
 from foundry_saver.simulation import removals
 from foundry_saver.simulation.invariants import CHECKERS
-from foundry_saver.simulation.model import Model, Place, Read, Rebuilt, Round, Seen, Slot, Stored
+from foundry_saver.simulation.model import CheckpointKey, Model, Read, Rebuilt, Round, Seen, Slot, Stored
 
-A, B, C, UNKNOWN = (Place(each, "") for each in "abcz")
+A, B, C, UNKNOWN = (CheckpointKey(each, "") for each in "abcz")
 TASK, NULL, FAILURE = Slot("task"), Slot(NULL_TASK_ID), Slot("task", ERROR)
 FIRST, SECOND, GROWN = (("log", 1), ("log", 2)), (("log", 3),), (("log", 4), ("log", 5))
 ON_A = {TASK: FIRST, NULL: GROWN, FAILURE: ((ERROR, "new"),)}
