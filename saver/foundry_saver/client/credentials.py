@@ -6,12 +6,14 @@ all possible.
 
 That loop may have ended, as after `asyncio.run`, or be blocked by the very call that needs the token.
 azure-core has no way to move a credential to another loop, and one that has connected cannot be copied.
-So a copy is set aside while it is still unused, and a copy of that one answers when no loop can.
+So it is pickled while it is still unused, and a copy made from that answers when no loop can. The pickle
+never leaves this process. `copy.deepcopy` would not do: it fails halfway through the event loop of a
+credential that has connected, and the half-made loop prints a traceback when it is collected.
 """
 
 import asyncio
-import copy
 import inspect
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -34,13 +36,13 @@ class UserCredential:
     def __init__(self, credential: Credential) -> None:
         self._credential: Any = credential
         self._loop: asyncio.AbstractEventLoop | None = None  # It last answered on this one.
-        self._unused_copy: Any = None
+        self._pickled: bytes | None = None
         self._is_async = inspect.iscoroutinefunction(getattr(credential, "get_token", None))
         if self._is_async:
             with suppress(RuntimeError):
                 self._loop = asyncio.get_running_loop()
             with suppress(Exception):  # Without a copy, only the original is asked.
-                self._unused_copy = copy.deepcopy(credential)
+                self._pickled = pickle.dumps(credential)
 
     async def get_token(self, *scopes: str, **options: Any) -> AccessToken:
         """Try the caller's loop, the one that last answered and the current one, and then the copy."""
@@ -58,9 +60,9 @@ class UserCredential:
                     return token
             except RuntimeError as error:
                 failure = error
-        if self._unused_copy is not None:
+        if self._pickled is not None:
             with suppress(RuntimeError):
-                return await _ask_once(copy.deepcopy(self._unused_copy), scopes, options)
+                return await _ask_once(pickle.loads(self._pickled), scopes, options)
         raise ConfigurationError(
             "The async credential gave no token: the event loop that it belongs to has ended or is blocked. "
             "Give a sync credential, which needs no loop."

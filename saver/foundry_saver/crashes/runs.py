@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.store.base import Item
@@ -152,7 +152,7 @@ def _with_thread(config: RunnableConfig) -> RunnableConfig:
     """Put a thread id where a saver looks for it. `invoke` also takes one at the top of a config."""
     rest: Any = dict(config)
     configurable = {"thread_id": rest.pop("thread_id", "crash-runs"), **rest.pop("configurable", {})}
-    return RunnableConfig(**rest, configurable=configurable)
+    return cast(RunnableConfig, {**rest, "configurable": configurable})
 
 
 def _spread(points: list[str], limit: int) -> list[str]:

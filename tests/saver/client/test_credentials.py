@@ -89,6 +89,14 @@ async def test_a_credential_that_is_shared_stays_on_its_owners_loop(emulator, mo
     assert credential.loop is asyncio.get_running_loop()
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+async def test_a_credential_that_has_connected_leaves_no_half_copied_loop(emulator):
+    await (credential := LoopBound()).get_token()
+    async with FoundryCheckpointSaver(credential, transport=emulator.transport()) as saver:
+        assert await saver.aget_tuple(THREAD) is None
+    gc.collect()
+
+
 def test_a_credential_that_no_loop_can_ask_is_named(emulator):
     with FoundryCheckpointSaver(Uncopyable(), transport=emulator.transport()) as saver:
         asyncio.run(saver.aget_tuple(THREAD))
