@@ -16,7 +16,7 @@ from . import threads as work
 from .client.concurrency import Work, gather
 from .errors import ConfigurationError
 from .format import names
-from .format.langgraph import RUNTIME
+from .format.langgraph import DURABILITY, RUNTIME
 from .threads import CheckpointId, History, Position, Query, Thread, Threads
 
 
@@ -140,6 +140,7 @@ def _locate(threads: Threads, config: RunnableConfig) -> tuple[Thread, Position]
         config.get("metadata"),
         RUNTIME in fields,
         fields.get("checkpoint_map") or {},
+        fields.get(DURABILITY) == "exit",
     )
 
 

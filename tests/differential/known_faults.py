@@ -1,4 +1,4 @@
-"""Cases in which the release at e75fc45 loses state or fails a sound thread."""
+"""In each of these cases, the release at e75fc45 loses state or fails a sound thread."""
 
 from .cases import Case, Copy, Graph, Node, Overlap, Prune, Replay, Resume, Settings, Step, Turn, Update, Wait
 
@@ -15,6 +15,7 @@ LONG_CALL = line(Node("call", calls=line(Node("work", laps=11), lasting=True)))
 TWO_QUESTIONS = line(
     Node("call", calls=line(Node("first", questions=1), Node("second", questions=1))), log=1000
 )
+ASKS_TWICE = Node("call", laps=2, calls=line(Node("approve", questions=1), lasting=True))
 SECOND_QUESTION = (Turn(ask=True), Resume())
 
 KNOWN_FAULTS = {
@@ -28,6 +29,9 @@ KNOWN_FAULTS = {
     ),
     "a replay after the turn before it has expired": Case(
         LONG_CALL, (Turn(), Wait(days=2), Turn(), Wait(days=26), Turn(), Wait(days=3), Replay(back=4))
+    ),
+    "a replay that is stored on exit goes back to a pruned parent's subgraph": Case(
+        line(ASKS_TWICE), (Turn(), *SECOND_QUESTION, Prune(), Replay(back=0)), Settings(durability="exit")
     ),
     "an old pause is answered after keep_last pruned its subgraph": Case(
         TWO_QUESTIONS, (*SECOND_QUESTION, Turn(), Turn(), Turn(), Resume()), Settings(keep_last=3)
@@ -45,6 +49,9 @@ KNOWN_FAULTS = {
     "a task runs again and writes a second delta channel": Case(
         Graph((Step((Node("approve", questions=1), Node("work"))),), log=1000, notes=1000),
         (Turn(ask=True), Update(), Resume(update=True)),
+    ),
+    "an update is stored under the id of a finished task": Case(
+        Graph((Step((Node("work"), Node("approve", questions=1))),)), (Turn(ask=True), Update())
     ),
     "a copy goes back into a thread that was answered otherwise": Case(
         APPROVAL, (Turn(ask=True), Copy(), Resume(on_copy=True), Resume(), Copy(on_copy=True))

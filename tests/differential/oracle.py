@@ -35,8 +35,8 @@ class Thread:
 
 
 class Oracle(Side):
-    def __init__(self, graph):
-        self.now = 0
+    def __init__(self, graph, durability):
+        self.now, self._durability = 0, durability
         self.threads = defaultdict(Thread)
         super().__init__(graph, lambda saver_class: saver_class(), InMemorySaver)
 
@@ -151,6 +151,13 @@ class Oracle(Side):
                     return True
         return not self.threads[target].may_be_gone and not own_parents.keys() <= parents.keys()
 
+    def may_look_behind(self, source, target):
+        """Return whether the source may have pruned all that both threads hold, and is the newer."""
+        own, gone = self.checkpoints(target), self.threads[source].may_be_gone
+        return set(own).intersection(self.checkpoints(source)) <= gone and any(
+            self.ids[each] > self.ids[label] for each in gone for label in own[:1]
+        )
+
     def is_behind(self, source, target):
         """Return whether a copy must be accepted: the source still has all that the target holds."""
         original, own = self.threads[source], self.threads[target]
@@ -178,9 +185,10 @@ class Oracle(Side):
         """Return the IDs of what a run from a root checkpoint reads, apart from what is newer than it."""
         saved = self._get(thread, "", checkpoint_id)
         needs = self._delta_chain(thread, "", checkpoint_id)
-        # A replay gives a lasting subgraph its state from before this checkpoint, or a fork's parent.
+        # A replay gives a lasting subgraph its state from before this checkpoint, or before its parent.
         bounds = [checkpoint_id]
-        if saved.metadata.get("source") in ("update", "fork") and saved.parent_config:
+        goes_back = saved.metadata.get("source") in ("update", "fork") or self._durability == "exit"
+        if goes_back and saved.parent_config:
             bounds.append(saved.parent_config["configurable"]["checkpoint_id"])
         for ns, checkpoints in self.saver.storage[thread].items():
             for bound in bounds if ns and ":" not in ns else ():

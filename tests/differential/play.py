@@ -8,7 +8,8 @@ The promise that is checked:
 3. Of two runs that overlap beside a prune, the late one may raise, and the thread must go on.
 4. A thread that has expired altogether starts anew, but an answer to its pause raises, unless
    durability is "exit".
-5. A copy into a thread that has diverged is refused, and changes nothing.
+5. A copy into a thread that has diverged is refused, and changes nothing. If the source has pruned all that
+   they share and is newer, the copy may be taken, and then the source's latest state is the target's.
 """
 
 import contextvars
@@ -67,7 +68,7 @@ class Play:
         self.case, self.place = case, place
         self.keep_last = case.settings.keep_last if place.prunes else None
         graph = compiled(case.graph)
-        self.oracle = Oracle(graph)
+        self.oracle = Oracle(graph, case.settings.durability)
         self.tested = Side(
             graph,
             place.open,
@@ -252,9 +253,13 @@ class Play:
             return None
         got = self._outcome(self.tested.call, self.tested.saver, "copy_thread", source, target)
         if got is None:
-            if self.oracle.has_diverged(source, target):
+            has_diverged = self.oracle.has_diverged(source, target)
+            if has_diverged and not self.oracle.may_look_behind(source, target):
                 raise Violation("A copy into a thread that has diverged was not refused.")
             self.oracle.copy(source, target)
+            if has_diverged:  # The target's own checkpoints stay, as older history.
+                self._check_latest(target, self.tested.open())
+                raise _NoOracle("a target that only looked behind")
         elif isinstance(got, self.place.errors) and not self.oracle.is_behind(source, target):
             self.reached["copies refused"] += 1
             self._check_history(target, self.tested.open())

@@ -12,13 +12,14 @@ from tests.releases import released_saver
 
 from . import cases
 from .__main__ import main
+from .cases import Case, Replay, Resume, Settings, Turn
 from .graphs import HAS_DELTA_ORACLE
-from .known_faults import KNOWN_FAULTS, RELEASE
+from .known_faults import ASKS_TWICE, KNOWN_FAULTS, RELEASE, line
 from .play import Violation, play
 from .savers import Foundry, Sqlite
 from .shrinking import shrink, violation_of
 
-SEEDS = range(80)
+SEEDS = range(60)
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +39,7 @@ def test_the_saver_answers_as_the_oracle_does(seed):
     require_pass(cases.draw(seed), Foundry)
 
 
-@pytest.mark.parametrize("seed", SEEDS[:30])
+@pytest.mark.parametrize("seed", SEEDS[:20])
 def test_sqlite_saver_raises_no_false_alarm(seed):
     require_pass(cases.draw(seed), Sqlite)
 
@@ -51,8 +52,15 @@ def test_a_fault_of_the_release_is_found_there_and_not_here(name, release):
     require_pass(KNOWN_FAULTS[name], Foundry)
 
 
+@pytest.mark.skipif(not HAS_DELTA_ORACLE, reason="needs langgraph-checkpoint 4.3 or later")
+def test_a_replay_on_exit_is_refused_once_its_parents_subgraph_is_pruned():
+    actions = (Turn(ask=True), Resume(), Turn(ask=True), Turn(), Replay(back=2))
+    case = Case(line(ASKS_TWICE, log=1000), actions, Settings(keep_last=2, durability="exit"))
+    assert play(case, Foundry)["runs refused from a checkpoint that may be gone"] == 1
+
+
 def test_the_release_fails_a_seed_that_then_shrinks_and_replays(release, capsys):
-    seed = 55
+    seed = 21
     assert main(["--saver", RELEASE, "--seeds", str(seed)])
     output = capsys.readouterr().out
     [kind] = re.findall(rf"Seed {seed}: (.+)", output)

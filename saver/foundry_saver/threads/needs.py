@@ -47,7 +47,8 @@ async def needs_of(listing: Listing, starts: Iterable[Entry], keep_last: int = 1
     needs = Needs()
     starts = list(starts)
     earlier = []
-    for bound in {bound for start in starts if not start.ns for bound in replay_bounds(start)}:
+    roots = (start for start in starts if not start.ns)
+    for bound in {bound for root in roots for bound in replay_bounds(root, stores_on_exit=True)}:
         for entries in lasting_subgraphs(listing):
             before, after = around(entries, bound)
             earlier += [before] if before else []
@@ -77,9 +78,11 @@ def lasting_subgraphs(listing: Listing) -> list[list[Entry]]:
     return [entries for ns, entries in listing.namespaces.items() if ns and names.outlasts_its_call(ns)]
 
 
-def replay_bounds(root: Entry) -> list[str]:
+def replay_bounds(root: Entry, *, stores_on_exit: bool) -> list[str]:
     """Return the IDs before which a replay of this checkpoint may look for the state of its subgraphs."""
-    return [root.checkpoint_id, *filter(None, [root.parent_id if root.source in FORKS else None])]
+    # With `durability="exit"`, LangGraph takes the checkpoint for the fork that it has not stored yet.
+    goes_back = root.source in FORKS or (stores_on_exit and not root.is_final)
+    return [root.checkpoint_id, *filter(None, [root.parent_id if goes_back else None])]
 
 
 def around(entries: Sequence[Entry], bound: str) -> tuple[Entry | None, Entry | None]:

@@ -92,13 +92,13 @@ async def note_read(thread: Thread, at: Position, loaded: Loaded | None) -> Step
 
 
 def as_tuple(thread: Thread, loaded: Loaded, step: Step, *, in_run: bool) -> CheckpointTuple:
-    """Decode a checkpoint. If a run or a read of delta channels may follow, its ID carries `step`."""
+    """Decode a checkpoint. If a run, an update or a delta history may follow, its ID carries `step`."""
     record, load = loaded.record, thread.serializer.load
     thread_id, ns = record.thread_id or thread.address.thread_id, record.checkpoint_ns
     step.number, step.ancestors = loaded.entry.step or 0, record.likely_ancestors
     checkpoint, own_id = thread.serializer.load_checkpoint(record.checkpoint), record.checkpoint_id
     metadata, awaits_history = load(record.metadata), bool(channels.unstored(checkpoint))
-    if in_run or awaits_history or channels.delta_channels(checkpoint, metadata):
+    if in_run or awaits_history or step.stored_tasks or channels.delta_channels(checkpoint, metadata):
         own_id = CheckpointId.of(step)
         own_id.awaits_history = awaits_history
     writes = sorted(loaded.writes, key=lambda write: write.order)

@@ -109,10 +109,10 @@ async def check_update(thread: Thread, parent: Step) -> None:
             await require_subgraphs(listing, root)
 
 
-async def require_subgraphs(listing: Listing, root: Entry) -> None:
+async def require_subgraphs(listing: Listing, root: Entry, *, stores_on_exit: bool = False) -> None:
     """Raise unless each subgraph that keeps its state still has what it held before this checkpoint."""
     for entries in lasting_subgraphs(listing):
-        for bound in replay_bounds(root):
+        for bound in replay_bounds(root, stores_on_exit=stores_on_exit):
             await _check_subgraph(
                 listing, await state_before(listing.thread, entries, bound), root.checkpoint_id
             )
@@ -148,7 +148,7 @@ async def _check_whole(thread: Thread, root: Entry, at: Position) -> None:
         if all(entry.checkpoint_id <= root.checkpoint_id for entry in listed):
             return  # Pruning and renewal keep the latest whole.
     listing = await Listing.of(thread)
-    await require_subgraphs(listing, root)
+    await require_subgraphs(listing, root, stores_on_exit=at.stores_on_exit)
     by_ref = {entry.ref: entry for entry in listing.checkpoints}
     for ns, own_id in mapped.items():
         if (entry := by_ref.get((names.fit(ns), own_id))) is None:

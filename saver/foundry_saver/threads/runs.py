@@ -179,6 +179,7 @@ class Position(NamedTuple):
     run: object = None  # LangGraph gives a run no id to rely on, but one metadata object throughout.
     in_run: bool = False
     checkpoint_map: Mapping[str, str] = {}  # A replay starts its subgraphs from these, by namespace.
+    stores_on_exit: bool = False  # The run has `durability="exit"`.
 
     @property
     def reader(self) -> object:

@@ -7,8 +7,8 @@
   no slot with the new set stays, hidden: looking for it would cost every task a round trip.
 - An incomplete set may belong to a process that is still at work. So before any of it is replaced,
   every slot is claimed and read again: by then that set is either complete, or can no longer become so.
-- The null task keeps the first value at each index, and takes new indexes. So does a task that a run knew
-  to be finished, and ran again.
+- The null task keeps the first value at each index, and takes new indexes. So does a task that its writer
+  knew to be finished: a run has run it again, or `update_state` writes as its node.
 
 A failed call leaves an incomplete set, which format/tasks.py hides.
 """

@@ -137,7 +137,8 @@ def put_writes(
     """Store a task's writes on a checkpoint. task_writes.py says what a repeated or failed call leaves."""
 
     async def write(described: Json) -> None:
-        is_rerun = at.in_run and task_id in step.stored_tasks
+        # `update_state` also stores under a finished task's id, with the checkpoint ID that it was given.
+        is_rerun = (at.in_run or at.given is not None) and task_id in step.stored_tasks
         now = await store_task(thread, list(records.values()), is_rerun=is_rerun)
         await renew_if_due(thread, described, now, step.place)
         if not at.ns and WRITES_IDX_MAP[INTERRUPT] in records:

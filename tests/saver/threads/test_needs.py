@@ -2,13 +2,15 @@
 
 import shutil
 from pathlib import Path
+from typing import Annotated, TypedDict
 
 import pytest
+from langgraph.channels.delta import DeltaChannel
 from langgraph.types import Command
 
 from foundry_emulator import Clock, Emulator
 from foundry_saver import DamagedThreadError, FoundryCheckpointSaver
-from foundry_saver.checks.graphs import Plain, asks, delta_state, line, says
+from foundry_saver.checks.graphs import Plain, asks, delta_state, extend, fan, line, says
 from foundry_saver.threads import scan
 from tests.saver.stored import format_1_replays
 from tests.saver.threads.graphs import CONFIG, DAY, STATES, pinned, stored_ids, with_notebook
@@ -124,6 +126,17 @@ async def test_renew_keeps_a_waiting_thread_alive(new_saver, emulator, state):
 def test_a_reload_shows_what_a_task_added_when_it_ran_again(new_saver):
     result = format_1_replays.rerun_a_task(new_saver())
     assert format_1_replays.beside_a_pause(new_saver()).get_state(format_1_replays.RERUN).values == result
+
+
+def test_an_update_as_a_finished_task_keeps_its_second_delta_channel(new_saver):
+    """LangGraph stores the update under that task's id, at indexes that go beyond the task's own."""
+    channel = Annotated[list, DeltaChannel(extend)]
+    state = TypedDict("State", {"log": channel, "notes": channel})  # noqa: UP013
+    nodes = {"work": says("done"), "ask": asks("Approve?")}
+    graph = fan(new_saver(), state, nodes)
+    graph.invoke({"log": ["hi"], "notes": ["old"]}, CONFIG)
+    graph.update_state(CONFIG, {"log": ["edit"], "notes": ["new"]}, as_node="work")
+    assert fan(new_saver(), state, nodes).get_state(CONFIG).values["notes"] == ["old", "new"]
 
 
 def test_a_stored_replay_and_rerun_open_whole(tmp_path):
