@@ -270,6 +270,8 @@ class Play:
     def _transfer(self, name, action, thread):
         if not self.place.transfers or not self.oracle.checkpoints(thread):
             return None
+        if self._is_rewritten(thread, None):  # A transfer that would change the latest state is refused.
+            return None
         self.place.settle()
         target = InMemorySaver()
         if isinstance(got := self._outcome(transfer, self.tested.saver, target, [thread]), Exception):
@@ -302,9 +304,14 @@ class Play:
         may_fail = list(last_nodes(self.case.graph))
         failing = may_fail[action.fail % len(may_fail)] if may_fail and action.fail is not None else None
 
+        # LangGraph offers a node's earlier answer to its subgraph, whose quickest task then takes it.
+        races_for_answer = isinstance(action, cases.Resume) and any(
+            node.questions and node.calls for node in cases.nodes_of(self.case.graph)
+        )
+
         def invoke(side, config):
             config["configurable"]["script"] = Script(failing)
-            if failing and failing not in lone_nodes(self.case.graph):
+            if races_for_answer or (failing and failing not in lone_nodes(self.case.graph)):
                 config["max_concurrency"] = 1
             return side.invoke(given(side), config, self.case.settings.durability)
 

@@ -78,9 +78,10 @@ def with_ancestors(lineage: Lineage, refs: Iterable[CheckpointRef | None]) -> li
 class TransferPlan:
     """A plan names the checkpoints to move, and the history that each stand-in must hold."""
 
-    checkpoints: Lineage = field(default_factory=dict)  # oldest first
+    checkpoints: Lineage = field(default_factory=dict)  # The oldest comes first.
     stand_ins: dict[CheckpointRef, dict[str, DeltaChannelHistory]] = field(default_factory=dict)
-    delta: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by namespace
+    # These are the delta channels of each namespace.
+    delta: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
     def branch_ends(self) -> dict[CheckpointRef, set[str]]:
         """Map the last checkpoint of each branch to the delta channels that it rebuilds, if it has any."""

@@ -5,6 +5,7 @@ first, each after its writes, so an interrupted transfer leaves an earlier state
 to finish. Last, both savers must give the same history for each `DeltaChannel`.
 """
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -19,6 +20,8 @@ from ..format.tasks import NULL_TASK_ID
 from .history import Lineage, TransferPlan, lineage_of, parent_of, plan_for, stand_in, with_ancestors
 from .savers import SavedThread
 from .translation import WritesByTask, by_task, task_paths, with_versions_for
+
+logger = logging.getLogger("foundry_saver")
 
 # These errors concern one thread. Any other is likely to meet every thread, and so stops the transfer.
 REFUSALS = (ConfigurationError, DamagedThreadError, StateTooLargeError)
@@ -44,8 +47,9 @@ async def transfer_thread(source: SavedThread, target: SavedThread) -> int:
     behind = {ref for ref in shared if not present[ref].is_stand_in and await _is_behind(source, target, ref)}
     try:
         await _store_plan(source, target, plan, present, new, behind)
+        latest = dict(sorted(lineage))
         for ref, channels in plan.branch_ends().items():
-            await _require_same_history(source, target, ref, channels)
+            await _require_same_history(source, target, ref, channels, is_latest=ref in latest.items())
     except REFUSALS:
         if not present:  # All that the target holds came from here, and may read as a shorter state.
             with suppress(NotImplementedError):
@@ -127,20 +131,34 @@ async def _store_writes(
 
 
 async def _require_same_history(
-    source: SavedThread, target: SavedThread, ref: CheckpointRef, channels: set[str]
+    source: SavedThread, target: SavedThread, ref: CheckpointRef, channels: set[str], *, is_latest: bool
 ) -> None:
-    both = await source.histories(ref, channels), await target.histories(ref, channels)
+    own, arrived = await source.histories(ref, channels), await target.histories(ref, channels)
     for channel in sorted(channels):
-        given = (
-            [each[channel].get("seed"), [write[2] for write in each[channel]["writes"]]] for each in both
-        )
-        if not _same(*given):
+        both = own[channel], arrived[channel]
+        if _same(*([each.get("seed"), [write[2] for write in each["writes"]]] for each in both)):
+            continue
+        # A rollup leaves out what another branch adds to an ancestor later, and a transfer moves no rollup.
+        if len(arrived[channel]["writes"]) <= len(own[channel]["writes"]):
             raise ConfigurationError(
                 f"The target does not rebuild the DeltaChannel {channel!r} as the source does. Either "
                 "its serde reads the values differently, or it replays parallel writes in another order, as "
                 "savers did before langgraph-checkpoint 4.3. Once that is mended, delete the thread there if "
                 "it exists, and transfer it again."
             )
+        if is_latest:
+            raise ConfigurationError(
+                f"In the target, the latest state of the DeltaChannel {channel!r} would gain writes that "
+                "another branch added to a checkpoint that they share. Prune the thread, which drops "
+                "that branch, and transfer it again."
+            )
+        logger.warning(
+            "In the target's thread %r, the old checkpoint %r also shows what another branch wrote to the "
+            "DeltaChannel %r, as it would if the graph had run on one of LangGraph's own savers.",
+            source.thread_id,
+            ref[1],
+            channel,
+        )
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -48,6 +48,7 @@ from tests.saver.stored_threads import (
     publish,
     talk,
 )
+from tests.saver.threads.graphs import apart
 
 OTHERS = ["sqlite", "postgres"]
 either_way = pytest.mark.parametrize(
@@ -219,6 +220,42 @@ def test_a_target_that_would_replay_in_another_order_is_refused_and_left_empty(o
     monkeypatch.setattr(target, "put_writes", lambda to, writes, task_id, _: put_writes(to, writes, task_id))
     assert "does not rebuild the DeltaChannel 'log'" in refusal(source, target)["t"]
     assert everything(target) == []
+
+
+def overlapped(saver):
+    """Return a graph and the end of its second turn, which came while the first was in its node."""
+    ends = []
+
+    def reply(state):
+        if state["log"] == ["slow"]:
+            for _ in range(30):  # These turns are enough for a rollup.
+                apart(lambda: graph.invoke({"log": ["fast"]}, config(), durability="sync"))
+                saver.close()
+            ends.append(apart(lambda: graph.get_state(config())))
+        return {"log": [f"after {state['log'][-1]}"]}
+
+    graph = line(saver, delta_state(1000), {"reply": reply})
+    graph.invoke({"log": ["slow"]}, config(), durability="sync")
+    return graph, ends[0]
+
+
+def test_a_thread_whose_turns_overlapped_arrives(opened, caplog):
+    source, target = opened("foundry"), opened("sqlite")
+    graph, _ = overlapped(source)
+    transfer(source, target)
+    assert graph.copy({"checkpointer": target}).get_state(config()).values["log"] == ["slow", "after slow"]
+    assert "also shows what another branch wrote" in caplog.text
+
+
+def test_a_latest_state_that_would_gain_another_branchs_write_arrives_once_pruned(opened):
+    source, target = opened("foundry"), opened("sqlite")
+    graph, fast = overlapped(source)
+    latest = graph.invoke({"log": ["fast"]}, fast.config)
+    assert "after slow" not in latest["log"]
+    assert "Prune the thread" in refusal(source, target)["t"]
+    source.prune(["t"])
+    transfer(source, target)
+    assert graph.copy({"checkpointer": target}).get_state(config()).values == latest
 
 
 def test_a_refusal_leaves_what_the_target_already_had(opened, monkeypatch):
