@@ -98,7 +98,9 @@ async def possible_pins(listing: Listing) -> list[Entry]:
     does not move the pin. The pin is kept where the saver cannot see it, so every candidate counts.
     """
     roots, pins = listing.namespaces.get("", []), []
-    for entry in roots:
+    # A pause on the latest may not be the end of its turn, since a parallel task can still fail.
+    is_paused = bool(roots) and tasks.paused_cleanly(listing.visible_writes[roots[0].ref])
+    for entry in roots[1:] if is_paused else roots:
         if await _ends_a_turn(listing, entry):
             pins.append(entry)
             break

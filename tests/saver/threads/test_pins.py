@@ -135,6 +135,15 @@ async def test_prune_keeps_a_pause_whose_resume_failed(harness, static):
     assert (await graph(says("ok")).ainvoke(answer, pin))["log"] == [0, "yes", "ok"]
 
 
+async def test_prune_keeps_the_pin_while_a_pause_may_still_become_a_failure(harness):
+    config, saver = harness.thread(), harness.saver()
+    pin = await turn(agent(saver, Plain), {"log": [0]}, config)
+    paused = await turn(agent(saver, Plain, asks("go?")), {"log": ["lost"]}, pin)
+    await saver.aprune([thread_id(config)])
+    await saver.aput_writes(paused, [("__error__", TimeoutError())], "a-parallel-task")
+    assert (await agent(harness.saver(), Plain).ainvoke({"log": [1]}, pin))["log"] == transcript(2)
+
+
 async def test_prune_keeps_what_a_lasting_subgraph_held_at_the_pin(harness):
     memory = line(True, Plain, {"note": says("noted")})
 
