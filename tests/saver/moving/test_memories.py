@@ -87,7 +87,7 @@ def test_the_later_value_wins_and_a_conflict_is_named():
 
 def test_a_memory_that_the_target_refuses_does_not_stop_the_rest(store):
     (source := InMemoryStore()).batch([*notes(2), PutOp(NOTES, "set", {"tags": {1}})])
-    with pytest.raises(TransferError, match=r"'set' in .*holds a set"):
+    with pytest.raises(TransferError, match=r"'set' in .*holds a value of type set"):
         transfer(source, store)
     assert len(contents(store)) == 2
 
