@@ -6,10 +6,14 @@ import os
 import subprocess
 import sys
 import tarfile
+from importlib.metadata import version
 from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+
+# The manual lists what this version does differently.
+IS_OLDEST_LANGGRAPH = version("langgraph") == "1.2.11"
 
 
 def released_saver(commit, folder):

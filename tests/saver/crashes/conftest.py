@@ -1,9 +1,11 @@
 import pytest
 
 from foundry_saver.crashes import order
+from tests.releases import IS_OLDEST_LANGGRAPH
 
 
-@pytest.fixture(autouse=True)
+# LangGraph 1.2.11 can hold a checkpoint back until a later write to a DeltaChannel is stored.
+@pytest.fixture(autouse=not IS_OLDEST_LANGGRAPH)
 def no_write_waits_in_vain(monkeypatch):
     """A write that waits for one that never comes only makes a user's test slow, but fails one of these."""
     awaited, give_up = [], order.WriteOrder._give_up

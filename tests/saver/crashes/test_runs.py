@@ -23,6 +23,7 @@ from foundry_saver import (
     crash_runs,
 )
 from foundry_saver.checks.graphs import Plain, asks, delta_state, fan, line, says
+from tests.releases import IS_OLDEST_LANGGRAPH
 
 START_INPUT = {"log": ["in"]}
 REFUND = [START_INPUT, Command(resume="yes")]
@@ -209,7 +210,12 @@ def test_two_calls_of_a_subgraph_that_asks_inside_a_subgraph():
     assert "turn 2, the result of `b` in `twice` in `outer` (subgraph 2)" in writes_of(found)
 
 
-@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+REPEATS_WRITES = pytest.mark.xfail(
+    IS_OLDEST_LANGGRAPH, reason="LangGraph keeps the abandoned writes too", raises=AssertionError, strict=True
+)
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", pytest.param("exit", marks=REPEATS_WRITES)])
 def test_a_delta_channel_over_several_turns(durability):
     def make_graph(saver):
         return line(saver, delta_state(3), {"reply": says("ok")})

@@ -1,7 +1,6 @@
 """On the graphs of tests/differential, all that is shown of a thread is what LangGraph says of it."""
 
 import os
-from importlib.metadata import version
 
 import pytest
 from langgraph.errors import EmptyInputError, InvalidUpdateError
@@ -9,6 +8,7 @@ from langgraph.types import Command
 
 from tests.differential import cases
 from tests.differential.graphs import NodeFailure, Script, compiled, last_nodes, lone_nodes
+from tests.releases import IS_OLDEST_LANGGRAPH
 from tests.saver.inspection.looking import changes, look, questions
 from tests.saver.stored_threads import config
 
@@ -76,7 +76,7 @@ def check_latest(shown, snapshot, ended_at, outcome):
     state, statuses = shown.latest, shown.summary.statuses
     assert state.checkpoint_id == id_of(snapshot)
     expected = snapshot.next
-    if version("langgraph") == "1.2.11":  # It takes a stored answer for a result, though the task will run.
+    if IS_OLDEST_LANGGRAPH:  # It takes a stored answer for a result, though the task will run.
         expected = [task.name for task in snapshot.tasks if not task.result]
     for next_nodes in (state.next, shown.summary.next, shown.nodes[state.checkpoint_id].next):
         assert sorted(next_nodes) == sorted(expected)

@@ -10,15 +10,17 @@ from foundry_saver import acting_as
 from foundry_saver.checks import chat
 from foundry_saver.checks.series import Series
 from foundry_saver.threads import memory
+from tests.releases import IS_OLDEST_LANGGRAPH
 from tests.saver.waves import Conversation, Waves
 
 DAY = 86_400
 KINDS = pytest.mark.parametrize("kind", ["plain", "delta", "deep"])
+COLD = 17 if IS_OLDEST_LANGGRAPH else 15  # That version takes up to two more on a delta turn.
 LIMITS = {
     #         turn, in a new process, history of ten, renewing turn
     "plain": (7, 9, 5, 20),
-    "delta": (13, 16, 12, 40),
-    "deep": (13, 16, 12, 40),
+    "delta": (13, COLD, 12, 40),
+    "deep": (13, COLD, 12, 40),
 }
 
 

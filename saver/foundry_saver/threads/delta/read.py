@@ -38,12 +38,13 @@ async def history_at(
 
     If the caller has already listed the checkpoint, `listed` holds that listing.
     """
-    if not channels:
+    # LangGraph 1.2.11 also asks for a run that found no checkpoint. That run must not get the latest's.
+    if not channels or (at.in_run and not at.checkpoint_id):
         return {}
     step = at.given.step if at.given else thread.step(at.ns, at.checkpoint_id)
+    was_read = bool(step.found or (at.given.awaits_history if at.given else listed))
     if at.given:
         listed, at.given.ancestry, at.given.awaits_history = at.given.ancestry, None, False
-    was_read = bool(listed or step.found or (at.given and not at.given.walk))
     ancestry, histories = await _read(thread, step, channels, listed, was_read=was_read)
     starts_run = at.in_run and step.began_at == step.checkpoint_id
     is_due = len(step.ancestors) >= thread.settings.tuning.roll_up_at_start
