@@ -33,5 +33,5 @@ def test_operating(tmp_path, monkeypatch):
 
 
 def test_moving(tmp_path):
-    assert run_python("moving", tmp_path) == "1 of 1\n"
+    assert run_python("moving", tmp_path) == "1 1\n"
     assert listed("--user", "alice")["chat"]["checkpoints"] == 6
