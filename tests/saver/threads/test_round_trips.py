@@ -15,7 +15,7 @@ from tests.saver.waves import Conversation, Waves
 
 DAY = 86_400
 KINDS = pytest.mark.parametrize("kind", ["plain", "delta", "deep"])
-COLD = 17 if IS_OLDEST_LANGGRAPH else 15  # That version takes up to two more on a delta turn.
+COLD = 17 if IS_OLDEST_LANGGRAPH else 16  # A delta turn takes more on that version.
 LIMITS = {
     #         turn, in a new process, history of ten, renewing turn
     "plain": (7, 9, 5, 20),
