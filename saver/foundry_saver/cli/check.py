@@ -11,9 +11,9 @@ import pkgutil
 import signal
 import sys
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from functools import cache
 from typing import Any, get_args
 
@@ -120,15 +120,25 @@ async def _on_emulators(
     cores = min(os.cpu_count() or 1, MAX_WORKERS)
     workers = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _start_worker)
     try:
-        jobs = [
-            (profile, workers.submit(_in_worker, name, profile, saver, call_id))
-            for name in names
-            for profile in profiles
-        ]
+        with _ignoring_ctrl_c():  # Workers inherit this, so one that is still importing prints no traceback.
+            jobs = [
+                (profile, workers.submit(_in_worker, name, profile, saver, call_id))
+                for name in names
+                for profile in profiles
+            ]
         for profile, job in jobs:
             yield profile, await asyncio.wrap_future(job)
     finally:
         workers.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _ignoring_ctrl_c() -> Iterator[None]:
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _start_worker() -> None:

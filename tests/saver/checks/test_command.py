@@ -304,6 +304,20 @@ def test_a_signal_ends_a_run_on_emulators_and_leaves_no_worker(send):
     assert said.replace("Dropped them.", "").strip() == "Interrupted. Cleaning up."
 
 
+def test_ctrl_c_while_the_workers_start_prints_no_traceback():
+    # With this, each process reports its imports, and a second report of one comes from a worker.
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    options = {"stderr": subprocess.PIPE, "text": True, "env": environment, "start_new_session": True}
+    with subprocess.Popen([*SAVER, "check"], **options) as process:
+        reports = (line for line in process.stderr if line.endswith(" pydantic\n"))
+        assert next(reports)
+        assert next(reports)
+        os.killpg(process.pid, signal.SIGINT)
+        said = process.stderr.read()
+    assert process.returncode == 130
+    assert "Traceback" not in said
+
+
 def test_a_signal_does_not_cut_cleaning_up_short(emulator, hosted):
     interrupt(hosted, signal.SIGINT, emulator.fault("status", status=429, operation="delete_store"))
     assert stores(emulator) == []
