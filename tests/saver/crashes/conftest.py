@@ -4,10 +4,12 @@ from foundry_saver.crashes import order
 from tests.releases import IS_OLDEST_LANGGRAPH
 
 
-# LangGraph 1.2.11 can hold a checkpoint back until a later write to a DeltaChannel is stored.
-@pytest.fixture(autouse=not IS_OLDEST_LANGGRAPH)
-def no_write_waits_in_vain(monkeypatch):
+@pytest.fixture(autouse=True)
+def no_write_waits_in_vain(monkeypatch, request):
     """A write that waits for one that never comes only makes a user's test slow, but fails one of these."""
+    if IS_OLDEST_LANGGRAPH and request.node.get_closest_marker("delta_channel"):
+        yield  # That version can hold a checkpoint back until a later write to the channel is stored.
+        return
     awaited, give_up = [], order.WriteOrder._give_up
 
     def record(self, keys):

@@ -71,6 +71,7 @@ def test_create_agent_with_an_approval(refund, payments):
     assert doubled == {"turn 2, before storing the result of `tools` (Send 1)": {"tools"}}
 
 
+@pytest.mark.delta_channel
 async def test_a_deep_agent_with_a_file_and_a_subagent(refund, payments):
     def make_graph(saver):
         plan = ("write_file", {"file_path": "/plan.md", "content": "Refund it."})

@@ -215,6 +215,7 @@ REPEATS_WRITES = pytest.mark.xfail(
 )
 
 
+@pytest.mark.delta_channel
 @pytest.mark.parametrize("durability", ["sync", "async", pytest.param("exit", marks=REPEATS_WRITES)])
 def test_a_delta_channel_over_several_turns(durability):
     def make_graph(saver):

@@ -15,12 +15,11 @@ from tests.saver.waves import Conversation, Waves
 
 DAY = 86_400
 KINDS = pytest.mark.parametrize("kind", ["plain", "delta", "deep"])
-COLD = 17 if IS_OLDEST_LANGGRAPH else 16  # A delta turn takes more on that version.
 LIMITS = {
     #         turn, in a new process, history of ten, renewing turn
     "plain": (7, 9, 5, 20),
-    "delta": (13, COLD, 12, 40),
-    "deep": (13, COLD, 12, 40),
+    "delta": (13, 16, 12, 40),
+    "deep": (13, 16, 12, 40),
 }
 
 
@@ -97,7 +96,7 @@ async def test_checkpoints_that_all_tie_and_so_land_in_any_page_cost_no_more(emu
     counts = await conversation.round_trips(70)
     assert max(counts) <= max(counts[1:5]) + 1  # those fit one page
     await conversation.restart()
-    assert await conversation.round_trips() <= [LIMITS["delta"][1]]
+    assert await conversation.round_trips() <= [17 if IS_OLDEST_LANGGRAPH else LIMITS["delta"][1]]
 
 
 async def test_two_replicas_that_take_turns_stay_flat(emulator):
