@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +16,14 @@ SAVER = [sys.executable, "-m", "foundry_saver"]
 
 def run(*command, **options):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, **options)
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return result
 
 
 def code_blocks(guide, language):
@@ -43,3 +52,9 @@ def armed(host, *rules):
             yield fired
         finally:
             fired += [controls.delete(f"faults/{each}").json()["fired"] for each in ids]
+
+
+def wait_for_last_write(host, response_id, user="alice"):
+    """A host ends a stream before it stores the finished response, so the next request can come first."""
+    url, query = f"{host.urls['Inspector']}responses", {"id": response_id, "user": user, "download": True}
+    until(lambda: httpx.get(url, params=query).raise_for_status().json()["status"] == "completed")

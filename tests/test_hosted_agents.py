@@ -16,7 +16,7 @@ import pytest
 
 from examples.approval_agent.client import respond
 from examples.approval_agent.host import Host
-from tests.commands import armed, code_blocks, run
+from tests.commands import armed, code_blocks, run, wait_for_last_write
 from tests.stand_ins import signed_in_at, stand_in
 
 AGENTS = Path(__file__).with_name("agents")
@@ -34,7 +34,7 @@ client = project.get_openai_client(agent_name="as-deployed")
 conversation = client.conversations.create().id
 client.responses.create(input="one", conversation=conversation)
 *_, last = client.responses.create(input="two", conversation=conversation, stream=True)
-print(last.response.output_text)
+print(last.response.id, last.response.output_text)
 """
 
 
@@ -45,6 +45,12 @@ def say(http, text, after=None, **fields):
     response = events_of(reply)[-1]["response"] if fields.get("stream") else reply.json()
     if response["status"] != "completed":
         raise RuntimeError(response)
+    return response
+
+
+def say_streamed(host, http, text, after=None, **fields):
+    response = say(http, text, after, stream=True, **fields)
+    wait_for_last_write(host, response["id"])
     return response
 
 
@@ -87,7 +93,7 @@ def agent(request, tmp_path_factory):
             front_door = client.responses.create(input="one", conversation=conversation.id)
         return {
             "front door": front_door,
-            "chain": say(alice, "two", say(alice, "one"), stream=True),
+            "chain": say_streamed(host, alice, "two", say(alice, "one")),
             "conversation": say(alice, "one", conversation="kept"),
             "private": say(alice, "secret", conversation="private"),
         }
@@ -110,11 +116,12 @@ def test_the_guides_curl_line_works(agent):
 
 def test_a_chain_goes_on_after_the_kill(agent):
     third = say(agent.alice, "three", agent.earlier["chain"])
-    assert text_of(say(agent.alice, "four", third, stream=True)) == "You said: one, two, three, four"
+    fourth = say_streamed(agent.host, agent.alice, "four", third)
+    assert text_of(fourth) == "You said: one, two, three, four"
 
 
 def test_a_conversation_goes_on_after_the_kill(agent):
-    say(agent.alice, "two", conversation="kept", stream=True)
+    say_streamed(agent.host, agent.alice, "two", conversation="kept")
     assert text_of(say(agent.alice, "three", conversation="kept")) == "You said: one, two, three"
 
 
@@ -160,6 +167,7 @@ def test_the_openai_client_continues_a_conversation_in_its_session_after_the_kil
     with agent.host.openai("alice") as alice, agent.host.openai("bob") as bob:
         second = respond(alice, input="two", conversation=name, stream=True)
         assert (second.output_text, second.agent_session_id) == ("You said: one, two", first.agent_session_id)
+        wait_for_last_write(agent.host, second.id)
         items = alice.conversations.items.list(name, order="asc", limit=3)
         assert [item.content[0].text for item in items] == ["one", "You said: one", "two", second.output_text]
         assert alice.conversations.retrieve(name).id == name
@@ -168,6 +176,20 @@ def test_the_openai_client_continues_a_conversation_in_its_session_after_the_kil
         assert alice.conversations.delete(name).deleted
         with pytest.raises(openai.NotFoundError):
             alice.responses.create(input="three", conversation=name)
+
+
+def test_a_streamed_answer_joins_its_conversation_only_after_the_stream_has_ended(agent):
+    # The guide warns of this habit of the hosts. If it is mended, take the warning out.
+    def said():
+        return [item.content[0].text for item in alice.conversations.items.list(name, order="asc")]
+
+    with agent.host.openai("alice") as alice:
+        name = alice.conversations.create().id
+        with armed(agent.host, {"effect": "hold", "operation": "update_response"}):
+            response = respond(alice, input="one", conversation=name, stream=True)
+            assert said() == ["one"]
+        wait_for_last_write(agent.host, response.id)
+        assert said() == ["one", "You said: one"]
 
 
 def test_the_openai_client_continues_only_its_users_chain(agent):
@@ -195,7 +217,9 @@ def test_the_project_client_calls_the_agent_over_https(agent):
     with stand_in(None) as identity:
         environment = os.environ | signed_in_at(identity) | {"SSL_CERT_FILE": agent.host.urls["Certificate"]}
         result = run(sys.executable, "-c", PROJECT_CLIENT, agent.host.urls["Project"], env=environment)
-    assert result.stdout == "You said: one, two\n", result.stderr
+    response_id, _, said = result.stdout.partition(" ")
+    assert said == "You said: one, two\n", result.stderr
+    wait_for_last_write(agent.host, response_id, "default")
 
 
 def test_the_printed_python_works(agent):

@@ -16,7 +16,7 @@ from examples.approval_agent.model import serving_model
 from foundry_emulator import Emulator
 from foundry_saver import FoundryCheckpointSaver, acting_as
 from foundry_saver.saver import DEFAULT_PREFIX
-from tests.commands import armed, run
+from tests.commands import armed, run, wait_for_last_write
 
 WIRES = ("json", "sse")
 FAULTS = {
@@ -53,6 +53,7 @@ def restarted(tmp_path_factory):
             for decision, wire in product(["approve", "reject", "edit"], WIRES):
                 order = f"{decision}-{wire}"
                 questions[order] = ask(client, order, 120, stream=wire == "sse")
+                wait_for_last_write(host, questions[order].id)
             for fault in FAULTS:
                 with failing(host, fault):
                     questions[fault] = ask(client, fault, 120)
@@ -61,7 +62,9 @@ def restarted(tmp_path_factory):
 
         def decide(order, decision, *arguments, wire="json"):
             question = questions[order]
-            return answer(client, question, decision(question, *arguments), stream=wire == "sse").output_text
+            response = answer(client, question, decision(question, *arguments), stream=wire == "sse")
+            wait_for_last_write(host, response.id)
+            return response.output_text
 
         with host, host.openai("alice") as client:
             yield SimpleNamespace(host=host, decide=decide, refunds=host.refunds)

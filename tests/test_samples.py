@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import httpx
@@ -18,7 +17,7 @@ from aiohttp import web
 from examples.approval_agent.client import answer, approve, ask, respond
 from examples.approval_agent.host import AGENT, Host
 from examples.approval_agent.model import events_for, reply_to
-from tests.commands import armed, code_blocks
+from tests.commands import armed, code_blocks, until, wait_for_last_write
 from tests.stand_ins import AZURE_TOKEN, signed_in_at, stand_in
 
 AGENTS = Path(__file__).with_name("agents")
@@ -54,14 +53,6 @@ def response_events(items):
     return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
 
 
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return result
-
-
 @pytest.mark.parametrize("flag", ["--models", "--upstream"])
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_a_sample_asks_for_approval_and_runs_its_tool(tmp_path, sample, flag):
@@ -80,6 +71,7 @@ def test_a_sample_asks_for_approval_and_runs_its_tool(tmp_path, sample, flag):
         host = Host(tmp_path, environment, shutil.copy(file, tmp_path), options=[flag, *options])
         with host, host.openai("alice") as client:
             question = ask(client, "A", 120, stream=True)
+            wait_for_last_write(host, question.id)
             assert host.refunds("A") == []
             with armed(host, {"effect": "status", "status": 429, "service": "models", "first": 1}) as fired:
                 assert answer(client, question, approve(question)).output_text == "Refunded 120 for order A."
