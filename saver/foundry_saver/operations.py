@@ -29,7 +29,7 @@ def delta_history(
     threads: Threads, config: RunnableConfig, channels: Sequence[str]
 ) -> Work[Mapping[str, DeltaChannelHistory]]:
     """Return the work of `get_delta_channel_history`."""
-    return work.history_at(*_locate(threads, config), channels)
+    return work.delta_history(*_locate(threads, config), channels)
 
 
 def history(

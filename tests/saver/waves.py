@@ -121,7 +121,7 @@ class Conversation:
         return [each async for each in graph.aget_state_history(self.config, **options)]
 
     async def settle(self):
-        await self.directly(lambda thread: thread.jobs.finished(thread.address))
+        await self.directly(lambda thread: thread.wait_for_jobs())
 
     async def listing(self):
         await self.settle()

@@ -3,12 +3,14 @@
 import asyncio
 import re
 from base64 import urlsafe_b64encode
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Hashable, Mapping
+from contextlib import suppress
 from functools import partial
 from urllib.parse import quote, urlencode
 
 from ..errors import StoreRefusedError
 from .caller import Caller
+from .concurrency import Work
 from .connection import Connection, Json, Reply, Request
 from .failures import with_request_id
 from .paging import pages
@@ -27,6 +29,7 @@ class Client:
 
     def __init__(self, connection: Connection, caller: Caller, *, background: bool = False) -> None:
         self.caller = caller
+        self.jobs = connection.jobs
         self.pause = connection.pause
         self.sleep = connection.sleep
         self._connection = connection
@@ -35,9 +38,16 @@ class Client:
         # The two are a first page, and one other listing.
         self._page_turns = asyncio.Semaphore(PAGES_AT_ONCE + 2)
 
-    def for_background(self) -> "Client":
-        """Return a client for the same caller, whose requests and failures do not hold this one up."""
-        return Client(self._connection, self.caller, background=True)
+    def in_background(
+        self, subject: Hashable, name: str, key: Hashable, job: Callable[["Client"], Work[None]]
+    ) -> None:
+        """Start a job for the same caller. Its requests and failures do not hold this client up."""
+
+        async def run() -> None:
+            with suppress(NoSuchStore):  # What it was to work on has been deleted.
+                await job(Client(self._connection, self.caller, background=True))
+
+        self.jobs.start(subject, name, (self.caller, key), run)
 
     async def create_store(self, fields: Json) -> Json | None:
         """Create a store, unless one has its name."""

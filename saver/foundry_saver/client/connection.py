@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 import uuid
 from collections.abc import Hashable, Mapping
 from functools import partial
@@ -12,15 +11,14 @@ from azure.core.rest import HttpRequest
 
 from ..errors import SaverError
 from . import failures
-from .concurrency import CALLER_LOOP, Work, off_loop
+from .concurrency import off_loop
 from .embedded import mention_sdk_files
 from .endpoint import Endpoint
+from .jobs import Jobs
 from .pipeline import Pipeline
 from .retries import Retries
 
 Json = dict[str, Any]
-
-logger = logging.getLogger("foundry_saver")
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
 HEADERS = {
@@ -56,11 +54,11 @@ class Connection:
         self.endpoint = endpoint
         self.loop: asyncio.AbstractEventLoop | None = None  # If this is set, work on another is refused.
         self.date: str | None = None  # The Date header of the latest reply tells the service's time.
+        self.jobs = Jobs()
         self._headers = HEADERS | endpoint.headers
         self._retries = Retries(self.sleep, repeatable=repeatable)
         self.pause = self._retries.pause
         self._opening: asyncio.Task[Pipeline] | None = None
-        self._background: set[asyncio.Task[None]] = set()
         self._sdk_prefix: str | None = None
         self._closed = False
 
@@ -92,15 +90,9 @@ class Connection:
             raise
         return Reply(status, answer, request_id)
 
-    def spawn(self, work: Work[object]) -> None:
-        """Start work that nobody awaits. Closing waits for it, and a failure is only logged."""
-        self._background.add(task := asyncio.create_task(_in_background(work)))
-        task.add_done_callback(self._background.discard)
-
     async def release(self) -> None:
         """Wait for background work, and close what was opened. A later request opens it again."""
-        while self._background:
-            await asyncio.wait(self._background)
+        await self.jobs.all_finished()
         opening, self._opening = self._opening, None
         if opening:
             (opened,) = await asyncio.gather(opening, return_exceptions=True)
@@ -109,8 +101,7 @@ class Connection:
 
     async def aclose(self) -> None:
         """Wait for background work, and close for good."""
-        while self._background:
-            await asyncio.wait(self._background)
+        await self.jobs.all_finished()
         self._closed = True
         await self.release()
         if self.endpoint.transport:
@@ -164,11 +155,3 @@ def _decode(content: bytes) -> Json | None:
     except (ValueError, RecursionError):
         return None
     return body if isinstance(body, dict) else None
-
-
-async def _in_background(work: Work[object]) -> None:
-    CALLER_LOOP.set(None)  # Its caller is no longer waiting.
-    try:
-        await work
-    except SaverError as error:
-        logger.warning("Background work failed: %s", error)

@@ -12,7 +12,7 @@ from ..format.errors import SealedError
 from ..format.langgraph import DELTA_COUNTERS, is_delta_snapshot
 from ..format.names import fingerprint
 from ..format.records import CheckpointRecord
-from ..threads import Listing, Thread, delta_history, delta_marks, fetch_listed, load_listed
+from ..threads import Listing, Position, Thread, delta_history, delta_marks, fetch_listed, load_listed
 from .contents import Contents, cause
 from .inert import Opaque
 from .messages import conversation
@@ -166,7 +166,9 @@ async def _unstored(listing: Listing, record: CheckpointRecord, contents: Conten
 
 async def _replayed(thread: Thread, record: CheckpointRecord, channel: str) -> DeltaState:
     try:
-        histories = await delta_history(thread, record.checkpoint_ns, record.checkpoint_id, [channel])
+        histories = await delta_history(
+            thread, Position(record.checkpoint_ns, record.checkpoint_id), [channel]
+        )
     except (DamagedThreadError, SealedError) as error:
         return DeltaState(problem=cause(error))
     history = histories[channel]

@@ -31,7 +31,6 @@ class Collection:
         }
         self.store = Store([store_name(prefix)], fields, self._check)
         self.cache: LRUCache[Hashable, MemoryRecord] = LRUCache(CACHE_BYTES, _size_in_cache)
-        self.renewing: set[str] = set()  # These are the ids of the writes that are being renewed.
 
     @property
     def expires(self) -> bool:

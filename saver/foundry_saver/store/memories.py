@@ -101,10 +101,12 @@ class Memories:
 
     def renew_soon(self, record: MemoryRecord, renewed_at: int) -> None:
         """Restart a memory's expiry in the background, unless that was only just done."""
-        collection = self.collection
-        if collection.is_due(renewed_at) and record.write not in collection.renewing:
-            collection.renewing.add(record.write)
-            collection.connection.spawn(Memories(collection, self._client.for_background())._renew(record))
+
+        def renew(client: Client) -> Work[None]:
+            return Memories(self.collection, client)._renew(record)
+
+        if self.collection.is_due(renewed_at):
+            self._client.in_background(record.name.item_key, "renewal of a memory", None, renew)
 
     def _cache_key(self, entry: Mapping[str, Any], write: str | None) -> Hashable:
         """Identify a version by its write's random id, or else by caller and ETag, as ETags can repeat."""
@@ -177,16 +179,11 @@ class Memories:
         def rewrite(found: Json, value: Json, tags: dict[str, str]) -> Work[object]:
             return self._client.put_item(self._store, found["key"], value, tags, if_match=found["etag"])
 
-        try:
-            found = await self._fetch(key := record.name.item_key)
-            if found and self.collection.is_due(found[0]["updated_at"]):
-                item, parts = found
-                await gather(rewrite(part, part["value"], layout.tags_of_parts(key)) for part in parts)
-                await rewrite(item, value := layout.renewed(item), layout.tags_of(record.name, value))
-        except NoSuchStore:
-            pass
-        finally:
-            self.collection.renewing.discard(record.write)
+        found = await self._fetch(key := record.name.item_key)
+        if found and self.collection.is_due(found[0]["updated_at"]):
+            item, parts = found
+            await gather(rewrite(part, part["value"], layout.tags_of_parts(key)) for part in parts)
+            await rewrite(item, value := layout.renewed(item), layout.tags_of(record.name, value))
 
 
 async def _assemble(item: Json, parts: Sequence[Json]) -> MemoryRecord:

@@ -5,12 +5,12 @@ docs/architecture.md has a map of this package.
 
 from ..client.stores import NEVER_EXPIRES
 from .delta.ancestry import Ancestry, Chain
-from .delta.read import delta_history, history_at
-from .history import History, Query, replay_start
+from .delta.read import delta_history
+from .history import History, Query
 from .items import fetch_listed, in_stages
 from .listing import Listing, scan
 from .needs import Needs, ancestry_of, delta_marks, needs_of, newest
-from .read import get, load_listed
+from .read import get, load_listed, replay_start
 from .refusals import require_subgraphs
 from .registry import Registry, Threads
 from .runs import CheckpointId, Position, config_of
@@ -49,7 +49,6 @@ __all__ = [
     "fetch_listed",
     "fill",
     "get",
-    "history_at",
     "in_stages",
     "is_surely_under",
     "listed_address",

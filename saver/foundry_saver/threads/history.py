@@ -18,12 +18,11 @@ from ..errors import DamagedThreadError
 from ..format import names
 from ..format.entries import CheckpointRef, Entry, Filter, Kind, NewerFormatError, newest_first
 from ..format.records import CheckpointRecord
-from . import refusals
 from .delta.ancestry import Ancestry
 from .items import fetch, fetch_checkpoint
 from .listing import scan
-from .read import Listed, Loaded, as_tuple, load_listed, note_read
-from .runs import CheckpointId, Position, Step
+from .read import Listed, Loaded, as_tuple, load_listed
+from .runs import CheckpointId, Step
 from .stores import Address
 from .thread import Thread
 
@@ -54,17 +53,6 @@ class Query:
     def matches(self, metadata: Mapping[str, Any]) -> bool:
         """Tell whether a checkpoint's metadata has the values that are asked for."""
         return all(metadata.get(name) == value for name, value in self.metadata.items())
-
-
-async def replay_start(thread: Thread, at: Position, before_id: str) -> list[CheckpointTuple]:
-    """Load the checkpoint from which a subgraph starts when its parent is replayed, if it had one then."""
-    entries = newest_first(await scan(thread, Filter(Kind.CHECKPOINT, names.fit(at.ns))))
-    if (earlier := await refusals.state_before(thread, entries, before_id)) is None:
-        return []
-    if (loaded := await load_listed(thread, earlier, in_run=True)) is None:
-        raise refusals.incomplete(before_id, at.ns)
-    at = at._replace(checkpoint_id="" if earlier is entries[0] else earlier.checkpoint_id)
-    return [as_tuple(thread, loaded, await note_read(thread, at, loaded), in_run=True)]
 
 
 class History:

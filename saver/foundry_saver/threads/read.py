@@ -20,7 +20,7 @@ from . import refusals
 from .delta.read import vanished
 from .delta.walk import rest_of, walk_on
 from .items import fetch, fetch_checkpoint, fetch_writes
-from .listing import pages, snapshot
+from .listing import pages, scan, snapshot
 from .runs import CheckpointId, Position, Step, config_of
 from .thread import Thread
 
@@ -59,7 +59,7 @@ async def get(thread: Thread, at: Position) -> CheckpointTuple | None:
         if loaded is None:
             raise vanished()
         at.given.awaits_history, at.given.ancestry = False, None
-    step = await note_read(thread, at, loaded)
+    step = await _note_read(thread, at, loaded)
     if loaded is None:
         return None
     found = as_tuple(thread, loaded, step, in_run=at.in_run)
@@ -69,7 +69,18 @@ async def get(thread: Thread, at: Position) -> CheckpointTuple | None:
     return found
 
 
-async def note_read(thread: Thread, at: Position, loaded: Loaded | None) -> Step:
+async def replay_start(thread: Thread, at: Position, before_id: str) -> list[CheckpointTuple]:
+    """Load the checkpoint from which a subgraph starts when its parent is replayed, if it had one then."""
+    entries = newest_first(await scan(thread, Filter(Kind.CHECKPOINT, names.fit(at.ns))))
+    if (earlier := await refusals.state_before(thread, entries, before_id)) is None:
+        return []
+    if (loaded := await load_listed(thread, earlier, in_run=True)) is None:
+        raise refusals.incomplete(before_id, at.ns)
+    at = at._replace(checkpoint_id="" if earlier is entries[0] else earlier.checkpoint_id)
+    return [as_tuple(thread, loaded, await _note_read(thread, at, loaded), in_run=True)]
+
+
+async def _note_read(thread: Thread, at: Position, loaded: Loaded | None) -> Step:
     """Note what a read found. If a run begins with this read, refuse one that would go wrong."""
     step = thread.step(at.ns, loaded.record.checkpoint_id if loaded else at.checkpoint_id)
     start = thread.activity.starts.get((at.ns, id(at.run)))

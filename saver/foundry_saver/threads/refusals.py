@@ -22,8 +22,7 @@ from .delta.read import require_history
 from .listing import Listing, scan
 from .needs import FORKS, ancestry_of, around, lasting_subgraphs, parent_of, replay_bounds
 from .runs import Position, Step
-from .thread import Thread
-from .upkeep import prune
+from .thread import PRUNE_JOB, Thread
 
 logger = logging.getLogger("foundry_saver")
 
@@ -210,7 +209,7 @@ async def check_overlap(
     others = {entry.checkpoint_id for entry in listed} - {step.checkpoint_id}
     if max(others, default="") == at.checkpoint_id:
         return
-    await thread.jobs.finished(thread.address, prune.JOB)
+    await thread.wait_for_jobs(PRUNE_JOB)
     try:
         await require_history(thread, step, channels)
     except DamagedThreadError:

@@ -14,7 +14,6 @@ from ..format.entries import Filter, Kind, NewerFormatError
 from ..format.records import CheckpointRecord
 from ..format.serializer import Serializer
 from .items import fetch_listed, in_stages
-from .jobs import Jobs
 from .listing import scan
 from .memory import Memory
 from .stores import Address, Settings, address_of, listed_address, stores_under
@@ -31,7 +30,6 @@ class Registry:
         self.connection = connection
         self.settings = settings
         self.memory = Memory(settings)
-        self.jobs = Jobs(connection.spawn)
 
 
 class Threads:
@@ -103,7 +101,6 @@ class Threads:
             self._client,
             self._serializer,
             memory,
-            self._registry.jobs,
             memory.activity(self._client.caller, address),
             self._keep_last,
         )

@@ -11,7 +11,6 @@ from ..client.stores import Store
 from ..format.entries import Entry
 from ..format.items import Fetched, Item
 from ..format.serializer import Serializer
-from .jobs import Jobs
 from .memory import Memory
 from .runs import Activity, Step
 from .stores import Address, Settings
@@ -19,6 +18,10 @@ from .stores import Address, Settings
 T = TypeVar("T")
 
 CREATE = "create"  # This condition of `put` holds if the key is free. Any other is an etag.
+
+# Other work waits for the background jobs with these names.
+ROLLUP_JOB = "rollup"
+PRUNE_JOB = "prune"
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,6 @@ class Thread:
     client: Client
     serializer: Serializer
     memory: Memory
-    jobs: Jobs
     activity: Activity
     keep_last: int | None = None
 
@@ -72,5 +74,8 @@ class Thread:
 
     def in_background(self, name: str, key: Hashable, job: Callable[["Thread"], Work[None]]) -> None:
         """Start a job for the same caller. It replaces a waiting job with the same name and key."""
-        thread = replace(self, client=self.client.for_background())
-        self.jobs.start(self.address, name, (self.client.caller, key), lambda: job(thread))
+        self.client.in_background(self.address, name, key, lambda client: job(replace(self, client=client)))
+
+    async def wait_for_jobs(self, name: str | None = None) -> None:
+        """Wait for this process's background jobs on the thread, or only for those of one name."""
+        await self.client.jobs.finished(self.address, name)

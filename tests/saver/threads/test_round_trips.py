@@ -115,7 +115,7 @@ async def test_cursors_follow_the_stores_own_page_size(emulator):
     for step in range(100, 130):
         emulator.clock.advance(1)
         await waves.count(series.put(step))
-        await series.saver._arun(lambda threads: (thread := threads.named("t")).jobs.finished(thread.address))
+        await series.saver._arun(lambda threads: threads.named("t").wait_for_jobs())
         assert await waves.count(series.latest()) == 2
 
 

@@ -14,7 +14,7 @@ from ...errors import DamagedThreadError
 from ...format.records import Blob
 from ...format.rollups import Segments
 from ..runs import Position, Step
-from ..thread import Thread
+from ..thread import ROLLUP_JOB, Thread
 from . import rollups
 from .ancestry import Ancestry, Chain
 
@@ -25,13 +25,6 @@ _NOT_LATEST = "This checkpoint is not the latest, which may well be whole. To re
 
 
 async def delta_history(
-    thread: Thread, ns: str, checkpoint_id: str | None, channels: Sequence[str]
-) -> Mapping[str, DeltaChannelHistory]:
-    """Read the histories of some channels at a checkpoint, or at the latest one."""
-    return await history_at(thread, Position(ns, checkpoint_id or ""), channels)
-
-
-async def history_at(
     thread: Thread, at: Position, channels: Sequence[str], listed: Ancestry | None = None
 ) -> Mapping[str, DeltaChannelHistory]:
     """Read the histories of some channels. They are empty for a checkpoint that was never there.
@@ -51,7 +44,7 @@ async def history_at(
     if starts_run and is_due and histories and step.place not in thread.activity.rollups:
         thread.activity.note_rollup(step.place, is_stored=False)
         job = partial(rollups.store_rollup, ns=at.ns, checkpoint_id=at.checkpoint_id, histories=histories)
-        thread.in_background(rollups.JOB, at.ns, job)
+        thread.in_background(ROLLUP_JOB, at.ns, job)
     seeds: dict[Blob, Mapping[str, Any]] = {}
     decoded = {channel: DeltaChannelHistory(writes=[]) for channel in channels}
     for channel, history in histories.items():
@@ -92,7 +85,7 @@ def roll_up_if_due(thread: Thread, step: Step, channels: Collection[str]) -> Non
     recent = ((step.ns, each) for each in step.ancestors[: tuning.roll_up_at_start])
     if len(step.ancestors) >= tuning.roll_up_in_run and thread.activity.rollups.keys().isdisjoint(recent):
         thread.activity.note_rollup(step.place, is_stored=False)
-        thread.in_background(rollups.JOB, step.ns, roll_up)
+        thread.in_background(ROLLUP_JOB, step.ns, roll_up)
 
 
 async def _read(

@@ -8,6 +8,7 @@ from ...client.concurrency import both, gather
 from ...errors import DamagedThreadError
 from ...format import names, rollups
 from ...format.entries import Entry, Filter, Kind
+from ...format.items import Item
 from ...format.records import RollupRecord
 from ...format.rollups import Rollup, RollupRef, Segments
 from ..items import fetch, fetch_checkpoint, remove, store
@@ -16,7 +17,6 @@ from ..thread import CREATE, Thread
 
 logger = logging.getLogger("foundry_saver")
 
-JOB = "rollup"
 KINDS = (Kind.ROLLUP, Kind.ROLLUP_PART)
 
 
@@ -120,6 +120,17 @@ async def store_rollup(
         thread.activity.note_rollup((ns, checkpoint_id), is_stored=True)
         if await fetch_checkpoint(thread, ns, checkpoint_id) is None:
             await _withdraw(thread, ns, checkpoint_id)
+
+
+async def store_markers(thread: Thread, markers: Iterable[Item], checkpoint_keys: Iterable[str]) -> None:
+    """Store the markers of rolled-up checkpoints, and take back any whose checkpoint has gone meanwhile."""
+
+    async def store_one(marker: Item, checkpoint_key: str) -> None:
+        await thread.put(marker)
+        if await thread.get(checkpoint_key) is None:
+            await thread.delete(marker.key)
+
+    await gather(map(store_one, markers, checkpoint_keys))
 
 
 async def _withdraw(thread: Thread, ns: str, checkpoint_id: str) -> None:

@@ -14,7 +14,7 @@ from ...format import channels
 from ..runs import Position, Walk, config_of
 from ..thread import Thread
 from .ancestry import Ancestry
-from .read import history_at, vanished
+from .read import delta_history, vanished
 
 
 class _OnlyValues(dict[str, Any]):
@@ -47,7 +47,7 @@ async def rest_of(thread: Thread, at: Position, walk: Walk) -> CheckpointTuple |
     if await ancestry.record(walk.target_id) is None:
         raise vanished()
     wanted = sorted(walk.unseeded.intersection(await ancestry.delta_channels(walk.target_id) or ()))
-    histories = await history_at(thread, Position(at.ns, walk.target_id), wanted, ancestry)
+    histories = await delta_history(thread, Position(at.ns, walk.target_id), wanted, ancestry)
     for task_id, channel in walk.handed:
         # A rollup lacks the writes that an ancestor was given after it was made.
         if channel in histories and (own := histories[channel]["writes"]) and own[-1][0] == task_id:

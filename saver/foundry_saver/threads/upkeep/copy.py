@@ -42,8 +42,8 @@ class _Vanished(StoreUnavailableError):
 
 async def copy_thread(source: Thread, target: Thread, progress: Progress = UNWATCHED) -> None:
     """Copy a thread with its IDs, into a target that is new or behind it."""
-    await source.jobs.finished(source.address)
-    await target.jobs.finished(target.address)
+    await source.wait_for_jobs()
+    await target.wait_for_jobs()
     for _ in range(MAX_TRIES):
         with suppress(_Vanished):  # Another process is pruning the source.
             listing = await _steady_listing(source)

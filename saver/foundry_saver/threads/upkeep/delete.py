@@ -18,7 +18,7 @@ from ..thread import Thread
 
 async def delete_thread(thread: Thread, progress: Progress = UNWATCHED) -> None:
     """Delete all of the caller's items. A store that users share is deleted altogether."""
-    await thread.jobs.finished(thread.address)  # Otherwise one of them could store something afterwards.
+    await thread.wait_for_jobs()  # Otherwise one of them could store something afterwards.
     thread.activity.forget()
     if await thread.store.find(thread.client) is None:  # It may have been made again, with other settings.
         return
@@ -51,7 +51,7 @@ async def delete_runs(thread: Thread, run_ids: Collection[str]) -> None:
         run_id = thread.serializer.load(found[1].metadata).get("run_id")
         return names.run_digest(run_id), found[1].parent_checkpoint_id
 
-    await thread.jobs.finished(thread.address)
+    await thread.wait_for_jobs()
     listing = await Listing.of(thread)
     named = listing.of_kind(Kind.CHECKPOINT, Kind.TOMBSTONE)
     described = list(zip(named, await gather(map(describe, named)), strict=True))

@@ -7,7 +7,6 @@ from functools import partial
 from typing import NamedTuple
 
 from ...client.api import PAGE_SIZE
-from ...client.concurrency import gather
 from ...format import names, tasks
 from ...format.entries import CheckpointRef, Entry, Filter, Kind
 from ...format.items import Item
@@ -16,11 +15,9 @@ from ..delta import rollups
 from ..items import remove
 from ..listing import Listing, scan
 from ..needs import ancestry_of, is_after, lasting_subgraphs, needs_of, newest, possible_pins
-from ..thread import Thread
+from ..thread import PRUNE_JOB, ROLLUP_JOB, Thread
 
 logger = logging.getLogger("foundry_saver")
-
-JOB = "prune"
 
 # A branch that has not ended may still have a run on it. A prune spares this many such branches, for this
 # long after their last step.
@@ -37,7 +34,7 @@ class _Removal(NamedTuple):
 
 async def prune_thread(thread: Thread, progress: Progress = UNWATCHED, keep_last: int = 1) -> None:
     """Delete all but the newest checkpoints of each namespace, and what those need."""
-    await thread.jobs.finished(thread.address)
+    await thread.wait_for_jobs()
     await _prune(thread, keep_last, progress, every_call=True)
 
 
@@ -50,28 +47,17 @@ def prune_later(thread: Thread) -> None:
     """Prune in the background, if the saver is set to. This also deletes subgraph calls that are over."""
 
     async def job(thread: Thread, keep_last: int) -> None:
-        await thread.jobs.finished(thread.address, rollups.JOB)  # A rollup lets more go.
+        await thread.wait_for_jobs(ROLLUP_JOB)  # A rollup lets more go.
         await _prune(thread, keep_last, UNWATCHED, every_call=False)
 
     if thread.keep_last:
-        thread.in_background(JOB, None, partial(job, keep_last=thread.keep_last))
-
-
-async def store_markers(thread: Thread, markers: Iterable[Item], checkpoint_keys: Iterable[str]) -> None:
-    """Store the markers of rolled-up checkpoints, and take back any whose checkpoint has gone meanwhile."""
-
-    async def store_one(marker: Item, checkpoint_key: str) -> None:
-        await thread.put(marker)
-        if await thread.get(checkpoint_key) is None:
-            await thread.delete(marker.key)
-
-    await gather(map(store_one, markers, checkpoint_keys))
+        thread.in_background(PRUNE_JOB, None, partial(job, keep_last=thread.keep_last))
 
 
 async def _prune(thread: Thread, keep_last: int, progress: Progress, *, every_call: bool) -> None:
     listing = await Listing.of(thread)
     unneeded, markers = await _plan(listing, keep_last, every_call=every_call)
-    await store_markers(thread, markers.values(), map(listing.key_of, markers))
+    await rollups.store_markers(thread, markers.values(), map(listing.key_of, markers))
     await remove(thread, unneeded, progress)
     removed = [
         entry for entry in unneeded if entry.kind == Kind.CHECKPOINT and names.outlasts_its_call(entry.ns)

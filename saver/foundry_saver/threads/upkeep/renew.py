@@ -22,8 +22,7 @@ from ..items import fetch, fetch_checkpoint, in_stages, store
 from ..listing import Listing, scan, scan_checkpoints
 from ..needs import needs_of, newest, possible_pins
 from ..runs import Place
-from ..thread import CREATE, Thread
-from .prune import store_markers
+from ..thread import CREATE, ROLLUP_JOB, Thread
 
 logger = logging.getLogger("foundry_saver")
 
@@ -32,7 +31,7 @@ DUE_AT = 0.08
 
 async def renew_thread(thread: Thread, progress: Progress = UNWATCHED) -> bool:
     """Give all that the next run needs a full TTL. Return False if the caller has no checkpoint here."""
-    await thread.jobs.finished(thread.address)
+    await thread.wait_for_jobs()
     listing = await Listing.of(thread)
     listing.require_finished()
     if not (starts := newest(listing) or list(listing.latest.values())):
@@ -60,7 +59,7 @@ async def renew_if_due(thread: Thread, described: Json, now: int | None, written
             return
         # A run need not be on the latest branch, and its first write need not be in the root namespace.
         places = list(dict.fromkeys([written, *freshness.starts]))
-        await thread.jobs.finished(thread.address, rollups.JOB)  # A rollup leaves less to renew.
+        await thread.wait_for_jobs(ROLLUP_JOB)  # A rollup leaves less to renew.
         found, listed = await both(
             gather(fetch_checkpoint(thread, *place) for place in places),
             gather(scan(thread, Filter(kind)) for kind in (Kind.CHECKPOINT, Kind.ROLLUP, Kind.CURSORS)),
@@ -87,7 +86,7 @@ async def _renew(listing: Listing, starts: Sequence[Entry], now: int, progress: 
     markers = {ref: marker for ref, marker in needs.markers.items() if marker.key not in stale}
     await both(
         in_stages(lambda entry: _rewrite(thread, entry, {}), [list(stale.values())], progress),
-        store_markers(thread, markers.values(), map(listing.key_of, markers)),
+        rollups.store_markers(thread, markers.values(), map(listing.key_of, markers)),
     )
     # Only now may a checkpoint say that all is fresh, or half a renewal would pass for a whole one.
     await gather(_rewrite(thread, start, tags.fresh_since(now)) for start in needs.starts.values())

@@ -1,0 +1,54 @@
+"""A job is work that follows a call, and that nobody waits for. Its failure is logged, and fails no call."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from ..errors import SaverError
+from .concurrency import CALLER_LOOP, Work
+
+logger = logging.getLogger("foundry_saver")
+
+Job = Callable[[], Work[None]]
+
+
+class _Queue(NamedTuple):
+    waiting: dict[Hashable, Job]
+    task: asyncio.Task[None]
+
+
+class Jobs:
+    """Jobs that have the same subject and name run one at a time. A subject is a thread or a memory."""
+
+    def __init__(self) -> None:
+        self._queues: dict[tuple[Hashable, str], _Queue] = {}
+
+    def start(self, subject: Hashable, name: str, key: Hashable, job: Job) -> None:
+        """Queue a job. It replaces a waiting one that has its key."""
+        if (subject, name) not in self._queues:
+            self._queues[subject, name] = _Queue({}, asyncio.create_task(self._drain(subject, name)))
+        self._queues[subject, name].waiting[key] = job
+
+    async def finished(self, subject: Hashable, name: str | None = None) -> None:
+        """Wait for a subject's jobs, or only for those of one name."""
+        for (own_subject, own_name), queue in list(self._queues.items()):
+            if own_subject == subject and name in (None, own_name):
+                await asyncio.wait([queue.task])
+
+    async def all_finished(self) -> None:
+        """Wait until no job is left."""
+        while running := [queue.task for queue in self._queues.values() if not queue.task.done()]:
+            await asyncio.wait(running)
+
+    async def _drain(self, subject: Hashable, name: str) -> None:
+        CALLER_LOOP.set(None)  # The caller is no longer waiting.
+        waiting = self._queues[subject, name].waiting
+        try:
+            while waiting:
+                try:
+                    await waiting.pop(next(iter(waiting)))()
+                except SaverError as error:
+                    logger.warning("The background %s failed, and a later call tries again. %s", name, error)
+        finally:
+            del self._queues[subject, name]
