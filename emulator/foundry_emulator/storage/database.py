@@ -29,7 +29,9 @@ from .schema import DIALECT
 P = ParamSpec("P")
 T = TypeVar("T")
 Row = sqlite3.Row
-Jobs = SimpleQueue[Callable[[], None] | None]
+Jobs = SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]
+
+MAX_BATCH = 32  # An answer waits for the rest of its batch.
 
 
 def blocking(work: Coroutine[Any, Any, T]) -> T:
@@ -137,7 +139,7 @@ class Database:
         if self._jobs is None:
             return self._locked(work)
         outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._jobs.put(partial(_run_job, partial(self._locked, work), outcome))
+        self._jobs.put((partial(self._locked, work), outcome))
         return await outcome
 
     def _locked(self, work: Callable[[], T]) -> T:
@@ -150,20 +152,28 @@ class Database:
 
 
 def _serve(jobs: Jobs) -> None:
-    while job := jobs.get():
-        job()
-        del job  # Otherwise it would keep the database alive.
+    while _run_batch(jobs):
+        pass
 
 
-def _run_job(work: Callable[[], T], outcome: asyncio.Future[T]) -> None:
-    if outcome.cancelled():
-        return
+def _run_batch(jobs: Jobs) -> bool:
+    """Run the jobs that are waiting, and return False once the thread is told to stop."""
+    batch = [jobs.get() for _ in range(min(jobs.qsize(), MAX_BATCH) or 1)]
+    # Waking a loop costs about as much as a statement, so it is not woken between the jobs.
+    answers = [(outcome, _run(work, outcome)) for work, outcome in filter(None, batch) if not outcome.done()]
+    for outcome, answer in answers:
+        with suppress(RuntimeError):  # The caller's loop may have closed.
+            outcome.get_loop().call_soon_threadsafe(answer)
+    return all(batch)
+
+
+def _run(work: Callable[[], T], outcome: asyncio.Future[T]) -> Callable[[], object]:
+    """Do the work, and return what gives its outcome to a caller that is still waiting."""
     try:
         settle = partial(outcome.set_result, work())
     except Exception as error:
         settle = partial(outcome.set_exception, error)
-    with suppress(RuntimeError):  # The caller's loop may have closed.
-        outcome.get_loop().call_soon_threadsafe(lambda: outcome.done() or settle())
+    return lambda: outcome.done() or settle()
 
 
 # A file's connection must not cross a fork. The child would believe that it holds the parent's locks, and
