@@ -3,7 +3,7 @@
 import asyncio
 import re
 from base64 import urlsafe_b64encode
-from collections.abc import AsyncIterator, Callable, Collection, Hashable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Hashable, Mapping
 from contextlib import suppress
 from functools import partial
 from urllib.parse import quote, urlencode
@@ -89,7 +89,7 @@ class Client:
 
     def list_keys(
         self, store: str, tags: Mapping[str, str], prefetch: Prefetch | None = None
-    ) -> AsyncIterator[list[Json]]:
+    ) -> AsyncGenerator[list[Json]]:
         """Yield pages of entries, in which one may repeat or lack the tags that were asked for."""
         return pages(partial(self._page, f"{_path(store)}/items:keys", tags), prefetch)
 

@@ -4,7 +4,7 @@ A cursor names an item, which may vanish before the next page is asked for. The 
 400 or, worse, an empty last page. Either way the listing goes back a page, and then to the start.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 from ..errors import StoreUnavailableError
 from .connection import Json
@@ -13,7 +13,7 @@ from .prefetch import Fetch, Prefetch
 MAX_SETBACKS = 12
 
 
-async def pages(fetch: Fetch, prefetch: Prefetch | None = None) -> AsyncIterator[list[Json]]:
+async def pages(fetch: Fetch, prefetch: Prefetch | None = None) -> AsyncGenerator[list[Json]]:
     """Yield the entries of each page. An entry repeats if the listing had to go back."""
     trail: list[str] = []
     ended_abruptly_after: str | None = None

@@ -1,10 +1,12 @@
 """Listing a thread's items."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncGenerator, Collection, Iterable
+from contextlib import aclosing
 from functools import cached_property
 
 from ..client.concurrency import gather
+from ..client.connection import Json
 from ..client.prefetch import PAGES_AT_ONCE
 from ..format import names, tasks
 from ..format.entries import CheckpointRef, Entry, Filter, Kind, newest_first
@@ -14,10 +16,10 @@ from .thread import Thread
 EVERYTHING = Filter()
 
 
-async def pages(thread: Thread, wanted: Filter, *, any_format: bool = False) -> AsyncIterator[list[Entry]]:
+async def pages(thread: Thread, wanted: Filter, *, any_format: bool = False) -> AsyncGenerator[list[Entry]]:
     """Yield the entries that match, in no particular order and perhaps repeated."""
 
-    async def start() -> tuple[list[dict[str, object]] | None, AsyncIterator[list[dict[str, object]]]]:
+    async def start() -> tuple[list[Json] | None, AsyncGenerator[list[Json]]]:
         rest = thread.client.list_keys(thread.store_name, wanted.tags, prefetch)
         return await anext(rest, None), rest
 
@@ -26,12 +28,13 @@ async def pages(thread: Thread, wanted: Filter, *, any_format: bool = False) -> 
         known = len(vanished)
         prefetch = cursors.prefetch_for(thread, wanted.ns) if wanted.kind == Kind.CHECKPOINT else None
         page, rest = await thread.store.reading(thread.client, start)
-        while page is not None:
-            entries = wanted.select(await _with_tags(thread, list(map(Entry.of, page)), vanished))
-            for entry in () if any_format else entries:
-                entry.require_known_format()
-            yield entries
-            page = await anext(rest, None)
+        async with aclosing(rest):
+            while page is not None:
+                entries = wanted.select(await _with_tags(thread, list(map(Entry.of, page)), vanished))
+                for entry in () if any_format else entries:
+                    entry.require_known_format()
+                yield entries
+                page = await anext(rest, None)
         if prefetch and wanted.ns is not None:
             cursors.remember(thread, wanted.ns, prefetch)
         if len(vanished) == known:  # If an item vanished, a prune is at work, so there are newer ones.

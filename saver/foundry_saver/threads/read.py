@@ -6,6 +6,7 @@ A single page that shows both says the same, so a run may begin from a remembere
 """
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing
 from functools import partial
 from typing import NamedTuple
 
@@ -152,12 +153,13 @@ async def _find_latest(thread: Thread, ns: str, gone: set[str]) -> tuple[Entry |
 
     known = thread.memory.last_listing(thread.address, ns)
     expected = known.latest_id
-    first, items = await both(read(one_page=True), items_of(expected))
-    if first <= expected and items and items.checkpoint:  # Otherwise they may predate its writes.
-        known.latest_id = await read(one_page=False)
-    else:
-        expected = first
-        known.latest_id, items = await both(read(one_page=False), items_of(expected))
+    async with aclosing(listing):
+        first, items = await both(read(one_page=True), items_of(expected))
+        if first <= expected and items and items.checkpoint:  # Otherwise they may predate its writes.
+            known.latest_id = await read(one_page=False)
+        else:
+            expected = first
+            known.latest_id, items = await both(read(one_page=False), items_of(expected))
     return (latest[0], items if known.latest_id == expected else None) if latest else (None, None)
 
 

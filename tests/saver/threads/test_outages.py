@@ -12,6 +12,8 @@ from langgraph.types import Command
 from foundry_saver import DamagedThreadError, FoundryCheckpointSaver, SaverError, StoreUnavailableError
 from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, fan, line, log_of, says, transcript
 from foundry_saver.checks.scenarios.outages import cut_short
+from foundry_saver.checks.series import Series
+from foundry_saver.client import api
 from foundry_saver.format.tasks import NULL_TASK_ID
 
 STEPS = {name: says(name) for name in "abc"}
@@ -216,3 +218,16 @@ async def test_an_old_checkpoint_that_cannot_be_rebuilt_does_not_condemn_the_thr
     with pytest.raises(DamagedThreadError, match="not the latest"):
         [each async for each in graph.aget_state_history(config)]
     assert await log_of(graph, config) == transcript(3)
+
+
+async def test_a_listing_that_fails_leaves_no_pages_for_the_collector(new_saver, emulator, monkeypatch):
+    # The collector would close them on the saver's loop, and warn if that loop was just closing.
+    series, begun, pages = Series(new_saver(), {"configurable": {"thread_id": "t"}}), [], api.pages
+    await series.put(0)
+    with emulator.fault("status", status=403, operation="delete_item"), pytest.raises(SaverError):
+        await series.saver.adelete_thread("t")
+    monkeypatch.setattr(api, "pages", lambda *given: begun.append(pages(*given)) or begun[-1])
+    with pytest.raises(DamagedThreadError, match="delete again"):
+        await series.latest()
+    assert begun
+    assert [each.ag_frame for each in begun] == [None] * len(begun)
