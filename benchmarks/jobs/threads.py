@@ -1,6 +1,6 @@
 """Time a turn against the length of its thread, beside langchain-azure-ai's saver.
 
-It takes over an hour, and 7 GB of disk. `--plot` writes an SVG file.
+It takes half an hour, and 7 GB of disk. `--plot` writes an SVG file.
 """
 
 import statistics
