@@ -277,6 +277,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
 
         Raises:
             ConfigurationError: The target has gone another way than the source. Nothing was stored.
+            DamagedThreadError: The source is gone, and the target holds only part of it.
         """
         with traced("copy_thread", thread_id=source_thread_id):
             self._run(operations.copy_thread, source_thread_id, target_thread_id)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langgraph.checkpoint.base.id import uuid6
@@ -105,6 +106,23 @@ def test_a_copy_starts_again_when_another_process_prunes_its_source(new_saver, e
     gate.opened.set()
     copying.join()
     assert chat(saver).get_state({"configurable": {"thread_id": "copy"}}).values["log"] == transcript(8)
+
+
+def test_a_copy_whose_source_is_deleted_halfway_does_not_pass_for_finished(new_saver, emulator):
+    chat(saver := new_saver()).invoke({"log": [0]}, CONFIG)
+    gate = Gate(emulator, storing("write"))
+    with ThreadPoolExecutor(1) as pool:
+        copying = pool.submit(new_saver(gate).copy_thread, "t", "copy")
+        assert gate.reached.wait(30)
+        saver.delete_thread("t")
+        gate.opened.set()
+        with pytest.raises(DamagedThreadError, match="Delete the target"):
+            copying.result()
+    with pytest.raises(DamagedThreadError, match="Delete the target"):
+        saver.copy_thread("t", "copy")
+    saver.delete_thread("copy")
+    saver.copy_thread("t", "copy")
+    assert saver.get_tuple({"configurable": {"thread_id": "copy"}}) is None
 
 
 @STATES

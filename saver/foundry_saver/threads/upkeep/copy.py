@@ -9,7 +9,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.serde.types import RESUME
 
 from ...errors import ConfigurationError, DamagedThreadError, StoreUnavailableError
-from ...format import names, tags
+from ...format import markers, names, tags
 from ...format.entries import CheckpointRef, Entry, Kind
 from ...format.errors import SealedError
 from ...format.records import RECORD_TYPES, CheckpointRecord, Record, WriteRecord
@@ -51,6 +51,11 @@ async def copy_thread(source: Thread, target: Thread, progress: Progress = UNWAT
             if listing.checkpoints:
                 load = partial(read_for_copy, source)
                 await fill(target, listing.latest, copy_stages(listing.entries), load, progress)
+            elif await _is_half_copied(target):
+                raise DamagedThreadError(
+                    "The source thread was deleted or has expired, so its copy cannot be finished. "
+                    "Delete the target."
+                )
             return
     raise _Vanished
 
@@ -92,6 +97,12 @@ async def fill(
 async def require_fillable(target: Thread, records: Sequence[T], load: Load[T]) -> None:
     """Raise what `fill` would raise for this target before it stores anything."""
     await _require_fillable(await Listing.of(target), records, load)
+
+
+async def _is_half_copied(target: Thread) -> bool:
+    """Look for a copy's marker by its key, since a listing may not show one that was just stored."""
+    found = await target.get(markers.unfinished("", _OPERATION).key)
+    return found is not None and found.entry.unfinished == _OPERATION
 
 
 async def _steady_listing(source: Thread) -> Listing:
