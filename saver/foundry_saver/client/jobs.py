@@ -22,28 +22,35 @@ class Jobs:
     """Jobs that have the same subject and name run one at a time. A subject is a thread or a memory."""
 
     def __init__(self) -> None:
-        self._queues: dict[tuple[Hashable, str], _Queue] = {}
+        self._queues: dict[Hashable, dict[str, _Queue]] = {}
 
     def start(self, subject: Hashable, name: str, key: Hashable, job: Job) -> None:
         """Queue a job. It replaces a waiting one that has its key."""
-        if (subject, name) not in self._queues:
-            self._queues[subject, name] = _Queue({}, asyncio.create_task(self._drain(subject, name)))
-        self._queues[subject, name].waiting[key] = job
+        queues = self._queues.setdefault(subject, {})
+        if name not in queues:
+            queues[name] = _Queue({}, asyncio.create_task(self._drain(subject, name)))
+        queues[name].waiting[key] = job
 
     async def finished(self, subject: Hashable, name: str | None = None) -> None:
         """Wait for a subject's jobs, or only for those of one name."""
-        for (own_subject, own_name), queue in list(self._queues.items()):
-            if own_subject == subject and name in (None, own_name):
+        for own, queue in list(self._queues.get(subject, {}).items()):
+            if name in (None, own):
                 await asyncio.wait([queue.task])
 
     async def all_finished(self) -> None:
         """Wait until no job is left."""
-        while running := [queue.task for queue in self._queues.values() if not queue.task.done()]:
+        while running := self._running():
             await asyncio.wait(running)
+
+    def _running(self) -> list[asyncio.Task[None]]:
+        # A task that was cancelled before it began leaves its queue behind.
+        tasks = (queue.task for queues in self._queues.values() for queue in queues.values())
+        return [task for task in tasks if not task.done()]
 
     async def _drain(self, subject: Hashable, name: str) -> None:
         CALLER_LOOP.set(None)  # The caller is no longer waiting.
-        waiting = self._queues[subject, name].waiting
+        queues = self._queues[subject]
+        waiting = queues[name].waiting
         try:
             while waiting:
                 try:
@@ -51,4 +58,6 @@ class Jobs:
                 except SaverError as error:
                     logger.warning("The background %s failed, and a later call tries again. %s", name, error)
         finally:
-            del self._queues[subject, name]
+            del queues[name]
+            if not queues:
+                del self._queues[subject]

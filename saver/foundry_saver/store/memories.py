@@ -106,7 +106,7 @@ class Memories:
             return Memories(self.collection, client)._renew(record)
 
         if self.collection.is_due(renewed_at):
-            self._client.in_background(record.name.item_key, "renewal of a memory", None, renew)
+            self._client.in_background(record.write, "renewal of a memory", None, renew)
 
     def _cache_key(self, entry: Mapping[str, Any], write: str | None) -> Hashable:
         """Identify a version by its write's random id, or else by caller and ETag, as ETags can repeat."""

@@ -3,6 +3,7 @@
 import asyncio
 import enum
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from contextvars import copy_context
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
@@ -100,6 +101,21 @@ def test_many_reads_renew_a_memory_once(new_store, emulator):
         store.get(NOTES, "k")
         store.close()
     assert sum(entry.operation == "put_item" for entry in emulator.journal) == 1
+
+
+def test_a_slow_renewal_does_not_hold_up_another_users_memory_with_the_same_key(new_store, emulator):
+    store, users = new_store(ttl={"default_ttl": 10}, user_isolation=True), ("ann", "bob")
+    for user in users:
+        with acting_as(user_id=user):
+            store.put(NOTES, "k", {})
+    emulator.clock.advance(60)
+    with ExitStack() as holds:
+        for user in users:
+            renewal = holds.enter_context(emulator.fault("hold", operation="put_item", first=1))
+            with acting_as(user_id=user):
+                store.get(NOTES, "k")
+            renewal.wait()
+        assert [entry.user for entry in emulator.journal.waiting] == list(users)
 
 
 async def test_renewals_do_not_starve_a_large_put(new_store, emulator):

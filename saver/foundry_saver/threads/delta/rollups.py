@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterable, Mapping
 from ...client.concurrency import both, gather
 from ...errors import DamagedThreadError
 from ...format import names, rollups
-from ...format.entries import Entry, Filter, Kind
+from ...format.entries import CheckpointRef, Entry, Filter, Kind
 from ...format.items import Item
 from ...format.records import RollupRecord
 from ...format.rollups import Rollup, RollupRef, Segments
 from ..items import fetch, fetch_checkpoint, remove, store
-from ..listing import scan
+from ..listing import Listing, scan
 from ..thread import CREATE, Thread
 
 logger = logging.getLogger("foundry_saver")
@@ -122,15 +122,16 @@ async def store_rollup(
             await _withdraw(thread, ns, checkpoint_id)
 
 
-async def store_markers(thread: Thread, markers: Iterable[Item], checkpoint_keys: Iterable[str]) -> None:
+async def store_markers(listing: Listing, markers: Mapping[CheckpointRef, Item]) -> None:
     """Store the markers of rolled-up checkpoints, and take back any whose checkpoint has gone meanwhile."""
+    thread = listing.thread
 
-    async def store_one(marker: Item, checkpoint_key: str) -> None:
+    async def store_one(ref: CheckpointRef, marker: Item) -> None:
         await thread.put(marker)
-        if await thread.get(checkpoint_key) is None:
+        if await thread.get(listing.key_of(ref)) is None:
             await thread.delete(marker.key)
 
-    await gather(map(store_one, markers, checkpoint_keys))
+    await gather(store_one(ref, marker) for ref, marker in markers.items())
 
 
 async def _withdraw(thread: Thread, ns: str, checkpoint_id: str) -> None:

@@ -57,7 +57,7 @@ def prune_later(thread: Thread) -> None:
 async def _prune(thread: Thread, keep_last: int, progress: Progress, *, every_call: bool) -> None:
     listing = await Listing.of(thread)
     unneeded, markers = await _plan(listing, keep_last, every_call=every_call)
-    await rollups.store_markers(thread, markers.values(), map(listing.key_of, markers))
+    await rollups.store_markers(listing, markers)
     await remove(thread, unneeded, progress)
     removed = [
         entry for entry in unneeded if entry.kind == Kind.CHECKPOINT and names.outlasts_its_call(entry.ns)

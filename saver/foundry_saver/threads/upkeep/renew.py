@@ -86,7 +86,7 @@ async def _renew(listing: Listing, starts: Sequence[Entry], now: int, progress: 
     markers = {ref: marker for ref, marker in needs.markers.items() if marker.key not in stale}
     await both(
         in_stages(lambda entry: _rewrite(thread, entry, {}), [list(stale.values())], progress),
-        rollups.store_markers(thread, markers.values(), map(listing.key_of, markers)),
+        rollups.store_markers(listing, markers),
     )
     # Only now may a checkpoint say that all is fresh, or half a renewal would pass for a whole one.
     await gather(_rewrite(thread, start, tags.fresh_since(now)) for start in needs.starts.values())
