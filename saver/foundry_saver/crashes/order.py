@@ -3,6 +3,8 @@
 A turn's `Command` comes first. Then, in each graph, a checkpoint is followed by the results of its tasks in
 the order of their paths, and those by the next checkpoint. What a subgraph stores comes just before the
 result of the task that called it.
+
+A task is known only once it has begun. So on a busy machine, one whose thread starts late can be overtaken.
 """
 
 import asyncio
