@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
@@ -13,11 +14,28 @@ from langgraph.checkpoint.base import (
 )
 
 from . import threads as work
+from .client.caller import RUN_KEY, Caller, Callers
 from .client.concurrency import Work, gather
+from .client.endpoint import Endpoint
 from .errors import ConfigurationError
 from .format import names
-from .format.langgraph import DURABILITY, RUNTIME
-from .threads import CheckpointId, History, Position, Query, Thread, Threads
+from .format.langgraph import DURABILITY, RUNTIME, TASK_ID
+from .threads import CheckpointId, History, Position, Query, Run, Thread, Threads
+
+
+def caller_of(callers: Callers, endpoint: Endpoint, config: RunnableConfig | None, *, reads: bool) -> Caller:
+    """Return who is calling. A run's first read binds that caller to the run."""
+    fields = (config or {}).get("configurable") or {}
+    run, thread_id = fields.get(RUN_KEY), str(fields.get("thread_id"))
+    if isinstance(run, Run) and run.thread_id == thread_id:
+        return run.caller
+    in_run = RUNTIME in fields
+    # A subgraph's first read goes on with its caller's run too.
+    is_midway = in_run and (not reads or (TASK_ID in fields and var_child_runnable_config.get() is None))
+    caller = callers.current(endpoint, run=run and run.caller, is_midway=is_midway)
+    if in_run and reads:
+        fields[RUN_KEY] = Run(caller, thread_id)
+    return caller
 
 
 def get(threads: Threads, config: RunnableConfig) -> Work[CheckpointTuple | None]:

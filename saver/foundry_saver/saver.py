@@ -17,6 +17,8 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from . import operations
+from .client.api import Client
+from .client.caller import Callers
 from .client.concurrency import Work
 from .client.endpoint import Credential, Endpoint, StorageEndpoint, Transport
 from .client.session import Session, SessionOwner
@@ -51,6 +53,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
             whatever they, a paused task or a host's pin still need. By default all are kept.
         compress: Whether to compress what is stored. langchain-azure-ai's saver cannot read it then.
         require_user: Whether to refuse a call that names no user, by `acting_as` or a host's request.
+            By default it is refused in a hosted agent, and once this saver has served a named user.
     """
 
     _tuning = DEFAULT_TUNING
@@ -68,18 +71,18 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         transport: Transport | None = None,
         keep_last: int | None = None,
         compress: bool = False,
-        require_user: bool = False,
+        require_user: bool | None = None,
     ) -> None:
         super().__init__(serde=serde)
         if keep_last is not None and (type(keep_last) is not int or keep_last < 1):
             raise ConfigurationError("keep_last must be a whole number from 1 up, or None to keep all.")
         self._keep_last = keep_last
+        self._callers = Callers(require_user=require_user, user_isolation=user_isolation)
         settings = Settings(
             store_name_prefix.rstrip("/"),
             user_isolation,
             item_ttl_seconds,
             compress,
-            require_user,
             self._tuning,
         )
         # LangGraph makes shallow copies of a saver, so all that they share is in this one object.
@@ -96,12 +99,12 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
             ConfigurationError: In a run, the latest is over ten seconds ahead of this machine's clock.
         """
         with _traced("get_tuple", config):
-            return self._run(operations.get, config)
+            return self._session.run(operations.get(self._threads(config, reads=True), config))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """Do what `get_tuple` does, without blocking the event loop."""
         with _traced("get_tuple", config):
-            return await self._arun(operations.get, config)
+            return await self._session.arun(operations.get(self._threads(config, reads=True), config))
 
     def list(
         self,
@@ -122,7 +125,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         Raises:
             DamagedThreadError: Part of a checkpoint is gone, or a copy or a deletion is unfinished.
         """
-        next_batch = operations.history(self._threads(), config, filter, before, limit)
+        next_batch = operations.history(self._threads(config, reads=True), config, filter, before, limit)
 
         def checkpoints() -> Iterator[CheckpointTuple]:
             while True:
@@ -143,7 +146,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         """Do what `list` does, without blocking the event loop."""
-        next_batch = operations.history(self._threads(), config, filter, before, limit)
+        next_batch = operations.history(self._threads(config, reads=True), config, filter, before, limit)
 
         async def checkpoints() -> AsyncIterator[CheckpointTuple]:
             while True:
@@ -172,7 +175,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
             DamagedThreadError: Its parent is gone, so that it would hide a gap in the thread.
         """
         with _traced("put", config):
-            return self._run(operations.put, config, checkpoint, metadata)
+            return self._session.run(operations.put(self._threads(config), config, checkpoint, metadata))
 
     async def aput(
         self,
@@ -183,7 +186,9 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
     ) -> RunnableConfig:
         """Do what `put` does, without blocking the event loop."""
         with _traced("put", config):
-            return await self._arun(operations.put, config, checkpoint, metadata)
+            return await self._session.arun(
+                operations.put(self._threads(config), config, checkpoint, metadata)
+            )
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
@@ -197,14 +202,18 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
             DamagedThreadError: The writes answer a pause whose checkpoint is gone.
         """
         with _traced("put_writes", config):
-            self._run(operations.put_writes, config, writes, task_id, task_path)
+            self._session.run(
+                operations.put_writes(self._threads(config), config, writes, task_id, task_path)
+            )
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         """Do what `put_writes` does, without blocking the event loop."""
         with _traced("put_writes", config):
-            await self._arun(operations.put_writes, config, writes, task_id, task_path)
+            await self._session.arun(
+                operations.put_writes(self._threads(config), config, writes, task_id, task_path)
+            )
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -215,14 +224,14 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
             DamagedThreadError: Part of a history has expired or was deleted.
         """
         with _traced("get_delta_channel_history", config):
-            return self._run(operations.delta_history, config, channels)
+            return self._session.run(operations.delta_history(self._threads(config), config, channels))
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         """Do what `get_delta_channel_history` does, without blocking the event loop."""
         with _traced("get_delta_channel_history", config):
-            return await self._arun(operations.delta_history, config, channels)
+            return await self._session.arun(operations.delta_history(self._threads(config), config, channels))
 
     def delete_thread(self, thread_id: str) -> None:
         """Delete all that the current user has in a thread.
@@ -308,8 +317,10 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         number, dot, suffix = current.partition(".")
         return f"{int(number) + 1:0{len(number)}}{dot}{suffix}"
 
-    def _threads(self) -> Threads:
-        return Threads(self._session.state(), self.serde, keep_last=self._keep_last)
+    def _threads(self, config: RunnableConfig | None = None, *, reads: bool = False) -> Threads:
+        registry = self._session.state()
+        caller = operations.caller_of(self._callers, registry.connection.endpoint, config, reads=reads)
+        return Threads(registry, self.serde, Client(registry.connection, caller), keep_last=self._keep_last)
 
     def _run(
         self, operation: Callable[Concatenate[Threads, P], Work[T]], *args: P.args, **kwargs: P.kwargs

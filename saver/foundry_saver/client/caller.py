@@ -1,5 +1,10 @@
-"""Each request names its caller in headers, and State Store keeps each user's items apart."""
+"""Each request names its caller in headers, and State Store keeps each user's items apart.
 
+A context variable is lost wherever work moves to another thread. So a run keeps its caller in its config,
+and a call that has lost its caller is refused rather than made as the default user, whom all would share.
+"""
+
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -7,6 +12,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from ..errors import ConfigurationError
+from .endpoint import Endpoint
+
+# LangGraph hands a key with this start on to subgraphs and nodes, and keeps it out of streams and metadata.
+RUN_KEY = "__pregel_foundry_run"
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,30 +32,87 @@ class Caller:
         return {name: value for name, value in named.items() if value}
 
 
-_ACTING_AS: ContextVar[Caller | None] = ContextVar("acting_as", default=None)
+DEFAULT_USER = Caller()
 
 
-def current_caller(require_user: bool = False) -> Caller:
-    """Return the caller that `acting_as` names, or else that of the request that a host is serving."""
-    if caller := _ACTING_AS.get():
-        return caller
+@dataclass(frozen=True, eq=False)
+class _Block:
+    caller: Caller
+    is_in_node: bool
+
+
+_BLOCKS: ContextVar[tuple[_Block, ...]] = ContextVar("acting_as", default=())
+
+
+class Callers:
+    """Says who is calling one saver or store, and refuses a call that should have named a user."""
+
+    def __init__(self, *, require_user: bool | None, user_isolation: bool) -> None:
+        if require_user not in (None, True, False):
+            raise ConfigurationError("require_user must be True, False or None.")
+        self._require_user = require_user
+        self._user_isolation = user_isolation
+        self._is_in_hosted_agent = bool(os.environ.get("FOUNDRY_HOSTING_ENVIRONMENT"))
+        # A test's fixtures give a saver another endpoint, and what one test did must not bind the next.
+        self._has_users_at: Endpoint | None = None
+
+    def current(self, endpoint: Endpoint, *, run: Caller | None = None, is_midway: bool = False) -> Caller:
+        """Return the caller of a call that is made now.
+
+        Args:
+            endpoint: Where the call goes.
+            run: The caller of the run whose config the call was given.
+            is_midway: The call goes on with a run whose caller is unknown, so no setting excuses it.
+        """
+        caller = _named_caller(run or _caller_of_node())
+        if caller is None and self._needs_user(endpoint, is_midway):
+            raise ConfigurationError(
+                "This call names no user, so it would read and write as the default user, whom all callers "
+                "share. Make it in an acting_as() block, or while serving a request that has a call id. "
+                "Work on another thread keeps its user if it runs in contextvars.copy_context(), or if it is "
+                "a graph that is given its node's config. To allow the default user, pass require_user=False."
+            )
+        if caller and caller != DEFAULT_USER:
+            self._has_users_at = endpoint
+        return caller or DEFAULT_USER
+
+    def _needs_user(self, endpoint: Endpoint, is_midway: bool) -> bool:
+        has_users = self._user_isolation and self._has_users_at is endpoint
+        if self._require_user is not None:
+            return self._require_user or (is_midway and has_users)
+        is_hosted = self._is_in_hosted_agent and not endpoint.is_in_process
+        return has_users or (self._user_isolation and is_hosted)
+
+
+def _named_caller(run: Caller | None) -> Caller | None:
+    blocks = _BLOCKS.get()
+    # A block around the run may be another user's by now: generators share their consumer's context.
+    if blocks and (run is None or blocks[-1].is_in_node):
+        return blocks[-1].caller
+    if run:
+        return None if run == DEFAULT_USER else run
     # Only a program that has imported the agent host's SDK can be serving one of its requests.
     request_context = getattr(sys.modules.get("azure.ai.agentserver.core"), "get_request_context", None)
     call_id = request_context().call_id if request_context else None
-    if require_user and not call_id:
-        raise ConfigurationError(
-            "This call names no user, and require_user is set. Make it in an acting_as() block, or while "
-            "serving a request that has a call id. Work that is handed to another thread keeps its user "
-            "only if it runs in contextvars.copy_context()."
-        )
-    return Caller(call_id)
+    return Caller(call_id) if call_id else None
+
+
+def _caller_of_node() -> Caller | None:
+    """Return the caller of the run whose node is making this call."""
+    node_config = getattr(
+        sys.modules.get("langchain_core.runnables.config"), "var_child_runnable_config", None
+    )
+    config = node_config.get() if node_config else None
+    run = (config or {}).get("configurable", {}).get(RUN_KEY)
+    return run.caller if run else None
 
 
 def acting_as(*, user_id: str | None = None, call_id: str | None = None) -> AbstractContextManager[None]:
     """Make the calls inside a `with` block for this user, or for the user behind this call id.
 
-    It works in sync and async code alike, and holds only in the current thread or task and the tasks that
-    it starts. An inner block replaces an outer one, and either replaces the request that a host is serving.
+    It works in sync and async code alike, and holds in the current thread or task and the tasks that it
+    starts. A run that begins in the block is that user's to its end. An inner block replaces an outer one,
+    and either replaces the request that a host is serving.
 
     Args:
         user_id: Sent as `x-ms-user-id`, which hosted storage honours for trusted callers only.
@@ -74,8 +140,10 @@ def is_header_value(value: object) -> bool:
 @contextmanager
 def calling_as(caller: Caller) -> Iterator[None]:
     """Make the calls in a block for this caller, which is not checked."""
-    token = _ACTING_AS.set(caller)
+    block = _Block(caller, is_in_node=_caller_of_node() is not None)
+    _BLOCKS.set((*_BLOCKS.get(), block))
     try:
         yield
     finally:
-        _ACTING_AS.reset(token)
+        # A generator may leave its block in another context, or out of turn, where a reset would go wrong.
+        _BLOCKS.set(tuple(other for other in _BLOCKS.get() if other is not block))

@@ -7,6 +7,7 @@ tests/saver/format/test_langgraph.py names any that has changed.
 from typing import Any
 
 RUNTIME = "__pregel_runtime"  # This key is in the config of a run, and not in that of `get_state`.
+TASK_ID = "__pregel_task_id"  # This key is in the config of a subgraph's run.
 DURABILITY = "__pregel_durability"  # A run's config has this key if its durability was given.
 DELTA_COUNTERS = "counters_since_delta_snapshot"  # This metadata names a checkpoint's delta channels.
 

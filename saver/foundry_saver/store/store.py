@@ -8,7 +8,7 @@ from functools import partial
 from langgraph.store.base import BaseStore, IndexConfig, Op, PutOp, Result, TTLConfig
 
 from ..client.api import Client
-from ..client.caller import current_caller
+from ..client.caller import Callers
 from ..client.concurrency import gather
 from ..client.endpoint import Credential, Endpoint, StorageEndpoint, Transport
 from ..client.session import Session, SessionOwner
@@ -47,6 +47,7 @@ class FoundryStore(BaseStore, SessionOwner):
         newest_first: Whether a search gives the most recently put memories first. By default they come
             in order of namespace, then key.
         require_user: Whether a call that names no user is an error, instead of going to the default user.
+            By default it is one in a hosted agent, and once this store has served a named user.
 
     Raises:
         ConfigurationError: An argument is wrong.
@@ -64,7 +65,7 @@ class FoundryStore(BaseStore, SessionOwner):
         ttl: TTLConfig | None = None,
         index: IndexConfig | None = None,
         newest_first: bool = False,
-        require_user: bool = False,
+        require_user: bool | None = None,
         api_version: str = "v1",
         transport: Transport | None = None,
     ) -> None:
@@ -82,7 +83,8 @@ class FoundryStore(BaseStore, SessionOwner):
         self.ttl_config = ttl and ttl.copy()
         self._ttl_minutes = (ttl or {}).get("default_ttl")
         self._index = Index(index) if index else None
-        self._newest_first, self._require_user = newest_first, require_user
+        self._newest_first = newest_first
+        self._callers = Callers(require_user=require_user, user_isolation=user_isolation)
         self._has_warned = False
         self._session: Session[Collection] = Session(
             Endpoint.choose(credential, endpoint, api_version, transport), collection
@@ -147,8 +149,8 @@ class FoundryStore(BaseStore, SessionOwner):
             return job.written
 
     def _memories(self) -> Memories:
-        caller = current_caller(self._require_user)
         collection = self._session.state()
+        caller = self._callers.current(collection.connection.endpoint)
         return Memories(collection, Client(collection.connection, caller))
 
     def _prepare(self, ops: list[Op]) -> tuple[Memories, Batch]:

@@ -13,6 +13,7 @@ from .needs import Needs, ancestry_of, delta_marks, needs_of, newest
 from .read import get, load_listed, replay_start
 from .refusals import require_subgraphs
 from .registry import Registry, Threads
+from .run import Run
 from .runs import CheckpointId, Position, config_of
 from .stores import Settings, address_of, describe, is_surely_under, listed_address, stores_under
 from .thread import Thread
@@ -33,6 +34,7 @@ __all__ = [
     "Position",
     "Query",
     "Registry",
+    "Run",
     "Settings",
     "Thread",
     "Threads",

@@ -6,7 +6,6 @@ from contextlib import suppress
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ..client.api import Client
-from ..client.caller import current_caller
 from ..client.connection import Connection, Json
 from ..errors import ConfigurationError, DamagedThreadError
 from ..format import names
@@ -39,14 +38,14 @@ class Threads:
         self,
         registry: Registry,
         serde: SerializerProtocol,
-        client: Client | None = None,
+        client: Client,
         *,
         keep_last: int | None = None,
     ) -> None:
         self._registry = registry
         self._settings = registry.settings
         self._serializer = Serializer(serde)
-        self._client = client or Client(registry.connection, current_caller(registry.settings.require_user))
+        self._client = client
         self._keep_last = keep_last
 
     def named(self, thread_id: object) -> Thread:

@@ -27,7 +27,6 @@ class Settings:
     user_isolation: bool
     item_ttl_seconds: int
     compress: bool = False
-    require_user: bool = False
     tuning: Tuning = DEFAULT_TUNING
 
     def __post_init__(self) -> None:

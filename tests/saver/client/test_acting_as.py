@@ -18,7 +18,7 @@ USERS = ("alice", "bob", "carol")
 def graph(emulator):
     """Each user, and the one that nobody names, has a thread `t` that begins with their name."""
     emulator.map_user("carol", "call-1")
-    with FoundryCheckpointSaver(transport=emulator.transport()) as saver:
+    with FoundryCheckpointSaver(transport=emulator.transport(), require_user=False) as saver:
         graph = chat(saver)
         graph.invoke({"log": ["nobody"]}, config())
         for user in USERS:
