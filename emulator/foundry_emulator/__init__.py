@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .importing.pending import awaits_import
     from .inspector.text import count
     from .inspector.view import ViewRequest
+    from .loop import run_blocking, shared_loop
     from .paths import embedded_database
     from .profile import PROFILES, Profile
 
@@ -25,6 +26,8 @@ __all__ = [
     "count",
     "embedded_database",
     "printable",
+    "run_blocking",
+    "shared_loop",
 ]
 _HOMES = {
     "Clock": ".clock",
@@ -37,6 +40,8 @@ _HOMES = {
     "count": ".inspector.text",
     "embedded_database": ".paths",
     "printable": ".cli.terminal",
+    "run_blocking": ".loop",
+    "shared_loop": ".loop",
 }
 
 

@@ -7,6 +7,7 @@ import os
 import sqlite3
 import weakref
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 from http import HTTPStatus
@@ -20,6 +21,7 @@ from .faults.rule import Rule
 from .faults.spec import Effect, Fault
 from .journal import Entry, Journal
 from .profile import Profile
+from .seed import Aliases
 from .service.calls import DEFAULT_USER, WRITES, Call, serialize
 from .service.routing import Services, parse
 from .service.state_store import limits
@@ -39,6 +41,7 @@ class Snapshot:
     _data: sqlite3.Connection
     _users: Mapping[str, str]
     _time: float
+    _aliases: Aliases
 
     def __post_init__(self) -> None:
         weakref.finalize(self, self._data.close)
@@ -128,13 +131,15 @@ class BaseEmulator:
 
     def snapshot(self) -> Snapshot:
         """Copy the data, the user mapping and the time, so that `restore` can go back to them."""
-        return Snapshot(blocking(self._database.copy()), dict(self._users), self.clock.now())
+        data = blocking(self._database.copy())
+        return Snapshot(data, dict(self._users), self.clock.now(), deepcopy(self._service.places.aliases))
 
     def restore(self, snapshot: Snapshot) -> None:
         """Go back to a snapshot. Rules and the journal stay as they are."""
         self.clock.set(snapshot._time)
         blocking(self._database.replace_with(snapshot._data))
         self._users = dict(snapshot._users)
+        self._service.places.aliases = deepcopy(snapshot._aliases)
 
     def reset(self) -> None:
         """Remove all data, users, rules and journal entries, and put the clock back as it began.
@@ -146,6 +151,7 @@ class BaseEmulator:
         self._rules = []
         blocking(self._database.clear())
         self._users = {}
+        self._service.places.aliases = Aliases()
         self.journal.clear()
         self.clock.reset()
 

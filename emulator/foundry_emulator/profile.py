@@ -24,8 +24,8 @@ class Profile(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
 
-    # The first three list by creation time and name what breaks a tie.
-    order: Literal["arbitrary", "key-hash", "arrival", "scrambled"] = "arbitrary"
+    # All but the last list by creation time, and name what breaks a tie.
+    order: Literal["arbitrary", "key-hash", "arrival", "reversed", "scrambled"] = "arbitrary"
     cursor: Literal["key", "id"] = "key"
     vanished_cursor: Literal["error", "empty"] = "error"
     before: Literal["adjacent", "first"] = "adjacent"
@@ -37,6 +37,7 @@ class Profile(BaseModel):
     empty_tag_filter: Literal["exact", "ignored"] = "exact"
     listed_tags: Literal["all", "null", "partial"] = "all"
     absent_store_listing: Literal[404, 400] = 404
+    user_header: Literal["honoured", "ignored"] = "honoured"
 
     max_key_length: PositiveInt = 128
     max_value_bytes: PositiveInt = 1_048_576
@@ -102,6 +103,7 @@ PROFILES = {
     "hosted": Profile(),
     "sdk-files": Profile(order="key-hash", cursor="id", vanished_cursor="empty", before="first"),
     "insertion": Profile(order="arrival"),
+    "reversed": Profile(order="reversed"),
     "hostile": Profile(order="scrambled", short_pages=True, tag_filter="loose"),
 }
 

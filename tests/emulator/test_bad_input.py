@@ -16,7 +16,6 @@ BAD_ITEMS = [
     (b"[]", "body"),
     (b"\xff\xfe{}", "body"),
     (b'{"key": "k", "value": {"n": NaN}}', "body"),
-    (b'{"key": "k", "value": {"n": 1e999}}', "value"),
     (b'{"key": "k", "value": {"n": ' + b"9" * 100_000 + b"}}", "body"),
     (b'{"key": "\\ud800", "value": {}}', "body"),
     (b'{"key": "k", "value": {"v": ' + b"[" * 500_000 + b"]" * 500_000 + b"}}", "body"),

@@ -3,7 +3,10 @@
 import asyncio
 from unittest.mock import ANY
 
-from tests.emulator.client import ok, refusal
+import pytest
+
+from foundry_emulator import Profile
+from tests.emulator.client import item_path, ok, refusal
 
 START = 1_767_225_600
 MEBIBYTE = 1_048_576
@@ -246,3 +249,22 @@ async def test_a_token_and_the_api_version_are_required(api):
         assert refusal(await api.sending({"Authorization": header}).list()) == (401, None)
     for query in ("", "api-version=v2"):
         assert refusal(await api.send("GET", query=query)) == (400, "api-version")
+
+
+@pytest.mark.parametrize("padding", [0, MEBIBYTE], ids=["small", "within the limit once compact"])
+async def test_numbers_come_back_as_they_were_written(backend_client, padding):
+    value = b'{"n":[12345678901234567.89,1.0,1.10,1e3,1E-400,1e999,-0.0,123456789012345678901234567890]}'
+    padded = value.replace(b":", b":" + b" " * padding)
+    ok(await backend_client.send("PUT", item_path("k"), b'{"value":' + padded + b"}"))
+    assert value in (await backend_client.get("k")).content
+
+
+@pytest.mark.foundry(profile=Profile(user_header="ignored"))
+async def test_the_user_header_can_be_ignored_while_call_ids_still_count(client, emulator):
+    await client.create_store("own", user_isolation=True)
+    emulator.map_user("cy", "call")
+    ok(await client.sending({"x-ms-user-id": "ann"}).put("k", store="own"))
+    ok(await client.sending({"x-ms-user-id": "bob"}).get("k", "own"))
+    ok(await client.get("k", "own"))
+    as_cy = client.sending({"x-ms-user-id": "ann", "x-agent-foundry-call-id": "call"})
+    assert refusal(await as_cy.get("k", "own")) == (404, None)

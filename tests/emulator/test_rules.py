@@ -153,7 +153,7 @@ def test_a_profile_file_changes_the_hosted_profile(tmp_path):
 
 
 def test_a_wrong_profile_is_refused():
-    with pytest.raises(EmulatorError, match=r"'hostil'.*hosted, sdk-files, insertion, hostile"):
+    with pytest.raises(EmulatorError, match=r"'hostil'.*hosted, sdk-files, insertion, reversed, hostile"):
         Emulator(profile="hostil")
     with pytest.raises(EmulatorError, match="page_size"):
         Profile().but(page_size=1)

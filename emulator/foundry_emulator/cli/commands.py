@@ -38,7 +38,7 @@ ProfileOption = Annotated[
     str,
     typer.Option(
         help="How to behave where the contract is silent:"
-        " hosted, sdk-files, insertion, hostile, or a TOML file of settings."
+        " hosted, sdk-files, insertion, reversed, hostile, or a TOML file of settings."
     ),
 ]
 SeedOption = Annotated[

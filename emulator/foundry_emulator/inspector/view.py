@@ -106,6 +106,7 @@ class ViewRequest:
         self.path = request.path.removeprefix(site.prefix).strip("/")
         self.now = int(self._emulator.clock.now())
         self.profile: Profile = self._emulator.profile
+        self._reading_profile = self.profile.but(user_header="honoured")  # A page may show any user.
 
     def query(self, model: type[QueryModel]) -> QueryModel:
         """Parse the query into a pydantic model, and treat an empty parameter as absent.
@@ -227,7 +228,7 @@ class ViewRequest:
 
     async def _answer(self, request: Request) -> Response:
         try:
-            call = parse(request, {}, self.profile)
+            call = parse(request, {}, self._reading_profile)
             if call.operation in WRITES:
                 raise Refusal(403, "The inspector only reads.")
             if isinstance(call, StoreCall):

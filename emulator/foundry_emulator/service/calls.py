@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeVar, get_args
 from urllib.parse import parse_qsl
 
+import msgspec
 import pydantic_core
 from pydantic import BaseModel, Field, ValidationError
 
@@ -52,6 +53,9 @@ WRITES = frozenset(name for name in OPERATIONS if name.startswith(("create", "pu
 DEFAULT_USER = "default"
 
 M = TypeVar("M", bound=BaseModel)
+
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_EXACT_NUMBERS = msgspec.json.Decoder(float_hook=msgspec.Raw)
 
 
 class Paging(BaseModel):
@@ -134,6 +138,16 @@ def json_object(text: bytes) -> Json:
     if not isinstance(body, dict):
         raise bad_request("body", "must be a JSON object")
     return body
+
+
+def verbatim_value(body: bytes) -> bytes:
+    """Return the field `value` of a valid body as it was written. Parsing it would round its numbers."""
+    return bytes(_FIELDS.decode(body)["value"])
+
+
+def compacted(json_text: bytes) -> bytes:
+    """Drop white space and needless escapes, and leave the numbers as they were written."""
+    return msgspec.json.encode(_EXACT_NUMBERS.decode(json_text))
 
 
 def serialize(value: Json, param: str = "value") -> str:

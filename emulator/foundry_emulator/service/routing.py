@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ..clock import Clock
 from ..profile import Profile
@@ -14,6 +15,7 @@ from .responses.operations import ResponsesStorage
 from .state_store import calls as store_calls
 from .state_store.limits import max_body_bytes
 from .state_store.operations import StateStore
+from .users import STORAGE_USER
 from .wire import Refusal, Request, Response
 
 _TASKS = re.compile(r".*/tasks(?:/[^/]*)?")
@@ -22,6 +24,9 @@ _TASKS = re.compile(r".*/tasks(?:/[^/]*)?")
 def parse(request: Request, users: Mapping[str, str], profile: Profile) -> Call:
     """Return the validated call, or raise a `Refusal`. `users` maps call ids to the users they stand for."""
     bearer_token(request.headers)
+    if profile.user_header == "ignored":
+        headers = {name: value for name, value in request.headers.items() if name != STORAGE_USER}
+        request = replace(request, headers=headers)
     path = request.url.partition("?")[0]
     if route := store_calls.PATH.fullmatch(path):
         return store_calls.parse(request, route, users, profile)
@@ -51,6 +56,7 @@ class Services:
     def __init__(self, database: Database, clock: Clock, profile: Profile, seed: int) -> None:
         self._clock = clock
         self._state_store = StateStore(database, profile, seed)
+        self.places = self._state_store.records.places
         self._responses = ResponsesStorage(database, profile)
         self.conversations = Conversations(self._responses)
 

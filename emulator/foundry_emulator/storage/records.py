@@ -8,7 +8,6 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from hashlib import sha256
 from typing import Any
 
 from sqlalchemy import ColumnElement, Integer, bindparam, case, delete, literal, or_, select, update
@@ -17,6 +16,7 @@ from sqlalchemy.dialects.sqlite import insert
 from ..profile import Profile
 from ..seed import digest
 from .database import Database, Row, Statement
+from .places import Places, position_in
 from .schema import items, stores
 
 
@@ -64,8 +64,8 @@ _etag_matches = or_(bindparam("if_match") == "*", items.c.etag == bindparam("if_
 _reference = [items.c[name] for name in ("id", "key", "etag", "version", "created_at", "updated_at")]
 
 
-def _when_moved(column: str) -> ColumnElement[Any]:
-    return case((bindparam("moves", type_=Integer) == 1, bindparam(column)), else_=items.c[column])
+def _when_moved(column: str, new: ColumnElement[Any]) -> ColumnElement[Any]:
+    return case((bindparam("moves", type_=Integer) == 1, new), else_=items.c[column])
 
 
 _new_item = {
@@ -74,17 +74,19 @@ _new_item = {
     "key": bindparam("item_key"),
     "version": literal(1),
     "expires_at": _expiry,
-    **_given("id", "position", "created_at", "updated_at", "listed_at", "terms", "tags", "value"),
+    "position": position_in(items),
+    **_given("id", "created_at", "updated_at", "listed_at", "terms", "tags", "value"),
 }
 _replacement = {
     "version": items.c.version + 1,
     "expires_at": select(_expiry).where(_named).scalar_subquery(),
-    "position": _when_moved("position"),
-    "created_at": _when_moved("created_at"),
+    "position": _when_moved("position", position_in(items)),
+    "created_at": _when_moved("created_at", bindparam("created_at")),
     **_given("updated_at", "terms", "tags", "value"),
 }
 _insert_item = insert(items).from_select(list(_new_item), select(*_new_item.values()).where(_named))
 _new_store = _given(*(column.name for column in stores.c if column.name != "pk"))
+_new_store["position"] = position_in(stores)
 
 CREATE_ITEM = Statement(_insert_item.on_conflict_do_nothing().returning(*_reference))
 PUT_ITEM = Statement(
@@ -120,7 +122,7 @@ class Records:
     def __init__(self, database: Database, profile: Profile, seed: int) -> None:
         self._database = database
         self._profile = profile
-        self._seed = seed
+        self.places = Places(profile, seed)
         self._last_sweep: tuple[int, int] | None = None
 
     def expire(self, now: int) -> None:
@@ -149,7 +151,7 @@ class Records:
             description=description,
             tags=json.dumps(tags),
             updated_at=updated_at,
-            **self._place("ss", name, "", created_at),
+            **self.places.of_store(name, created_at),
         )
 
     def get_store(self, name: str) -> Row | None:
@@ -185,7 +187,7 @@ class Records:
     def _item(self, address: Address, content: Content) -> dict[str, Any]:
         return {
             **address.parameters(),
-            **self._place("it", f"{address.store}/{address.key}", address.user, content.created_at),
+            **self.places.of_item(address.store, address.user, address.key, content.created_at),
             "moves": self._profile.replace_moves,
             "updated_at": content.updated_at,
             "ttl_start": content.ttl_start or content.updated_at,
@@ -194,16 +196,3 @@ class Records:
             "tags": json.dumps(content.tags or None),
             "value": content.value_json,
         }
-
-    def _place(self, id_prefix: str, path: str, user: str, created_at: int) -> dict[str, Any]:
-        """Choose a new row's id and its position in listings."""
-        order = self._profile.order
-        if order == "key-hash":
-            suffix = sha256(path.encode()).hexdigest()[:24]
-        else:
-            suffix = digest(self._seed, path, user, created_at)
-        if order == "scrambled":
-            position = digest(self._seed, path)
-        else:
-            position = f"{created_at:012d}{'' if order == 'arrival' else suffix}"
-        return {"id": f"{id_prefix}_{suffix}", "position": position, "created_at": created_at}

@@ -12,12 +12,13 @@ from ..calls import (
     Call,
     Operation,
     Paging,
+    compacted,
     header,
     json_object,
     operation_of,
     query_of,
-    serialize,
     validated,
+    verbatim_value,
 )
 from ..users import user_of
 from ..wire import Json, Request, bad_request
@@ -84,7 +85,7 @@ def parse(request: Request, route: re.Match[str], users: Mapping[str, str], prof
         case "create_store" | "update_store":
             _read_store(call, _body(request, profile), profile)
         case "create_item" | "put_item":
-            _read_item(call, _body(request, profile), profile)
+            _read_item(call, request, profile)
         case "list_stores" | "list_keys":
             _read_listing(call, query, profile)
     return call
@@ -131,12 +132,16 @@ def _read_store(call: StoreCall, body: Json, profile: Profile) -> None:
     call.store_fields = fields.model_dump(exclude_unset=True)
 
 
-def _read_item(call: StoreCall, body: Json, profile: Profile) -> None:
+def _read_item(call: StoreCall, request: Request, profile: Profile) -> None:
+    body = _body(request, profile)
     fields = validated(_NewItem if call.operation == "create_item" else _ItemContent, body)
     if isinstance(fields, _NewItem):
         call.key = fields.key
     call.tags = fields.tags or {}
-    call.value_json = serialize(fields.value)
+    value = verbatim_value(request.body)
+    if len(value) > profile.max_value_bytes:  # The limit is on the compact form.
+        value = compacted(value)
+    call.value_json = value.decode()
     limits.check_item(call.key, call.tags, call.value_json, profile)
 
 

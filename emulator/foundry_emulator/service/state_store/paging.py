@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 
 from ...profile import Profile
-from ...seed import fraction
+from ...seed import fraction, without_ids
 from ...storage.database import Row
 from ...storage.listings import Listing
 from ..calls import Call, Paging
@@ -16,7 +16,8 @@ def applied_filter(call: Call, profile: Profile, seed: int) -> Mapping[str, str]
     """Return the part of a tag filter that the store honours. It is the same on every page of a listing."""
     tags = {name: value for name, value in call.tags.items() if value or profile.empty_tag_filter == "exact"}
     if tags and profile.tag_filter == "loose":
-        del tags[sorted(tags)[int(len(tags) * fraction(seed, call.store, sorted(tags.items())))]]
+        draw = fraction(seed, without_ids(f"{call.store} {sorted(tags.items())}"))
+        del tags[sorted(tags)[int(len(tags) * draw)]]
     return tags
 
 
@@ -34,9 +35,6 @@ def listed_key(row: Row, profile: Profile, seed: int) -> Json:
 def page(call: Call, listing: Listing, shape: Callable[[Row], Json], profile: Profile, seed: int) -> Json:
     paging = call.paging or Paging()
     size = min(paging.limit, profile.max_page_size)
-    if profile.short_pages:
-        size = 1 + int(size * fraction(seed, call.store, call.cursor))
-
     start = None
     if call.cursor:
         start = listing.find(call.cursor, by_id=profile.cursor == "id")
@@ -44,6 +42,9 @@ def page(call: Call, listing: Listing, shape: Callable[[Row], Json], profile: Pr
             raise bad_request("after" if paging.after else "before", "names nothing in this listing")
         if start is None or _filtered_out(start, call, profile, seed):
             return _envelope([], profile, has_more=False)
+
+    if profile.short_pages:
+        size = 1 + int(size * fraction(seed, without_ids(call.store), start and start["id"][:15]))
 
     descending = paging.order == "desc"
     backwards = bool(paging.before) and profile.before == "adjacent"
