@@ -1,5 +1,8 @@
 """This package is the `foundry-saver` command."""
 
+from importlib.metadata import version
+from typing import Annotated
+
 import typer
 
 from . import commands
@@ -11,8 +14,24 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"foundry-saver {version('foundry-statestore')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Typer takes the options that come before a command from this signature."""
+
+
 app.command()(commands.check)
-app.command()(commands.simulate)
 for panel, group in {
     "Look": (commands.threads, commands.history, commands.show, commands.verify, commands.memories),
     "Keep or remove": (commands.renew, commands.prune, commands.delete),

@@ -50,18 +50,6 @@ def check(
     check(endpoint, saver, profile, only, call_id, as_json)
 
 
-def simulate(
-    seed: Annotated[int, typer.Option(min=0, help="The first run's seed. Each further run adds 1.")] = 0,
-    runs: Annotated[
-        int, typer.Option(min=1, help="How many runs. A single one that fails prints its events.")
-    ] = 20,
-) -> None:
-    """Hunt for bugs in the saver with seeded faults and crashes. Exit status 1 when one is found."""
-    from .simulate import simulate
-
-    simulate(seed, runs)
-
-
 def threads(*, choice: Choice, location: Location, as_json: AsJson = False) -> None:
     """List threads, the most recently active first."""
     from .threads import threads

@@ -71,7 +71,7 @@ def test_verify_all_gives_the_worst_verdict():
 def test_every_command_that_opens_data_takes_a_database():
     commands = typer.main.get_command(app).commands
     without = {name for name, own in commands.items() if "database" not in [each.name for each in own.params]}
-    assert without == {"check", "simulate"}
+    assert without == {"check"}
 
 
 def test_a_database_is_opened_and_a_mistyped_one_is_an_error(tmp_path, monkeypatch, state_root):

@@ -1,12 +1,13 @@
 """`--help` answers at once, and the package's exports cost nothing until they are used."""
 
 import sys
+from importlib.metadata import version
 
 import typer
 
 import foundry_saver
 from foundry_saver.cli import app
-from tests.commands import run
+from tests.commands import SAVER, run
 
 COMMANDS = typer.main.get_command(app).commands
 
@@ -23,6 +24,10 @@ print(*sys.modules, file=sys.stderr)
     assert result.stdout.count("Usage:") == len(COMMANDS) + 1, result.stderr
     heavy = {"langgraph", "langchain_core", "sqlalchemy", "aiohttp", "azure.core"}
     assert heavy & set(result.stderr.split()) == set()
+
+
+def test_the_version_is_the_installed_one():
+    assert run(*SAVER, "--version").stdout == f"foundry-saver {version('foundry-statestore')}\n"
 
 
 def test_every_argument_and_flag_has_help():

@@ -1,14 +1,10 @@
-import os
 from collections import Counter
 from functools import cache
 
 import pytest
-from typer.testing import CliRunner
 
-from foundry_saver.cli import app
 from foundry_saver.simulation import coverage
 from foundry_saver.simulation.driver import simulate
-from tests.commands import SAVER, run
 from tests.saver.simulation import broken_savers as broken
 
 SEEDS = range(25)
@@ -68,23 +64,3 @@ def test_a_broken_saver_is_caught(monkeypatch, breakage, invariant, known):
     assert seed is not None
     monkeypatch.undo()
     assert sound_result(seed).violation is None
-
-
-def test_the_digest_follows_from_the_seed_alone():
-    def last_line(seed, hash_seed):
-        done = run(
-            *SAVER, "simulate", "--seed", seed, "--runs", 5, env={**os.environ, "PYTHONHASHSEED": hash_seed}
-        )
-        assert done.returncode == 0
-        return done.stdout.splitlines()[-1]
-
-    assert last_line(1, "1") == last_line(1, "2") != last_line(2, "1")
-
-
-def test_a_failure_prints_the_command_that_replays_it(monkeypatch):
-    broken.raises_in_the_background(monkeypatch)
-    first = CliRunner().invoke(app, ["simulate", "--runs", "6"])
-    failure, replay = first.stdout.splitlines()[:2]
-    again = CliRunner().invoke(app, replay.partition("foundry-saver ")[2])
-    assert (first.exit_code, again.exit_code) == (1, 1)
-    assert failure in again.stdout.splitlines()
