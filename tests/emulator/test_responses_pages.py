@@ -54,3 +54,10 @@ async def test_a_response_shows_its_items_as_text_and_leads_to_the_one_before(vi
     assert not re.search("<b>&|<i>q|<u>", listing + page + first)
     assert "has no response" in await visit(status=404, id="second", user="bob")
     assert len(emulator.journal) == 0
+
+
+async def test_a_conversations_link_keeps_apart_users_whose_names_differ_in_case(visit, client):
+    for user in ("ann", "Ann"):
+        ok(await Responses(client.sending({"x-ms-user-id": user})).create(f"of {user}", conversation="c"))
+    page = await visit(id="of ann", user="ann")
+    assert list(links(await visit(links(page)["c"]))) == ["of ann"]

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
+from foundry_emulator import Emulator
 from foundry_emulator.server.app import Server
 from tests.commands import EMULATOR
 from tests.inspector.browsing import answer, download, events, follow, press, put, search, strike
@@ -85,6 +86,24 @@ def test_a_mistyped_address_gives_a_page_that_names_the_mistake(page, url, clien
         expect(page.locator("main")).to_contain_text(re.compile(told))
 
 
-def test_an_old_bookmark_of_faults_leads_to_them(page, url):
-    page.goto(f"{url}?faults_only=True")
-    expect(page.get_by_label("Fault")).to_have_value("any")
+def test_the_complaint_goes_once_the_emulator_answers_again(page, url):
+    page.goto(url)
+    with page.route("**/clock*", lambda route: route.abort()):
+        press(page, "Resume")
+        expect(page.get_by_role("alert")).to_have_text("The emulator does not answer.")
+    expect(page.locator("#problem")).to_be_hidden()
+
+
+def test_an_abandoned_edit_does_not_return_on_another_rule_of_its_number(page, url, emulator):
+    emulator.fault("latency", seconds=1, required=False)
+    page.goto(f"{url}rules?edit=1")
+    page.get_by_label("Rule as JSON").fill("half an edit")
+    page.reload()
+    expect(page.get_by_label("Rule as JSON")).to_have_value("half an edit")
+    with Emulator() as restarted, restarted.serve() as server:
+        restarted.fault("reset", required=False)
+        # A tab keeps a draft for one port, so the new server's page is given the old one's address.
+        html = page.request.get(f"{server.control_url}/rules?edit=1").text()
+    with page.route("**/rules?edit=1", lambda route: route.fulfill(body=html, content_type="text/html")):
+        page.reload()
+        assert '"reset"' in page.get_by_label("Rule as JSON").input_value()

@@ -12,7 +12,7 @@ from foundry_emulator.clock import MANUAL_START
 from foundry_emulator.inspector.text import BLOCK_CHARACTERS, blocks
 from foundry_emulator.storage.database import blocking
 from tests.emulator.client import Client
-from tests.inspector.browsing import answer, download, follow, keys, press, put, search, strike
+from tests.inspector.browsing import answer, download, follow, held, keys, press, put, search, strike
 
 
 @pytest.fixture
@@ -68,6 +68,15 @@ def test_a_held_write_is_seen_waiting_and_then_marked_late(page, url, emulator, 
     assert keys(page)[:1] == keys(page, "tr:has(.late)") == ["held"]
     follow(page, "late arrival")
     assert keys(page) == ["held", "third", "second"]
+
+
+def test_a_create_that_was_held_past_its_retry_is_marked_and_its_page_follows(page, url, emulator, client):
+    with held(emulator, lambda: blocking(client.create("twice"))):
+        blocking(client.create("twice"))
+        page.goto(f"{url}?store=s&key=twice")
+        expect(page.locator("tr.waiting")).to_have_count(1)
+    expect(page.locator("tr.waiting")).to_have_count(0)
+    expect(page.locator("#item .late")).to_be_visible()
 
 
 def test_a_retry_is_late_only_if_it_was_overtaken(page, url, emulator, client):

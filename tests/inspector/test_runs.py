@@ -31,6 +31,7 @@ def test_an_answered_question_is_shown_with_its_answer(page, foundry_server, sav
         graph.invoke(given, config())
     page.goto(address(foundry_server))
     expect(page.locator("#tree .badge", has_text="paused")).to_have_count(0)
+    expect(page.locator("#tree tr", has_text="answered")).to_contain_text("→ approve")
     follow(page, listed(page)[1], "#tree")
     expect(page.locator("#interrupts .field")).to_have_text(["approve answered 'Refund?'", "answer 'yes'"])
     expect(page.locator("main")).not_to_contain_text("__resume__")
@@ -89,6 +90,33 @@ def test_a_fork_links_to_its_parent_on_another_page(page, embedded):
     expect(page.locator("#tree tr", has_text=parent_id)).to_contain_text("fork to step 2")
 
 
+def test_the_tree_shows_a_delta_channels_messages_and_a_tool_that_failed_beside_another(
+    page, foundry_server, saver
+):
+    results = [
+        ToolMessage("No such order.", tool_call_id="1", status="error"),
+        ToolMessage("ok", tool_call_id="2"),
+    ]
+    graph = chat_of_messages(saver, lambda _: {"messages": results})
+    graph.invoke({"messages": [HumanMessage("Refund both.")]}, config())
+    page.goto(address(foundry_server))
+    expect(page.locator(".said")).to_have_text(["tool error No such order.", "human Refund both.", ""])
+
+
+def test_the_fork_is_the_later_branch_whichever_the_thread_is_on(page, foundry_server, saver):
+    graph = chat(saver)
+    graph.invoke({"log": [0]}, config())
+    first_end = graph.get_state(config()).config
+    graph.invoke({"log": ["original"]}, config())
+    original_end = graph.get_state(config()).config
+    graph.invoke({"log": ["fork"]}, first_end)
+    fork = list(graph.get_state_history(config(), limit=3))[-1].config["configurable"]["checkpoint_id"]
+    for _ in range(2):
+        page.goto(address(foundry_server))
+        expect(page.locator("#tree tr", has_text="fork from").locator("[data-row]")).to_have_text([fork])
+        graph.invoke({"log": ["back"]}, original_end)
+
+
 def test_a_delta_channel_of_messages_is_a_conversation_with_its_writes_a_click_away(
     page, foundry_server, saver
 ):
@@ -116,7 +144,7 @@ def test_a_message_shows_its_error_artifact_and_invalid_calls(page, foundry_serv
     follow(page, "c0000", "#tree")
     expect(page.locator("#state .message")).to_have_text(
         [
-            'ai invalid tool call refund({"order": ) The JSON ends early.',
+            'ai error invalid tool call refund({"order": ) The JSON ends early.',
             "tool error No such order. artifact {'trace': 'x-17'}",
         ]
     )
@@ -176,6 +204,12 @@ def test_nothing_is_past_the_edge_of_a_narrow_screen(narrow, url, foundry_server
     assert upper["y"] + upper["height"] == pytest.approx(lower["y"], abs=1), "The tree's line is broken."
     follow(narrow, listed(narrow)[0], "#tree")
     assert narrow.locator("#state .values").first.bounding_box()["width"] > 300
+
+
+def test_a_listing_can_be_reversed_on_a_narrow_screen(narrow, url, client):
+    put(client, "a", "b")
+    narrow.goto(f"{url}?store=s")
+    expect(narrow.get_by_role("link", name="Created ↓")).to_be_visible(timeout=1)
 
 
 def test_a_long_page_opens_with_its_tabs_in_view(narrow, url, client):

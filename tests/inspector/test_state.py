@@ -9,14 +9,14 @@ import ormsgpack
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from playwright.sync_api import expect
 
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import Plain, line
 from foundry_saver.inspection.inert import Instance, Opaque
-from foundry_saver.views.values import last_message, show_all
-from tests.inspector.browsing import download, follow
+from foundry_saver.views.values import block_of
+from tests.inspector.browsing import download, follow, put
 from tests.inspector.threads import address, listed, save
 from tests.saver import stored_threads as stored
 from tests.saver.stored_threads import config
@@ -72,6 +72,80 @@ def test_3000_japanese_messages_are_laid_out_only_where_they_are_seen(page, foun
     assert page.locator("#state .message pre").evaluate_all(laid_out) < 300
 
 
+def state(page, server, saver, **values):
+    save(saver, 0, **values)
+    page.goto(address(server, "checkpoint", checkpoint="c0000"))
+    return page.locator("#state")
+
+
+def test_nothing_that_looks_like_a_message_or_rides_on_one_is_lost(page, foundry_server, saver):
+    cited = {"type": "text", "text": "It rains.", "citations": [{"url": "weather.test"}]}
+    messages = [
+        AIMessage("", additional_kwargs={"refusal": "I cannot help."}),
+        AIMessage([cited], response_metadata={"finish_reason": "length"}),
+    ]
+    shown = state(
+        page,
+        foundry_server,
+        saver,
+        event={"type": "tool", "content": "drill", "price": 59},
+        messages=messages,
+    )
+    expect(shown.locator(".field").first).to_contain_text("{'type': 'tool', 'content': 'drill', 'price': 59}")
+    expect(shown.locator(".piece").first).to_have_text("refusal I cannot help.", use_inner_text=True)
+    for hidden in ("weather.test", "'finish_reason': 'length'"):
+        expect(shown.locator(".message details").last).to_contain_text(hidden)
+
+
+def test_a_value_is_cut_only_at_the_limit_and_an_image_hides_nothing(page, foundry_server, saver):
+    image = {"type": "image", "base64": "A" * 200_000}
+    shown = state(
+        page,
+        foundry_server,
+        saver,
+        rows=[{"id": number, "ok": True} for number in range(1000)],
+        messages=[HumanMessage([image, {"type": "text", "text": "What is this?"}])],
+        upload=image | {"caption": "A kettle."},
+    )
+    rows, message, upload = shown.locator(".field").all()
+    expect(rows).to_contain_text("{'id': 999, 'ok': True}")
+    expect(rows.locator(".cut")).to_have_count(0)
+    for field, after in ((message, "What is this?"), (upload, "A kettle.")):
+        expect(field).to_contain_text(after)
+        expect(field).to_contain_text("shown in part")
+
+
+def test_a_file_keeps_its_lines(page, foundry_server, saver):
+    shown = state(page, foundry_server, saver, files={"/a.py": {"content": "if a:\r\n\tb()\n"}})
+    assert "\nif a:\n\tb()\n" in shown.inner_text()
+
+
+def test_hebrew_around_a_latin_word_reads_from_right_to_left(page, url, foundry_server, saver, client):
+    text = "שלום iPhone תודה"
+    first_word_is_rightmost = """main => {
+      const walker = document.createTreeWalker(main, NodeFilter.SHOW_TEXT), found = [];
+      for (let node; (node = walker.nextNode()); ) {
+        const [first, last] = ["שלום", "תודה"].map((word) => node.data.indexOf(word));
+        if (first < 0) continue;
+        const [a, b] = [first, last].map((at) => {
+          const range = new Range();
+          range.setStart(node, at);
+          range.setEnd(node, at + 4);
+          return range.getBoundingClientRect().left;
+        });
+        found.push(a > b);
+      }
+      return found;
+    }"""
+    shown = state(
+        page, foundry_server, saver, messages=[HumanMessage(text)], short=text, nested={"query": text}
+    )
+    assert shown.evaluate(first_word_is_rightmost) == [True] * 3
+    put(client, text, value={"query": text}, tags={"query": text})
+    page.goto(f"{url}?store=s&key={text}")
+    assert set(page.locator("main").evaluate(first_word_is_rightmost)) == {True}
+
+
 def test_a_failed_task_leads_the_page(page, foundry_server, saver):
     with pytest.raises(ZeroDivisionError):
         line(saver, Plain, {"pay": lambda _: 1 / 0}).invoke({"log": []}, config())
@@ -99,9 +173,10 @@ VALUES = st.recursive(
 )
 
 
-@given(st.lists(VALUES, min_size=1, max_size=3))
-def test_any_value_becomes_text(values):
-    [shown] = show_all([values])
-    assert len(shown.blocks) >= len(values)
-    for block in filter(None, [*shown.blocks, last_message([values])]):
-        assert all(isinstance(each, str) for each in (block.text, block.role, block.name, *block.calls))
+@given(VALUES)
+def test_any_value_becomes_text(value):
+    block = block_of(value, 1000)
+    assert block.role or block.pieces
+    assert all(
+        isinstance(text, str) for text in (block.role, block.name, *(piece.text for piece in block.pieces))
+    )

@@ -1,5 +1,6 @@
 """Prints users' text and mistakes safely to a terminal."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,13 +8,13 @@ import typer
 
 from ..errors import EmulatorError
 
-# Python counts these as unprintable. Emoji and Persian need the two joiners, French and Japanese the spaces.
-_HARMLESS = "\u200c\u200d\u00a0\u202f\u3000"
+# Controls, line separators, direction overrides and lone surrogates. Joiners and marks are part of writing.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def printable(text: str) -> str:
-    """Escape control characters and direction overrides, so that the text cannot steer a terminal."""
-    return "".join(char if char.isprintable() or char in _HARMLESS else ascii(char)[1:-1] for char in text)
+def printable(text: str, *, keep: str = "") -> str:
+    """Escape the characters by which text could steer a terminal or disguise itself, but those in `keep`."""
+    return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from ..service.wire import Json, Refusal
 from ..storage.database import Row
 from .contents import Contents, Item, Page
 from .requests import STATUS_WORDS, RequestFilter, requests_to
-from .text import folded, indented
+from .text import indented, users_meant
 from .view import ViewRequest, read
 
 TIMELINE_REQUESTS = 200
@@ -49,9 +49,6 @@ class DataQuery(BaseModel):
     key: str = ""
     all_users: bool = False  # The item was opened from a list of all users' items.
     download: bool = False
-    # Bookmarks of version 0.1 have these.
-    faults_only: bool = False
-    journal_page: PositiveInt = 1
 
 
 class RulesQuery(BaseModel):
@@ -70,20 +67,18 @@ class Pages:
         query = request.query(DataQuery)
         if query.store:
             return await (self._item if query.key else self._items)(request, query)
-        if query.faults_only or query.journal_page > 1:
-            fault = "any" if query.faults_only else None
-            raise web.HTTPFound(request.link("requests", fault=fault, page=query.journal_page))
         stores = await read(self._emulator, lambda data: data.stores(query.stores_like, query.stores_page))
         return await request.render("stores.html", stores=stores, query=query)
 
     async def requests(self, request: ViewRequest) -> web.Response:
         query, journal = request.query(RequestFilter), self._emulator.journal
-        entries = list(journal)
-        found = [entry for entry in reversed(entries) if query.matches(entry, waiting=False)]
+        entries, waiting = list(journal), journal.waiting
+        users = users_meant(query.user, (entry.user for entry in [*entries, *waiting]))
+        found = [entry for entry in reversed(entries) if query.matches(entry, users, waiting=False)]
         return await request.render(
             "requests.html",
             query=query,
-            waiting=[entry for entry in reversed(journal.waiting) if query.matches(entry, waiting=True)],
+            waiting=[entry for entry in reversed(waiting) if query.matches(entry, users, waiting=True)],
             entries=Page.of(found, query.page),
             timeline=entries[-TIMELINE_REQUESTS:],
             effects=get_args(Effect),
@@ -146,8 +141,8 @@ def _listing(contents: Contents, query: DataQuery) -> dict[str, Any] | None:
     if (store := contents.store(query.store)) is None:
         return None
     users, chosen = contents.users(store), None
-    if store["user_isolation"] and (typed := folded(query.user)):
-        chosen = [query.user] if query.user in users else [user for user in users if folded(user) == typed]
+    if store["user_isolation"] and query.user.strip():
+        chosen = sorted(users_meant(query.user, users))
     found = contents.search(store, chosen, query.keys_like, descending=query.order == "desc")
     others = [] if found or chosen is None else contents.search(store, None, query.keys_like, descending=True)
     page = Page.of(found, query.items_page)

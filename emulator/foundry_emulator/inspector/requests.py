@@ -1,6 +1,6 @@
 """Finds requests in the journal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -11,6 +11,7 @@ from ..journal import Entry
 from .text import folded
 
 STORING = ("create_item", "put_item")
+CREATED, REPLACED = 201, 200
 STATUS_WORDS = ("waiting", "no reply", "failed", "2xx", "4xx", "5xx")
 
 
@@ -29,18 +30,18 @@ class RequestFilter(BaseModel):
     store: str = ""  # Links give a whole name.
     stores_like: Search = ""
     keys_like: Search = ""
-    user: Search = ""
+    user: str = ""
     status: Annotated[Search, AfterValidator(_status)] = ""
     fault: Annotated[Literal["", "any", Effect], BeforeValidator(folded)] = ""
     numbers: Annotated[frozenset[PositiveInt], BeforeValidator(lambda text: text.split(","))] = frozenset()
     page: PositiveInt = 1
 
-    def matches(self, entry: Entry, *, waiting: bool) -> bool:
+    def matches(self, entry: Entry, users: set[str], *, waiting: bool) -> bool:
         return (
             self.store in ("", entry.store)
             and self.stores_like in folded(entry.store)
             and self.keys_like in folded(entry.key)
-            and self.user in ("", folded(entry.user))
+            and entry.user in users
             and self.status in ("", *(["waiting"] if waiting else _status_names(entry.status)))
             and self.fault in ("", *entry.faults, *(["any"] if entry.faults else []))
             and (not self.numbers or entry.number in self.numbers)
@@ -69,24 +70,32 @@ def requests_to(journal: Iterable[Entry], store: str, user: str) -> list[Entry]:
 def writes_of(key: str, writes: Sequence[Entry]) -> Writes:
     """Find one key's writes among a user's writes to a store, which are in the order in which they ended."""
     own: list[Entry] = []
-    attempts: list[Entry] = []
-    # This keeps the attempts of the write that created the item (201) and the last that replaced it (200).
-    delays: dict[int, tuple[int, list[Entry]]] = {}
-    for position, entry in enumerate(writes):
+    failed: list[Entry] = []
+    for entry in writes:
         if entry.key != key:
             continue
+        if entry.status == CREATED:
+            own = failed.copy()  # The writes before these were of an item that has since been deleted.
+        own.append(entry)
+        failed = [] if entry.status in (CREATED, REPLACED) else [*failed, entry]
+    # A held attempt may end after its own retry, so the attempts of one write go by when they began.
+    attempts: list[Entry] = []
+    latest: dict[int, list[Entry]] = {}  # The write that created the item, and the last that replaced it.
+    for entry in sorted(own, key=lambda entry: entry.number):
         attempts.append(entry)
-        if entry.status == 201:  # Earlier writes were of an item that has since been deleted.
-            own, delays = [], {}
-        if entry.status in (200, 201):
-            delays[entry.status] = (position, attempts)
-            own += attempts
-            attempts = []
-    overtaken_by = {
-        other.number: other
-        for position, tries in delays.values()
-        if any(each.faults for each in tries)
-        for other in writes[:position]
-        if other.number > tries[0].number and other.status in (200, 201)
-    }
-    return Writes([*own, *attempts], list(overtaken_by.values()))
+        if entry.status in (CREATED, REPLACED):
+            latest[entry.status], attempts = attempts, []
+    return Writes(own, [other for write in latest.values() for other in _overtakers(write, writes)])
+
+
+def _overtakers(attempts: list[Entry], writes: Sequence[Entry]) -> Iterator[Entry]:
+    """Yield the writes that began after this one and were stored before it had ended, its own retry too."""
+    if not any(attempt.faults for attempt in attempts):
+        return
+    unended = {attempt.number for attempt in attempts}
+    for other in writes:
+        unended.discard(other.number)
+        if not unended:
+            return
+        if other.number > attempts[0].number and other.status in (CREATED, REPLACED):
+            yield other

@@ -13,7 +13,7 @@ from ..service.wire import Refusal
 from ..storage.database import Database, Row, Statement
 from ..storage.responses import ResponseRecords, item_ids
 from ..storage.schema import responses
-from .text import folded, indented
+from .text import folded, indented, users_meant
 from .view import ViewRequest
 
 _NAMES = Statement(
@@ -41,12 +41,12 @@ class ResponsesQuery(BaseModel):
     id: str = ""
     download: bool = False
 
-    def matches(self, row: Row) -> bool:
+    def matches(self, row: Row, users: set[str]) -> bool:
         ids = folded(f"{row['id']}\n{row['conversation'] or ''}")
         return (
             folded(self.ids_like) in ids
             and self.conversation in ("", row["conversation"])
-            and folded(self.user) in ("", folded(row["owner"]))
+            and row["owner"] in users
         )
 
 
@@ -55,7 +55,9 @@ async def responses_page(database: Database, request: ViewRequest) -> web.Respon
     if query.id:
         return await _response_page(database, request, query)
     names = await database.run(database.rows, _NAMES)
-    page = request.page(await asyncio.to_thread(list, filter(query.matches, names)), query.page)
+    users = users_meant(query.user, (row["owner"] for row in names))
+    found = await asyncio.to_thread(list, (row for row in names if query.matches(row, users)))
+    page = request.page(found, query.page)
     rows = await database.run(database.rows, _SUMMARIES, pks=json.dumps([row["pk"] for row in page.rows]))
     return await request.render("responses.html", page=page, rows=rows, query=query)
 

@@ -3,7 +3,10 @@
 import json
 import re
 import unicodedata
+from collections.abc import Iterable
 from datetime import UTC, datetime
+
+from markupsafe import Markup
 
 from ..clock import LATEST
 
@@ -11,6 +14,8 @@ SHOWN_CHARACTERS = 2_000_000  # This is enough for the largest hosted value.
 BLOCK_CHARACTERS = 4000
 
 _UNITS = {86_400: "d", 3600: "h", 60: "min", 1: "s"}
+_RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
+_QUOTED = re.compile(r"""("(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?)""")
 
 
 def moment(unix_seconds: float) -> str:
@@ -52,9 +57,27 @@ def blocks(text: str) -> list[str]:
     return re.findall(rf".{{1,{most}}}\Z|.{{1,{most}}}\n|.{{{most}}}", text, re.DOTALL)
 
 
+def isolate_strings(code: str) -> str:
+    """Put each Arabic or Hebrew string in a `<bdi>`, or a Latin word in it would swap its two halves."""
+    if not _RIGHT_TO_LEFT.search(code):
+        return code
+    pieces: list[str] = _QUOTED.split(code)
+    for index in range(1, len(pieces), 2):
+        pieces[index] = Markup("<bdi>{}</bdi>").format(pieces[index])
+    return Markup().join(pieces)
+
+
 def folded(text: str) -> str:
     """Return text in the form in which searches compare it, without case or surrounding space."""
     return unicodedata.normalize("NFKC", text).casefold().strip()
+
+
+def users_meant(typed: str, users: Iterable[str]) -> set[str]:
+    """Return the users that a filter names. Case counts where it tells two users apart."""
+    known = set(users)
+    if typed and typed in known:
+        return {typed}
+    return {user for user in known if folded(typed) in ("", folded(user))}
 
 
 class ItemSearch:

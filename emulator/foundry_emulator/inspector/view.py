@@ -58,6 +58,7 @@ def template_environment() -> Environment:
         unit_seconds=text.unit_seconds,
         count=text.count,
         blocks=text.blocks,
+        isolate_strings=text.isolate_strings,
         number="{:,}".format,
     )
     environment.globals.update(page_rows=PAGE_ROWS, shown_characters=text.SHOWN_CHARACTERS, latest=LATEST)
@@ -100,6 +101,7 @@ class ViewRequest:
     """
 
     folded = staticmethod(text.folded)
+    users_meant = staticmethod(text.users_meant)
 
     def __init__(self, site: Site, request: web.Request) -> None:
         self._site, self._emulator, self._query = site, site.emulator, request.query

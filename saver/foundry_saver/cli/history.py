@@ -72,8 +72,7 @@ def _as_json_value(text: str) -> list[Any]:
 
 def _as_json(node: TreeNode) -> dict[str, object]:
     caller = node.called_from and dict(zip(("ns", "checkpoint_id"), node.called_from, strict=True))
-    halt = next(iter(node.statuses), None)
-    return vars(node) | {"stored_at": iso_time(node.stored_at), "called_from": caller, "halt": halt}
+    return vars(node) | {"stored_at": iso_time(node.stored_at), "called_from": caller}
 
 
 def _drawing(nodes: list[TreeNode], listing: Listing) -> Iterator[Text]:
@@ -122,6 +121,8 @@ def _remarks(node: TreeNode, forks: Forks) -> Iterator[Text]:
         yield plain("→ " + ", ".join(name if n == 1 else f"{name} ({n})" for name, n in runs.items()))
     for status in node.statuses:
         yield plain(status, {"paused": "yellow", "failed": "red"}.get(status, "dim"))
+    if node.answered:
+        yield plain("answered", "green")
     for child in forks.branches(node):
         yield plain(f"fork to {child.checkpoint_id}", "cyan")
     if node.latest and not node.ns:

@@ -5,19 +5,20 @@ from itertools import zip_longest
 
 import typer
 from rich.console import Console
+from rich.highlighter import ReprHighlighter
 from rich.text import Text
 
 from ..errors import ConfigurationError
 from ..inspection.diff import diff_of
 from ..inspection.inert import Opaque
+from ..inspection.printing import Printer
 from ..inspection.sections import Field, Section, changes_of, contents_of, stops_of
 from ..inspection.state import State, state_of
 from ..inspection.text import plain
-from ..inspection.values import INDENT, lines_of
 from .options import Location, text
 from .reports import print_json
 from .session import opened
-from .terminal import columns, local_time, progress_bar, say
+from .terminal import INDENT, columns, local_time, progress_bar, say
 
 SIGNS = {"removed": "-", "changed": "-+", "added": "+", "written": "+", "snapshot": "+"}
 
@@ -36,11 +37,11 @@ def show(
     thread_id, width = listing.thread.address.thread_id, Console().width
     if compared and as_json:
         origin = {"checkpoint_id": state.checkpoint_id, "ns": state.ns, "parent_id": state.parent_id}
-        print_json({"thread_id": thread_id, **origin, "changes": compared.changes})
+        print_json({"thread_id": thread_id, **origin, "tasks": state.tasks, "changes": compared.changes})
     elif as_json:
         print_json(state.as_json(thread_id))
     else:
-        sections = [changes_of(compared)] if compared else [*stops_of(state), *contents_of(state)]
+        sections = [*stops_of(state), *([changes_of(compared)] if compared else contents_of(state))]
         say(*_facts(state), *(line for section in sections for line in _section(section, width)))
     raise typer.Exit(not diff and any(channel.problem for channel in state.delta_channels.values()))
 
@@ -74,7 +75,9 @@ def _field(field: Field, width: int) -> Iterator[Text]:
     label = Text.assemble(plain(field.label, "bold"), ": ", plain(mark, "dim"))
     for sign, value in zip_longest(signs, field.values):
         start = plain(f"{sign} " if sign else "", "red" if sign == "-" else "green")
-        yield from lines_of(Text.assemble(start, label), value, width)
+        start = Text.assemble(INDENT, start, label)
+        printed = Printer(width - start.cell_len).print(value)
+        yield start + ReprHighlighter()(printed.replace("\n", f"\n{INDENT}"))
     if field.problem:
         yield Text.assemble(INDENT, label, plain(field.problem, "red"))
     if field.note:

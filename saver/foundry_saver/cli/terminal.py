@@ -17,6 +17,8 @@ from ..errors import ConfigurationError, SaverError
 from ..inspection.text import plain
 from ..progress import Progress
 
+INDENT = "  "
+
 
 @contextmanager
 def explaining_mistakes() -> Iterator[None]:

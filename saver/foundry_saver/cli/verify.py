@@ -14,14 +14,13 @@ from foundry_emulator import count
 from ..client.connection import Json
 from ..inspection.findings import Finding, findings_of
 from ..inspection.text import plain
-from ..inspection.values import INDENT
 from ..progress import UNWATCHED
 from ..threads import Listing
 from .bulk import Selection, failures, in_known_format
 from .options import Choice, Location
 from .reports import print_json
 from .session import opened, require_database
-from .terminal import progress_bar, say
+from .terminal import INDENT, progress_bar, say
 
 STYLES = {"damage": "bold red", "unchecked": "bold magenta", "warning": "bold yellow"}
 VERDICTS = {

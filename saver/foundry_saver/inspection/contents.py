@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint
 from langgraph.checkpoint.serde.types import INTERRUPT
+from langgraph.constants import START
 
 from ..errors import DamagedThreadError
 from ..format import channels
@@ -41,8 +42,11 @@ class Contents(NamedTuple):
 
     @property
     def next_nodes(self) -> list[str] | None:
-        """A `StateGraph` runs these nodes from here. They are None if the checkpoint cannot be opened."""
+        """A `StateGraph` runs these nodes from here. They are None if the checkpoint does not tell."""
         if isinstance(self.checkpoint, Opaque):
+            return None
+        # Before version 3, and in a bare `Pregel`, only the graph knows which channel starts which node.
+        if self.checkpoint.get("v") in (1, 2) or START not in self.checkpoint["channel_versions"]:
             return None
         return channels.next_nodes(cast(Checkpoint, self.checkpoint))
 

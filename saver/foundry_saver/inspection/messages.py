@@ -9,7 +9,11 @@ from ..format.langgraph import OVERWRITE
 from .inert import Instance
 
 _ROLES = ("human", "user", "ai", "assistant", "system", "developer", "tool", "function", "remove")
-_DICT_FIELDS = {"role", "content", "name", "id", "tool_calls", "tool_call_id"}
+# A dict with any other key is the application's own data, such as a document with a type and content.
+_FIELDS = {
+    *("role", "type", "content", "name", "id", "additional_kwargs", "response_metadata", "usage_metadata"),
+    *("tool_calls", "invalid_tool_calls", "tool_call_id", "artifact", "status", "example"),
+}
 
 
 class Message(NamedTuple):
@@ -20,7 +24,13 @@ class Message(NamedTuple):
 
     @property
     def id(self) -> str | None:
-        return id_ if isinstance(id_ := self.fields.get("id"), str) else None
+        given = self.fields.get("id")
+        return given if isinstance(given, str) else None
+
+    @property
+    def is_error(self) -> bool:
+        """Whether a tool failed, or a model's call of one could not be parsed."""
+        return self.fields.get("status") == "error" or bool(self.fields.get("invalid_tool_calls"))
 
 
 def as_message(value: Any) -> Message | None:
@@ -28,9 +38,9 @@ def as_message(value: Any) -> Message | None:
     match value:
         case Instance(value={"content": _, "type": str(role)}) if "messages" in value.type.split("."):
             return Message(role, value.value)
-        case {"role": str(role), "content": _} if value.keys() <= _DICT_FIELDS:
+        case {"role": str(role), "content": _} if value.keys() <= _FIELDS:
             return Message(role, value)
-        case {"type": str(role), "content": _} if role in _ROLES:
+        case {"type": str(role), "content": _} if role in _ROLES and value.keys() <= _FIELDS:
             return Message(role, value)
     return None
 

@@ -20,8 +20,8 @@ _LANGGRAPHS_METADATA = ("step", "source", "parents", DELTA_COUNTERS)
 
 _NOTES = {
     "open": "It waits for an answer.",
+    "answered": "The task got past it. LangGraph stored no answer, as with durability='exit'.",
     "abandoned": "The thread went on another way. Only a run that names this checkpoint can answer it.",
-    "closed": "The thread went on from here, and no answer is stored.",
     "snapshot": "This DeltaChannel is stored whole here. Only its reducer could tell what changed.",
 }
 
@@ -49,13 +49,7 @@ class Section(NamedTuple):
 def stops_of(state: State) -> list[Section]:
     """Return the interrupts and errors, which come first because they are what a reader looks for."""
     interrupts = [field for task in state.tasks for field in _interrupts(task)]
-    errors = [
-        Field(_name(task), [task.error], "failed")
-        if task.failed
-        else Field(_name(task), [task.error], "earlier", "The run has since got past this error.")
-        for task in state.tasks
-        if task.error is not None
-    ]
+    errors = [_error(task) for task in state.tasks if task.error is not None]
     return [Section("interrupts", "Interrupts", interrupts), Section("errors", "Errors", errors)]
 
 
@@ -125,9 +119,22 @@ def _interrupts(task: TaskOutcome) -> Iterator[Field]:
         if question.earlier_answers:
             note = "LangGraph keeps only a task's last question."
             yield Field(_name(task), question.earlier_answers, "earlier answers", note)
-        yield Field(_name(task), [question.value], question.status, _NOTES.get(question.status, ""))
-        if question.status == "answered":
+        if question.has_answer:
+            yield Field(_name(task), [question.value], question.status)
             yield Field("answer", [question.answer])
+        else:
+            yield Field(_name(task), [question.value], question.status, _NOTES[question.status])
+
+
+def _error(task: TaskOutcome) -> Field:
+    if task.has_gone_on:
+        return Field(_name(task), [task.error], "earlier", "The thread has since gone on from here.")
+    if not task.failed:
+        other = "a result" if task.finished else "a question"
+        note = f"The task has also stored {other}, and nothing tells which came last."
+        return Field(_name(task), [task.error], "stored", note)
+    note = "The node returned, and its conditional edge raised. A run goes on without following that edge."
+    return Field(_name(task), [task.error], "failed", note if task.finished else "")
 
 
 def _writer(write: DecodedWrite, names: dict[str, str]) -> str:

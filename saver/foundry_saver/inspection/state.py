@@ -11,7 +11,7 @@ from ..format.entries import Entry
 from ..format.errors import SealedError
 from ..format.langgraph import DELTA_COUNTERS, is_delta_snapshot
 from ..format.names import fingerprint
-from ..format.records import CheckpointRecord
+from ..format.records import CheckpointRecord, WriteRecord
 from ..threads import Listing, Position, Thread, delta_history, delta_marks, fetch_listed, load_listed
 from .contents import Contents, cause
 from .inert import Opaque
@@ -55,6 +55,11 @@ class DecodedWrite:
     task_path: str
     channel: str
     value: Any
+
+    @classmethod
+    def of(cls, thread: Thread, write: WriteRecord) -> "DecodedWrite":
+        """Decode a stored write."""
+        return cls(write.task_id, write.task_path, write.channel, thread.serializer.load(write.value))
 
     @property
     def is_update(self) -> bool:
@@ -102,8 +107,7 @@ async def state_of(listing: Listing, wanted: str | None, ns: str | None) -> Stat
         values=values,
         delta_channels=deltas,
         pending_writes=[
-            DecodedWrite(write.task_id, write.task_path, write.channel, thread.serializer.load(write.value))
-            for write in sorted(loaded.writes, key=lambda write: write.order)
+            DecodedWrite.of(thread, write) for write in sorted(loaded.writes, key=lambda write: write.order)
         ],
         tasks=tasks,
     )

@@ -11,7 +11,7 @@ from ..progress import Progress
 from ..threads import Listing, Thread, fetch_listed
 from .catalog import Catalog
 from .contents import Contents, for_each
-from .tasks import TaskReader
+from .tasks import TaskReader, statuses_of
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,8 @@ async def _progress(listing: Listing) -> tuple[list[str], list[str] | None]:
     if latest is None or (record := await fetch_listed(listing.thread, latest, CheckpointRecord)) is None:
         return ["unknown"], None
     contents = Contents.of(listing.thread, record)
-    statuses, next_nodes = await TaskReader(listing).progress(latest, contents)
+    reader = TaskReader(listing)
+    tasks = await reader.tasks(latest)
+    statuses, next_nodes = statuses_of(tasks), reader.next_nodes(latest, contents, tasks)
     otherwise = "unknown" if next_nodes is None else "pending" if contents.next_nodes else "finished"
     return statuses or [otherwise], next_nodes

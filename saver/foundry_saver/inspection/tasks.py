@@ -1,8 +1,8 @@
 """Tells what became of a checkpoint's tasks: which have finished or failed, and which wait for an answer.
 
 A task has one slot each for its last interrupt, its last error and its answers, and LangGraph clears none.
-So a stored interrupt may have been answered long ago, and a stored error overcome. Which came last is told
-by the answers where they can tell, and otherwise by the store's times.
+So a stored interrupt may have been answered long ago, and a stored error overcome. The slots do not always
+tell which came last, and the store's times cannot: they are whole seconds, and a renewal changes them.
 
 An interrupt in a subgraph is stored on every calling task too, but its answer only on the task that asked.
 """
@@ -28,24 +28,22 @@ from ..threads import Listing, fetch_listed
 from .contents import Contents, for_each, is_interrupt
 from .inert import Instance, Opaque
 
-# Writes that are sent together, as a renewal sends them, may be stored this far apart and in any order.
-SAME_TIME_SECONDS = 1
-
 
 @dataclass(frozen=True)
 class Question:
-    """A question is one interrupt. It is `closed` if the thread went on, and no answer is stored."""
+    """A question is one interrupt. With `durability="exit"`, LangGraph stores no answer once it goes on."""
 
     value: Any
     id: str | None
-    status: Literal["open", "answered", "abandoned", "closed"]
+    status: Literal["open", "answered", "abandoned"]
     answer: Any = None
+    has_answer: bool = False
     earlier_answers: list[Any] = field(default_factory=list)  # Their questions are no longer stored.
 
 
 @dataclass(frozen=True)
 class TaskOutcome:
-    """A task keeps its `error` after a later attempt has got past it, but is then no longer `failed`."""
+    """A task keeps its `error` whatever follows. It has `failed` if that is known to be its last word."""
 
     task_id: str
     node: str | None
@@ -53,6 +51,7 @@ class TaskOutcome:
     failed: bool
     error: Any
     interrupts: list[Question]
+    has_gone_on: bool  # The thread went on from its checkpoint, so the error was overcome.
 
 
 def statuses_of(own: Sequence[TaskOutcome]) -> list[str]:
@@ -68,15 +67,14 @@ def statuses_of(own: Sequence[TaskOutcome]) -> list[str]:
 
 @dataclass
 class _Slots:
-    """These are the stored writes of one task. `values` and `times` have its special writes, by channel."""
+    """These are the stored writes of one task. `values` has its special writes, by channel."""
 
     checkpoint: Entry
     task_id: str
-    ns: str = ""
+    ns: str
     node: str | None = None
     finished: bool = False
     values: dict[str, Any] = field(default_factory=dict)
-    times: dict[str, int] = field(default_factory=dict)
 
     @property
     def depth(self) -> tuple[int, str, bool]:
@@ -91,15 +89,17 @@ class _Slots:
     def answers(self) -> list[Any]:
         return self._listed(RESUME)
 
+    def has_answered(self, question_id: str | None) -> bool:
+        """Tell whether the task's last answer is to this question, and not to one before it."""
+        count = len(self.answers)
+        if not count or question_id == interrupt_id(self.ns, self.node or "", self.task_id, count):
+            return False
+        # An older LangGraph gives all of a task's questions one ID. A task that only asked again has no end.
+        return self.finished or ERROR in self.values
+
     def _listed(self, channel: str) -> list[Any]:
         value = self.values.get(channel, [])
         return list(value) if isinstance(value, list | tuple) else [value]
-
-    def is_after(self, channel: str, time: int) -> bool:
-        return channel in self.times and self.times[channel] > time + SAME_TIME_SECONDS
-
-    def is_before(self, channel: str, time: int) -> bool:
-        return channel in self.times and self.times[channel] < time - SAME_TIME_SECONDS
 
 
 class TaskReader:
@@ -114,7 +114,9 @@ class TaskReader:
         for write in listing.writes:
             self._writes[write.ref].append(write)
         self._roots = listing.namespaces.get("", [])[::-1]
-        self._checkpoint_of_task = {each.slot[0]: each.ref for each in listing.writes if is_interrupt(each)}
+        self._checkpoint_of_task = {
+            write.slot[0]: write.ref for write in listing.writes if is_interrupt(write)
+        }
         # A checkpoint of the published saver has no tag for its parent, which is most likely the one before.
         self._continued = {
             (entry.ns, older.checkpoint_id if entry.parent_id is None else entry.parent_id)
@@ -135,10 +137,10 @@ class TaskReader:
         is_in_latest_step = "" not in latest or self._root_of(checkpoint) == latest[""].ref
         return is_in_latest_step and checkpoint.ref == latest[checkpoint.ns].ref
 
-    async def progress(self, checkpoint: Entry, contents: Contents) -> tuple[list[str], list[str] | None]:
-        """Return a checkpoint's statuses and next nodes, and read no write that could not change them."""
-        own = [] if checkpoint.ref in self._continued else await self.tasks(checkpoint)
-        return statuses_of(own), self.next_nodes(checkpoint, contents, own)
+    async def stopped_tasks(self, checkpoint: Entry) -> list[TaskOutcome]:
+        """Return a checkpoint's tasks, unless they all simply ran and the thread went on."""
+        has_asked = any(map(is_interrupt, self._writes[checkpoint.ref]))
+        return await self.tasks(checkpoint) if has_asked or checkpoint.ref not in self._continued else []
 
     def next_nodes(
         self, checkpoint: Entry, contents: Contents, own: Sequence[TaskOutcome]
@@ -160,66 +162,60 @@ class TaskReader:
             for other in self._asking[self._root_of(checkpoint)]:
                 with suppress(DamagedThreadError):  # Another checkpoint's damage should not hide this one.
                     step += await self._read(other) if other.ref != checkpoint.ref else ()
-        # The task that asked is the deepest with the interrupt's ID. Encryption leaves only the namespaces.
         step.sort(key=lambda slots: slots.depth)
-        askers = {
-            key: slots
-            for slots in step
-            for _, id_ in slots.interrupts
-            for key in ([id_] if id_ else _callers(slots.ns))
-        }
-        given = self._unread_answer(step)
-        found = [self._task(slots, askers, given) for slots in own if slots.task_id != tasks.NULL_TASK_ID]
+        own = [slots for slots in own if slots.task_id != tasks.NULL_TASK_ID]
         # The interrupt of a `@task` function is shown once, with the node that called it.
-        of_nodes = {question.id for task in found if task.node for question in task.interrupts}
-        return [
-            task
-            if task.node
-            else replace(task, interrupts=[q for q in task.interrupts if q.id not in of_nodes])
-            for task in found
-        ]
+        of_nodes = {question_id for slots in own if slots.node for _, question_id in slots.interrupts}
+        askers, unread = _askers(step), self._unread_answer(step)
+        outcomes = []
+        for slots in own:
+            questions = [
+                self._question(
+                    value, question_id, slots, askers.get(question_id or slots.task_id, slots), unread
+                )
+                for value, question_id in slots.interrupts
+                if slots.node or question_id not in of_nodes
+            ]
+            outcomes.append(self._outcome(slots, questions, own))
+        return outcomes
 
-    def _task(self, slots: _Slots, askers: dict[str, _Slots], given: _Slots | None) -> TaskOutcome:
-        is_over = slots.finished or slots.checkpoint.ref in self._continued
-        questions = []
-        for value, id_ in slots.interrupts:
-            question = self._question(askers.get(id_ or slots.task_id, slots), value, id_)
-            if question.status in ("open", "abandoned"):
-                if is_over:
-                    question = replace(question, status="closed")
-                elif given:
-                    question = replace(question, status="answered", answer=given.values[RESUME])
-            questions.append(question)
-        failed = ERROR in slots.values and not is_over
-        if any(question.status in ("open", "abandoned") for question in questions):
-            failed &= slots.is_after(ERROR, slots.times[INTERRUPT])
-        elif given and questions:
-            failed &= not slots.is_before(ERROR, given.times[RESUME])
-        return TaskOutcome(
-            slots.task_id, slots.node, slots.finished, failed, slots.values.get(ERROR), questions
-        )
+    def _outcome(self, slots: _Slots, questions: list[Question], siblings: list[_Slots]) -> TaskOutcome:
+        has_gone_on = slots.checkpoint.ref in self._continued
+        if slots.finished:
+            # When a conditional edge raises, the node's result is stored with the error. A second attempt
+            # that succeeds leaves the same two, but then only another task can have stopped the step.
+            is_last_word = all(sibling.finished for sibling in siblings)
+        else:
+            is_last_word = all(question.status == "answered" for question in questions)
+        failed = ERROR in slots.values and is_last_word and not has_gone_on
+        error = slots.values.get(ERROR)
+        return TaskOutcome(slots.task_id, slots.node, slots.finished, failed, error, questions, has_gone_on)
 
-    def _question(self, asker: _Slots, value: Any, id_: str | None) -> Question:
+    def _question(
+        self, value: Any, question_id: str | None, holder: _Slots, asker: _Slots, unread: _Slots | None
+    ) -> Question:
+        """`holder` is the task on which the question is stored, and `asker` the one that raised it."""
         answers = asker.answers
-        if _is_answered(asker, id_):
-            return Question(value, id_, "answered", answers[-1], answers[:-1])
-        if asker.finished or asker.checkpoint.ref in self._continued:
-            return Question(value, id_, "closed", None, answers)
-        return Question(
-            value, id_, "open" if self.is_current(asker.checkpoint) else "abandoned", None, answers
-        )
+        if asker.has_answered(question_id):
+            return Question(value, question_id, "answered", answers[-1], True, answers[:-1])
+        question = Question(value, question_id, "answered", earlier_answers=answers)
+        # A subgraph that ends with durability="exit" stores nothing, so only its callers show that it did.
+        root = self._root_of(asker.checkpoint)
+        if self._has_got_past(asker) or self._has_got_past(holder) or root in self._continued:
+            return question
+        if unread:
+            return replace(question, answer=unread.values[RESUME], has_answer=True)
+        return replace(question, status="open" if self.is_current(asker.checkpoint) else "abandoned")
+
+    def _has_got_past(self, slots: _Slots) -> bool:
+        return slots.finished or slots.checkpoint.ref in self._continued
 
     def _unread_answer(self, step: list[_Slots]) -> _Slots | None:
         """Find the caller's `Command(resume=...)`, if no task has stored what it made of that answer."""
         asking = [slots for slots in step if INTERRUPT in slots.values]
         for given in step:
-            if given.task_id != tasks.NULL_TASK_ID or RESUME not in given.values:
-                continue
-            time = given.times[RESUME]
-            if any(slots.is_after(INTERRUPT, time) for slots in asking):
-                continue
-            is_last = all(slots.is_before(channel, time) for slots in asking for channel in slots.times)
-            if is_last or not any(self._may_have_read(slots, given) for slots in asking):
+            is_answer = given.task_id == tasks.NULL_TASK_ID and RESUME in given.values
+            if is_answer and not any(self._may_have_read(slots, given) for slots in asking):
                 return given
         return None
 
@@ -243,27 +239,36 @@ class TaskReader:
     async def _read(self, checkpoint: Entry) -> list[_Slots]:
         """Fetch each task's special writes, and one of its results, which names its node."""
         thread, writes = self._listing.thread, tasks.visible(self._writes[checkpoint.ref])
-        special = [each for each in writes if each.slot[1] < 0]
-        results = {
-            each.slot[0]: each for each in writes if each.slot[1] >= 0 and each.channel != ERROR_SOURCE_NODE
-        }
-        wanted = sorted([*special, *results.values()], key=lambda entry: entry.slot)
-        if not wanted or not (record := await fetch_listed(thread, checkpoint, CheckpointRecord)):
+        special = [write for write in writes if write.slot[1] < 0]
+        results = [write for write in writes if write.slot[1] >= 0 and write.channel != ERROR_SOURCE_NODE]
+        one_of_each_task = {write.slot[0]: write for write in results}
+        wanted = sorted([*special, *one_of_each_task.values()], key=lambda entry: entry.slot)
+        record = await fetch_listed(thread, checkpoint, CheckpointRecord) if wanted else None
+        if record is None:
             return []
         contents = Contents.of(thread, record)
-        records = await for_each(wanted, lambda entry: fetch_listed(thread, entry, WriteRecord), UNWATCHED)
         found: dict[str, _Slots] = {}
-        for entry, write in zip(wanted, records, strict=True):
+        for write in await for_each(
+            wanted, lambda entry: fetch_listed(thread, entry, WriteRecord), UNWATCHED
+        ):
             if write is None or write.task_id == names.ROLLUP:
                 continue
             slots = found.setdefault(write.task_id, _Slots(checkpoint, write.task_id, record.checkpoint_ns))
             slots.node = slots.node or contents.node_at(write.task_path)
             if write.index < 0:
                 slots.values[write.channel] = thread.serializer.load(write.value)
-                slots.times[write.channel] = entry.updated_at
             elif write.channel != ERROR_SOURCE_NODE:
                 slots.finished = True
         return list(found.values())
+
+
+def _askers(step: list[_Slots]) -> dict[str, _Slots]:
+    """Map each interrupt's ID to the deepest task that holds it. Encryption leaves only the callers' IDs."""
+    askers: dict[str, _Slots] = {}
+    for slots in step:
+        for _, question_id in slots.interrupts:
+            askers |= dict.fromkeys([question_id] if question_id else _callers(slots.ns), slots)
+    return askers
 
 
 def _callers(ns: str) -> list[str]:
@@ -271,18 +276,10 @@ def _callers(ns: str) -> list[str]:
     return [part.partition(":")[2] for part in ns.split("|")]
 
 
-def _is_answered(asker: _Slots, id_: str | None) -> bool:
-    """Tell whether the task's last answer is to this interrupt, and not to one before it."""
-    answered = len(asker.answers)
-    if not answered or id_ == interrupt_id(asker.ns, asker.node or "", asker.task_id, answered):
-        return False
-    asked_at = asker.times[INTERRUPT]
-    failed_since = ERROR in asker.values and not asker.is_before(ERROR, asked_at)
-    return asker.finished or failed_since or asker.is_after(RESUME, asked_at)
-
-
 def _value_and_id(interrupt: Any) -> tuple[Any, str | None]:
     match interrupt:
-        case Instance(value={"value": value, "id": str(id_)}):
-            return value, id_
+        case Instance(value={"value": value, "id": str(question_id)}):
+            return value, question_id
+        case Instance(value={"value": value}):  # An interrupt had no ID before LangGraph 0.6.
+            return value, None
     return interrupt, None

@@ -10,6 +10,11 @@ def plain(text: object, style: str = "") -> Text:
     return Text(printable(str(text)), style)
 
 
+def paragraphs(text: str) -> str:
+    """Escape control characters, but keep line ends and tabs, as a page can show them."""
+    return printable(text.replace("\r\n", "\n"), keep="\n\t")
+
+
 def literal(value: object) -> str:
     """Write a value as `repr` does, but leave in a string the characters that `printable` leaves."""
     if not isinstance(value, str):

@@ -4,7 +4,6 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 from ..errors import DamagedThreadError
@@ -16,7 +15,7 @@ from ..progress import Progress
 from ..threads import Listing, Query, fetch_listed
 from .contents import Contents, cause, for_each
 from .inert import Opaque
-from .tasks import TaskReader
+from .tasks import TaskReader, statuses_of
 
 
 @dataclass
@@ -35,6 +34,7 @@ class TreeNode:
     called_from: CheckpointRef | None = None
     next: list[str] | None = None
     statuses: list[str] = field(default_factory=list)
+    answered: bool = False
     damage: str | None = None
 
     @property
@@ -99,7 +99,9 @@ async def _node(
             if isinstance(callers := contents.told("parents"), dict) and callers:
                 nearest = max(callers, key=lambda ns: len(str(ns)))
                 node.called_from = str(nearest), str(callers[nearest])
-            node.statuses, node.next = await reader.progress(entry, contents)
+            tasks = await reader.stopped_tasks(entry)
+            node.statuses, node.next = statuses_of(tasks), reader.next_nodes(entry, contents, tasks)
+            node.answered = any(asked.status == "answered" for task in tasks for asked in task.interrupts)
     except DamagedThreadError as error:
         node.damage = cause(error)
     return node, metadata
@@ -131,29 +133,25 @@ def _preceding(node: TreeNode, by_id: dict[str, list[Entry]]) -> CheckpointRef |
 
 
 class Forks:
-    """Find the forks that a part of a thread's tree cannot draw, because their other end is not in it."""
+    """A checkpoint's first child goes on from it, and every later one is a fork."""
 
     def __init__(self, listing: Listing, nodes: Sequence[TreeNode]) -> None:
         self._shown = {(names.fit(node.ns), node.checkpoint_id) for node in nodes}
         self._stored = {entry.ref: entry for entry in listing.checkpoints}
-        self._previous = {new.ref: old for own in listing.namespaces.values() for new, old in pairwise(own)}
         self._children: defaultdict[CheckpointRef, list[Entry]] = defaultdict(list)
-        for entry in newest_first(listing.checkpoints):
+        for entry in reversed(newest_first(listing.checkpoints)):
             self._children[entry.ns, entry.parent_id or ""].append(entry)
 
     def origin(self, node: TreeNode) -> Entry | None:
-        """Return the node's parent, if that is not shown and is not simply the checkpoint before it."""
-        ns = names.fit(node.ns)
-        parent = self._stored.get((ns, node.parent_id or ""))
-        if parent is None or parent.ref in self._shown:
-            return None
-        has_siblings = len(self._children[parent.ref]) > 1
-        return parent if has_siblings or self._previous.get((ns, node.checkpoint_id)) != parent else None
+        """Return the node's parent, if the node is a fork."""
+        parent = names.fit(node.ns), node.parent_id or ""
+        is_fork = any(fork.checkpoint_id == node.checkpoint_id for fork in self._children[parent][1:])
+        return self._stored.get(parent) if is_fork else None
 
     def branches(self, node: TreeNode) -> list[Entry]:
-        """Return the children that are not shown, if the node has more than one."""
-        children = self._children[names.fit(node.ns), node.checkpoint_id]
-        return [each for each in children if each.ref not in self._shown] if len(children) > 1 else []
+        """Return the forks from a node that are not shown."""
+        forks = self._children[names.fit(node.ns), node.checkpoint_id][1:]
+        return [fork for fork in forks if fork.ref not in self._shown]
 
 
 def lay_out(nodes: list[TreeNode]) -> Iterator[tuple[str, str, TreeNode]]:
@@ -187,7 +185,7 @@ def lay_out(nodes: list[TreeNode]) -> Iterator[tuple[str, str, TreeNode]]:
             own, straight = children[node.ref], onward[node.ref]
             following = [
                 *((f"{rails}│ ", _subgraph(each), each) for each in calls[node.ref]),
-                *((f"{rails}│ ", "fork", each) for each in own if each is not straight),
+                *((f"{rails}│ ", "earlier branch", each) for each in own if each is not straight),
                 *([(rails, "", straight)] if straight else []),
             ]
             stack.extend(reversed(following))

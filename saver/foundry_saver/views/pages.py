@@ -24,8 +24,8 @@ from .damage import all_findings, findings_if_quick
 from .discovery import StoredThread, opened, stored_threads, with_id_like
 from .listings import Listings
 from .order import orders_of, unlisted_checkpoints
-from .sections import fit_to_page
-from .tree import nodes_by_ref, rows_of
+from .tree import rows_of
+from .values import fit_to_page
 
 SUMMARIZED_ITEMS = 100_000  # One page lists at most this many items to learn its threads' statuses.
 
@@ -57,8 +57,8 @@ async def threads_page(request: ViewRequest) -> web.Response:
     """List the threads that match, each with its status."""
     query, threads = request.query(ThreadsQuery), await stored_threads(request)
     named, unsearched = await with_id_like(request, threads, query.id_like)
-    user = request.folded(query.user)
-    page = request.page([each for each in named if user in ("", request.folded(each.user))], query.page)
+    users = request.users_meant(query.user, (stored.user for stored in threads))
+    page = request.page([stored for stored in named if stored.user in users], query.page)
     return await _render(
         request,
         "threads.html",
@@ -88,8 +88,6 @@ async def thread_page(request: ViewRequest) -> web.Response:
         page = request.page([] if listing.markers else newest_first(listing.checkpoints), query.page)
         starts_anew, unexpired = listings.starts_anew(listing), listings.unexpired(listing)
         orders = [] if listing.markers or starts_anew else await orders_of(request, stored, unexpired)
-        compared = [each for order in orders for each in (order.latest, order.first)]
-        nodes = await nodes_by_ref(listings, unexpired, compared) if compared else {}
         tree = await rows_of(listings, listing, page.rows) if page.rows else []
     items = await request.items(stored.name, stored.user, [entry.key for entry in page.rows])
     ttl = stored.store["item_ttl_seconds"]
@@ -104,7 +102,6 @@ async def thread_page(request: ViewRequest) -> web.Response:
         expired=listings.expired,
         findings=findings,
         orders=orders,
-        compared=nodes,
         checkpoints=page,
         tree=tree,
         stored_refs={entry.ref for entry in listing.checkpoints},
@@ -154,7 +151,7 @@ async def checkpoint_page(request: ViewRequest) -> web.Response:
         children=[each for each in own.values() if each.parent_id == state.checkpoint_id],
         position=newest_first(listing.checkpoints).index(entry),
         as_writes=query.writes,
-        parts=fit_to_page(sections),
+        sections_shown=[(section, fit_to_page(section)) for section in sections],
     )
 
 

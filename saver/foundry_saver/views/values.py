@@ -1,176 +1,166 @@
-"""Turns decoded values into text for a page: messages as a conversation, and a part of anything large."""
+"""Turns values into text for a page: messages as a conversation, and the start of anything large."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from rich.text import Text
-
-from ..inspection.inert import Instance, Opaque
+from ..inspection.inert import Instance
 from ..inspection.messages import Message, as_message
-from ..inspection.text import literal
-from ..inspection.values import lines_of
+from ..inspection.printing import LONGEST_TEXT, Printer
+from ..inspection.sections import Field, Section
+from ..inspection.text import paragraphs
 
 WIDTH = 80
-PAGE_CHARACTERS = 1_500_000  # Each section of a page has this much room.
-BLOCK_CHARACTERS = 100_000
+MOST_FIELDS = 2000
+SECTION_CHARACTERS = 1_500_000
+VALUE_CHARACTERS = 100_000
 PREVIEW_CHARACTERS = 400
+MARKUP_CHARACTERS = 100  # The page spends about this much around each piece.
 
-# A block, and a member of a value, take this much room apart from their text.
-_BLOCK_COST = 200
-_MEMBER_COST = 40
-
-# A browser would hide these controls, and let the direction overrides turn the text around.
-_CONTROLS = re.compile(r"(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# A message's heading, or a piece of its own, shows these. All its other fields are under "details".
+_IN_HEADING = ("type", "role", "name", "id", "tool_call_id")
+_IN_PIECES = ("content", "tool_calls", "invalid_tool_calls", "artifact")
 
 
-@dataclass(frozen=True)
-class Block:
-    """A block is one value, or one message with its role and what it carries beside its text."""
+class Piece(NamedTuple):
+    """A piece is a value, or one thing that a message carries, as text."""
 
+    label: str
     text: str
+    is_prose: bool
+
+
+@dataclass
+class Block:
+    """A block is one value or, if it has a role, one message."""
+
     role: str = ""
     name: str = ""
-    calls: Sequence[str] = ()
-    invalid_calls: Sequence[str] = ()
+    ids: str = ""
     is_error: bool = False
-    artifact: str | None = None
-    cut: bool = False
+    pieces: list[Piece] = field(default_factory=list)
+    is_cut: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(len(piece.text) + MARKUP_CHARACTERS for piece in self.pieces) + MARKUP_CHARACTERS
 
 
-@dataclass(frozen=True)
-class Shown:
-    """These are the blocks of one field that fit on the page."""
+class ShownField(NamedTuple):
+    """These are the last blocks of a field. There was no room for the `omitted` ones before them."""
 
+    field: Field
     blocks: list[Block]
-    omitted: int  # There was no room for this many blocks before these.
+    omitted: int
 
 
-def show_all(groups: Sequence[Sequence[Any]]) -> list[Shown]:
-    """Show each group of values. They share a page, and a group passes on the room that it does not need."""
-    shown, room = [], PAGE_CHARACTERS
-    for number, values in enumerate(groups):
-        # Half of what is left, or a fair share: the first value is most often the conversation.
-        budget = _Budget(share := max(room // 2, room // (len(groups) - number), PREVIEW_CHARACTERS))
-        shown.append(budget.last_of([each for value in values for each in _split(value)]))
-        room -= share - budget.left
+def fit_to_page(section: Section) -> list[ShownField]:
+    """Show a section's first fields. Each passes on the room that it does not need."""
+    shown, room = [], SECTION_CHARACTERS
+    fields = section.fields[:MOST_FIELDS]
+    for number, own in enumerate(fields):
+        # The first field is most often the conversation, so each may have half of what is left.
+        share = room if number == len(fields) - 1 else room // 2
+        shown.append(_last_blocks(own, max(share, PREVIEW_CHARACTERS)))
+        room -= sum(block.size for block in shown[-1].blocks)
     return shown
 
 
-def last_message(values: Iterable[Any]) -> Block | None:
-    """Show the start of the last message, in the first of these values that is a conversation."""
-    for value in values:
-        if isinstance(value, list) and value and as_message(value[-1]):
-            return _Budget(PREVIEW_CHARACTERS).last_of(value[-1:]).blocks[0]
-    return None
+def block_of(value: Any, room: int) -> Block:
+    """Show as much of a value, or of a message, as there is room for."""
+    message = as_message(value)
+    block = _heading(message) if message else Block()
+    # A short string is quoted, so that '3' is not taken for 3.
+    is_quoted = isinstance(value, str) and len(value) < WIDTH and "\n" not in value
+    for label, content in _contents(message) if message else [("", value)]:
+        if room <= 0:
+            block.is_cut = True
+            break
+        is_prose = isinstance(content, str) and not is_quoted
+        text, is_cut = (_prose if is_prose else _code)(content, min(room, VALUE_CHARACTERS))
+        block.pieces.append(Piece(label, text, is_prose))
+        block.is_cut |= is_cut
+        room -= len(text) + MARKUP_CHARACTERS
+    return block
 
 
-def _split(value: Any) -> list[Any]:
-    """Split a conversation into its messages, and leave any other value whole."""
-    is_conversation = isinstance(value, list) and any(map(as_message, value))
-    return value if is_conversation else [value]
+def _last_blocks(own: Field, room: int) -> ShownField:
+    values: list[Any] = []
+    for value in own.values:
+        is_conversation = isinstance(value, list) and any(map(as_message, value))
+        values += value if is_conversation else [value]
+    blocks = []
+    for value in reversed(values):
+        if room <= 0:
+            break
+        blocks.append(block_of(value, room))
+        room -= blocks[-1].size
+    return ShownField(own, blocks[::-1], len(values) - len(blocks))
 
 
-class _Budget:
-    def __init__(self, characters: int) -> None:
-        self.left = characters
-        self._block_left = 0
-        self._cut = False
+def _prose(text: str, most: int) -> tuple[str, bool]:
+    is_cut = len(text) > most
+    return paragraphs(text[:most]) + ("…" if is_cut else ""), is_cut
 
-    def last_of(self, values: list[Any]) -> Shown:
-        blocks = []
-        for value in reversed(values):
-            if self.left <= 0:
-                break
-            self._block_left = room = min(self.left, BLOCK_CHARACTERS)
-            self._cut = False
-            blocks.append(self._block(value))
-            self.left -= room - self._block_left + _BLOCK_COST
-        return Shown(blocks[::-1], len(values) - len(blocks))
 
-    def _block(self, value: Any) -> Block:
-        if message := as_message(value):
-            return self._message(message)
-        is_short = isinstance(value, str) and len(value) < WIDTH  # It is quoted, so that '3' is not 3.
-        return Block(literal(value) if is_short else self._text(value), cut=self._cut)
+def _code(value: Any, most: int) -> tuple[str, bool]:
+    # Long strings are cut first, so that an image does not hide what comes after it.
+    for longest in (most, min(most, LONGEST_TEXT)):
+        printer = Printer(WIDTH, longest, room=most, keeps_lines=True)
+        text = printer.print(value)
+        if len(text) <= most and printer.room >= 0:
+            return text, printer.has_cut
+    return f"{text[:most]}…", True
 
-    def _message(self, message: Message) -> Block:
-        fields, name = message.fields, message.fields.get("name")
-        content = f"the message with the ID {message.id}" if message.role == "remove" else fields["content"]
-        return Block(
-            role=_escaped(message.role[:40]),
-            name=_escaped(name[:100]) if isinstance(name, str) else "",
-            invalid_calls=self._calls(fields.get("invalid_tool_calls")),
-            calls=self._calls(fields.get("tool_calls")),
-            text="\n".join(map(self._text, self._within(_content(content)))),
-            is_error=fields.get("status") == "error",
-            artifact=None if fields.get("artifact") is None else self._text(fields["artifact"]),
-            cut=self._cut,
-        )
 
-    def _calls(self, calls: Any) -> list[str]:
-        return [self._call(each) for each in self._within(calls if isinstance(calls, list) else [])]
+def _heading(message: Message) -> Block:
+    fields = message.fields
+    ids = ", ".join(f"{name}: {fields[name]}" for name in ("id", "tool_call_id") if fields.get(name))
+    role, name = message.role[:40], str(fields.get("name") or "")[:100]
+    return Block(paragraphs(role), paragraphs(name), paragraphs(ids[:300]), message.is_error)
 
-    def _call(self, call: Any) -> str:
-        match call:
-            case {"name": str(name), "args": dict(arguments)}:
-                return self._text(Instance(name[:100], arguments))
-            case {"name": name, "args": str(unparsed), "error": error}:
-                return self._text(f"{name}({unparsed})" + (f"\n{error}" if error else ""))
-        return self._text(call)
 
-    def _text(self, value: Any) -> str:
-        if isinstance(value, str):
-            return _escaped(self._start(value))
-        lines = lines_of(Text(), self._part(value), WIDTH, "", longest=BLOCK_CHARACTERS + 1)
-        return "\n".join(line.plain for line in lines)
+def _contents(message: Message) -> Iterator[tuple[str, Any]]:
+    """Yield all that a message carries, each with its label."""
+    fields = message.fields
+    if message.role == "remove":
+        yield "", f"the message with the ID {message.id}"
+    details = {
+        name: value for name, value in fields.items() if value and name not in _IN_HEADING + _IN_PIECES
+    }
+    if details.get("status") in ("success", "error"):
+        del details["status"]
+    for number, content in enumerate(_as_list(fields["content"])):
+        match content:
+            case {"type": "text", "text": str(text), **others}:
+                yield "", text
+                if any(others.values()):  # Such as citations.
+                    details[f"content[{number}]"] = others
+            case _:
+                yield "", content
+    match fields:
+        case {"additional_kwargs": {"refusal": str(refusal)}}:
+            yield "refusal", refusal
+    for call in _as_list(fields.get("tool_calls")):
+        yield "→", _as_call(call)
+    for call in _as_list(fields.get("invalid_tool_calls")):
+        yield "invalid tool call", _as_call(call)
+    if fields.get("artifact") is not None:
+        yield "artifact", fields["artifact"]
+    if details:
+        yield "details", details
 
-    def _start(self, text: str) -> str:
-        most = max(self._block_left, WIDTH)
-        self._cut |= len(text) > most
-        self._block_left -= min(len(text), most)
-        return text if len(text) <= most else f"{text[:most]}…"
 
-    def _within(self, members: Any) -> Iterator[Any]:
-        for member in members:
-            if self._block_left <= 0:
-                self._cut = True
-                return
-            self._block_left -= _MEMBER_COST
-            yield member
-
-    def _part(self, value: Any) -> Any:
-        """Return as much of the value as there is room for."""
-        match value:
-            case str():
-                return self._start(value)
-            case Instance():
-                return Instance(value.type[-200:], self._part(value.value))
-            case dict():
-                pairs = self._within(value.items())
-                kept = {
-                    self._part(key) if isinstance(key, str) else key: self._part(each) for key, each in pairs
-                }
-                return kept if len(kept) == len(value) else kept | {"…": _rest(value, kept)}
-            case list() | tuple():
-                members = [self._part(each) for each in self._within(value)]
-                return members if len(members) == len(value) else [*members, _rest(value, members)]
+def _as_list(value: Any) -> Sequence[Any]:
+    if isinstance(value, list):
         return value
+    return [] if value in (None, "") else [value]
 
 
-def _content(content: Any) -> list[Any]:
-    """Return a message's content as a list, in which each block of text is a plain string."""
-    blocks = content if isinstance(content, list) else [content]
-    return [
-        each["text"] if isinstance(each, dict) and each.get("type") == "text" and "text" in each else each
-        for each in blocks
-    ]
-
-
-def _escaped(text: str) -> str:
-    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
-
-
-def _rest(whole: Any, part: Any) -> Opaque:
-    return Opaque(f"{len(whole) - len(part):,} more")
+def _as_call(call: Any) -> Any:
+    match call:
+        case {"name": str(name), "args": dict(arguments)}:
+            return Instance(name, arguments)
+        case {"name": name, "args": str(unparsed), "error": error}:
+            return f"{name}({unparsed})\n{error or ''}"
+    return call

@@ -14,14 +14,10 @@ from tests.saver.stored_threads import config
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("INSPECTOR_SEEDS", "25"))))
-@pytest.mark.parametrize("seconds_between_runs", [0, 60])
-def test_a_drawn_thread_is_shown_as_langgraph_tells_it(
-    seed, seconds_between_runs, foundry_emulator, foundry_saver
-):
+def test_a_drawn_thread_is_shown_as_langgraph_tells_it(seed, foundry_emulator, foundry_saver):
     case = cases.draw(seed)
     graph = compiled(case.graph, foundry_saver)
     for number, action in enumerate(each for each in case.actions if isinstance(each, cases.Run)):
-        foundry_emulator.clock.advance(seconds_between_runs)
         ended_at, outcome = perform(graph, case, action, number)
         check_latest(look(foundry_emulator), graph.get_state(config()), ended_at, outcome)
     check_history(look(foundry_emulator, history=True), graph)

@@ -5,7 +5,11 @@ import sys
 import threading
 
 import pytest
+from langgraph.channels import EphemeralValue, LastValue
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.func import entrypoint, task
+from langgraph.graph import START, StateGraph
+from langgraph.pregel import NodeBuilder, Pregel
 from langgraph.types import Command, interrupt
 
 from foundry_saver import FoundryCheckpointSaver
@@ -17,12 +21,11 @@ from tests.saver.stored_threads import command, config, listed, report
 YES = Command(resume="yes")
 
 
-@pytest.fixture(params=[0, 60], ids=["at once", "a minute apart"])
-def send(request, emulator):
-    """Run a graph, and return the thread's statuses. The store's times may or may not tell runs apart."""
+@pytest.fixture
+def send(emulator):
+    """Run a graph, and return the thread's statuses."""
 
     def send(graph, given, where=None, **options):
-        emulator.clock.advance(request.param)
         try:
             graph.invoke(given, where or config(), **options)
         except OSError:
@@ -93,11 +96,11 @@ def test_a_node_that_fails_after_one_answer_and_then_asks_again_is_paused(send, 
     graph = graph_of(lambda state: pay(interrupt("Refund?")))
     send(graph, {"log": []})
     # LangGraph would give an answer that names no interrupt to the second question too.
-    [first], began = graph.get_state(config()).interrupts, emulator.clock.now()
+    [first] = graph.get_state(config()).interrupts
     assert send(graph, Command(resume={first.id: "yes"})) == ["failed"]
     statuses = send(graph, None)
-    if emulator.clock.now() == began and graph.get_state(config()).interrupts[0].id == first.id:
-        pytest.skip("This LangGraph gives both questions one ID, and the store gives them one time.")
+    if graph.get_state(config()).interrupts[0].id == first.id:
+        pytest.skip("This LangGraph gives both questions one ID.")
     assert (statuses, asked(emulator)) == (["paused"], [("Sure?", "open", None)])
 
 
@@ -133,6 +136,74 @@ def test_a_pause_that_new_input_passed_over_is_abandoned(send, graph_of, emulato
     send(graph, {"log": []})
     send(graph, {"log": ["Never mind."]})
     assert [status for _, status, _ in asked(emulator)] == ["abandoned", "open"]
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+def test_a_question_is_answered_though_durability_exit_stores_no_answer(send, graph_of, emulator, by_id):
+    graph = graph_of(asks("Refund?"))
+    send(graph, {"log": []}, durability="exit")
+    [question] = graph.get_state(config()).interrupts
+    assert send(graph, Command(resume={question.id: "yes"}) if by_id else YES, durability="exit") == [
+        "finished"
+    ]
+    shown = look(emulator, history=True)
+    assert {asked.status for state in shown.states.values() for asked in questions(state)} == {"answered"}
+    assert [node.statuses for node in shown.nodes.values() if node.statuses] == []
+
+
+def test_a_conditional_edge_that_raises_has_failed_and_a_run_does_as_is_said():
+    with FoundryCheckpointSaver() as saver:
+        builder = StateGraph(Plain).add_node("a", says("a")).add_node("b", says("b")).add_edge(START, "a")
+        graph = builder.add_conditional_edges("a", failing_once(then=lambda _: "b")).compile(saver)
+        with pytest.raises(OSError, match="closed"):
+            graph.invoke({"log": []}, config())
+        assert listed()["t"]["statuses"] == ["failed"]
+        for flags in ([], ["--diff"]):
+            shown = " ".join(command("show", "t", *flags).split())
+            assert "a: (failed) \"OSError('The bank is closed.')\"" in shown
+            assert "A run goes on without following that edge" in shown
+        assert graph.invoke(None, config())["log"] == ["a"]
+
+
+def test_an_error_is_not_said_to_be_overcome_where_nothing_tells():
+    attempts = iter([asks("Refund?"), fails])
+    with FoundryCheckpointSaver() as saver:
+        graph = line(saver, Plain, {"pay": lambda state: next(attempts)(state)})
+        graph.invoke({"log": []}, config())
+        with pytest.raises(OSError, match="closed"):
+            graph.invoke(None, config())
+    assert "nothing tells which came last" in command("show", "t")
+
+
+def test_a_thread_of_langgraph_0_2_that_waits_for_review_is_not_finished():
+    # This is what that release stored at a breakpoint after "draft".
+    versions = {"__start__": 2, "log": 3, "start:draft": 3, "draft": 3}
+    old = {
+        "v": 1,
+        "channel_values": {"log": ["draft"], "draft": "draft"},
+        "channel_versions": versions,
+        "versions_seen": {"__start__": {"__start__": 1}, "draft": {"start:draft": 2}},
+        "pending_sends": [],
+    }
+    with FoundryCheckpointSaver() as saver:
+        saver.put(config(), empty_checkpoint() | old, {"source": "loop", "step": 1}, versions)
+        graph = line(saver, Plain, {"draft": says("draft"), "review": says("review")})
+        assert graph.get_state(config()).next == ("review",)
+    command("delete", "--all", "--status", "finished", "--yes")
+    assert listed()["t"]["status"] == "unknown"
+
+
+def test_a_bare_pregel_at_a_breakpoint_is_not_finished(send, foundry_saver):
+    graph = Pregel(
+        nodes={"echo": NodeBuilder().subscribe_only("given").do(lambda text: text).write_to("said")},
+        channels={"given": EphemeralValue(str), "said": LastValue(str)},
+        input_channels=["given"],
+        output_channels=["said"],
+        interrupt_before_nodes=["echo"],
+        checkpointer=foundry_saver,
+    )
+    assert send(graph, {"given": "hello"}) == ["unknown"]
+    assert graph.get_state(config()).next == ("echo",)
 
 
 def test_the_functional_api(send, foundry_saver, emulator):

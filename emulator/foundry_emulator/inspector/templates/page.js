@@ -2,6 +2,7 @@
 // place, so that no click, focus or typed text is lost.
 const one = (selector) => document.querySelector(selector);
 const token = new URLSearchParams(location.search).get("token");
+const NO_ANSWER = "The emulator does not answer.";
 const POLL_MS = 2000;
 const CLOCK_SLACK_SECONDS = 3; // A large page may take this long to arrive.
 
@@ -9,6 +10,8 @@ function complain(message) {
   one("#problem").textContent = message;
   one("#problem").hidden = !message;
 }
+
+const isUnanswered = () => one("#problem").textContent === NO_ANSWER;
 
 function controlAddress(path, query = {}) {
   return `${document.body.dataset.controls}${path}?${new URLSearchParams({ ...query, ...(token && { token }) })}`;
@@ -32,11 +35,12 @@ function act(action) {
   queue = queue
     .then(action)
     .finally(() => --queued || refresh())
-    .catch((error) => complain(error instanceof TypeError ? "The emulator does not answer." : error.message));
+    .catch((error) => complain(error instanceof TypeError ? NO_ANSWER : error.message));
 }
 
 async function refresh() {
   const reply = await fetch(location.href);
+  if (isUnanswered()) complain("");
   const html = (await reply.text()).replace(/<style.*?<\/style>/s, ""); // Its nonce is not this page's.
   const page = new DOMParser().parseFromString(html, "text/html");
   const focused = document.activeElement;
@@ -137,7 +141,7 @@ async function isStale() {
 
 setInterval(async () => {
   if (!one("#clock") || queued || document.hidden || !getSelection().isCollapsed) return;
-  if (one("[data-poll]") || (await isStale().catch(() => false))) act(() => {});
+  if (one("[data-poll]") || isUnanswered() || (await isStale().catch(() => false))) act(() => {});
 }, POLL_MS);
 
 one("#set-clock")?.addEventListener("submit", (event) => {
@@ -148,9 +152,11 @@ one("#set-clock")?.addEventListener("submit", (event) => {
 const ruleForm = one("#arm");
 if (ruleForm) {
   const [example, rule] = ruleForm.elements;
-  const keepDraft = () => sessionStorage.setItem(`rule${location.search}`, rule.value);
-  const dropDraft = () => sessionStorage.removeItem(`rule${location.search}`);
-  rule.value = sessionStorage.getItem(`rule${location.search}`) ?? rule.value;
+  // A draft belongs to the text that it began from, since a restart gives a rule's number to another.
+  const draftKey = () => `rule ${rule.defaultValue}`;
+  const keepDraft = () => sessionStorage.setItem(draftKey(), rule.value);
+  const dropDraft = () => sessionStorage.removeItem(draftKey());
+  rule.value = sessionStorage.getItem(draftKey()) ?? rule.value;
   const cancel = ruleForm.querySelector("[data-close]");
   if (cancel) rule.focus();
   cancel?.addEventListener("click", dropDraft);
