@@ -46,7 +46,9 @@ class Contents(NamedTuple):
         if isinstance(self.checkpoint, Opaque):
             return None
         # Before version 3, and in a bare `Pregel`, only the graph knows which channel starts which node.
-        if self.checkpoint.get("v") in (1, 2) or START not in self.checkpoint["channel_versions"]:
+        written = self.checkpoint["channel_versions"]
+        is_bare = "__input__" in (self.checkpoint.get("versions_seen") or ()) and START not in written
+        if is_bare or (written and self.checkpoint.get("v") in (1, 2)):
             return None
         return channels.next_nodes(cast(Checkpoint, self.checkpoint))
 
