@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -185,6 +186,11 @@ def test_the_environment_adds_to_the_users_trust_and_proxy_exceptions(emulator, 
             == f"# my authorities\n{server.ca_file.read_text()}"
         )
     assert {"intranet.test", "127.0.0.1"} <= set(environment["NO_PROXY"].split(","))
+
+
+def test_the_version_is_the_packages(invoke):
+    result = invoke("--version")
+    assert (result.exit_code, result.stdout) == (0, f"foundry-emulator {version('foundry-statestore')}\n")
 
 
 def test_help_imports_nothing_heavy():
