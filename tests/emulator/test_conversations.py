@@ -32,6 +32,27 @@ async def test_a_conversation_lists_its_first_items_and_then_its_turns(emulator,
     assert ok(await storage.history(conversation_id=name)) == [rest["last_id"], "in", "out"]
 
 
+async def test_an_item_is_retrieved_with_its_phase_and_only_from_its_own_conversation(ann):
+    answer = {"role": "assistant", "content": "Hi", "phase": "final_answer"}
+    name = ok(await ann.send("POST", body={"items": [answer]}))["id"]
+    other = ok(await ann.send("POST"))["id"]
+    (item,) = ok(await ann.send("GET", f"/{name}/items"))["data"]
+    assert item["phase"] == "final_answer"
+    assert ok(await ann.send("GET", f"/{name}/items/{item['id']}")) == item
+    assert (await ann.send("GET", f"/{other}/items/{item['id']}")).status_code == 404
+    assert (await conversations(ann, "bob").send("GET", f"/{name}/items/{item['id']}")).status_code == 404
+
+
+@pytest.mark.parametrize("kind", [{"type": "item_reference"}, {"type": None}, {}], ids=str)
+async def test_a_reference_stands_for_its_users_item(ann, kind):
+    first = ok(await ann.send("POST", body={"items": [{"role": "user", "content": "Hi"}]}))["id"]
+    (item,) = ok(await ann.send("GET", f"/{first}/items"))["data"]
+    referring = {"items": [{"id": item["id"], **kind}]}
+    second = ok(await ann.send("POST", body=referring))["id"]
+    assert ok(await ann.send("GET", f"/{second}/items"))["data"] == [item]
+    assert (await conversations(ann, "bob").send("POST", body=referring)).status_code == 404
+
+
 async def test_another_users_conversation_is_answered_as_a_deleted_one_is(emulator, ann):
     async def statuses(client):
         requests = [("GET", f"/{name}"), ("GET", f"/{name}/items"), ("DELETE", f"/{name}")]

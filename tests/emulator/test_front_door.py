@@ -118,6 +118,13 @@ async def test_a_wrong_request_is_refused_before_it_reaches_the_agent(call, agen
     assert agent.requests == []
 
 
+async def test_include_may_have_several_values(call):
+    name = (await call("openai/conversations")).json["id"]
+    query = "api-version=v1&include%5B%5D=message.output_text.logprobs&include%5B%5D=file_search_call.results"
+    for path in (f"openai/conversations/{name}/items", "openai/responses/r1"):
+        assert (await call(path, method="GET", query=query)).status == 200
+
+
 async def test_an_invocation_without_a_session_gets_a_new_one(call, agent):
     replies = [await call("invocations", {"agent_session_id": "ignored"}) for _ in range(2)]
     replies.append(await call("invocations", {}, query="api-version=v1&agent_session_id=kept"))

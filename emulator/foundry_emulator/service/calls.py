@@ -36,7 +36,11 @@ ResponseOperation = Literal[
     "get_history",
 ]
 ConversationOperation = Literal[
-    "create_conversation", "get_conversation", "delete_conversation", "list_conversation_items"
+    "create_conversation",
+    "get_conversation",
+    "delete_conversation",
+    "list_conversation_items",
+    "get_conversation_item",
 ]
 Operation = Literal[StoreOperation, ResponseOperation, ConversationOperation, "call_model", "call_project"]
 Service = Literal["state_store", "responses", "conversations", "models", "project"]
@@ -123,7 +127,8 @@ def query_of(request: Request) -> dict[str, str]:
         raise bad_request("query", "must be percent-encoded UTF-8") from None
     query = dict(pairs)
     for name, value in pairs:
-        if query[name] != value:
+        is_list = name.removesuffix("[]") == "include"  # OpenAI's clients repeat it for each value.
+        if query[name] != value and not is_list:
             raise bad_request(name[:100], "is given twice, with different values")
     if query.get("api-version") != "v1":
         raise bad_request("api-version", "must be v1")

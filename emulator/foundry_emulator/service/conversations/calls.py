@@ -16,19 +16,26 @@ from ..wire import Json, Request
 from . import shapes
 
 PATH = re.compile(
-    r".*?/agents/[^/]+/endpoint/protocols/openai/conversations(?:/(?P<id>[^/]+)(?:/(?P<items>items))?)?"
+    r".*?/agents/[^/]+/endpoint/protocols/openai/conversations"
+    r"(?:/(?P<id>[^/]+)(?:/(?P<items>items)(?:/(?P<item_id>[^/]+))?)?)?"
 )
 # The innermost part of the path chooses the row, and the method chooses the operation.
 _ROUTES: dict[str | None, dict[str, Operation]] = {
     None: {"POST": "create_conversation"},
     "id": {"GET": "get_conversation", "DELETE": "delete_conversation"},
     "items": {"GET": "list_conversation_items"},
+    "item_id": {"GET": "get_conversation_item"},
 }
 
 
 class _Message(BaseModel):
     role: Literal["user", "assistant", "system", "developer"]
     content: str | list[Json]
+    phase: Literal["commentary", "final_answer"] | None = None
+
+
+class _Reference(BaseModel):
+    id: str
 
 
 class _NewConversation(BaseModel):
@@ -40,10 +47,15 @@ class _NewConversation(BaseModel):
 
 @dataclass(slots=True)
 class ConversationCall(Call):
-    """Its `key` is the conversation's id, and `items` maps the ids of a new one's first items to JSON."""
+    """Its `key` is the conversation's id.
+
+    `items` maps the ids of a new conversation's first items to their JSON, or to None for an item that is
+    stored already and only referred to.
+    """
 
     metadata_json: str = "{}"
-    items: Mapping[str, str] = field(default_factory=dict)
+    items: Mapping[str, str | None] = field(default_factory=dict)
+    item_id: str = ""
 
 
 def parse(request: Request, route: re.Match[str], users: Mapping[str, str], profile: Profile) -> Call:
@@ -51,19 +63,36 @@ def parse(request: Request, route: re.Match[str], users: Mapping[str, str], prof
     query = query_of(request)
     user = user_of(request.headers, users, named_in=USER_IDENTITY)
     call = ConversationCall(operation, user, key=id_in_path(route["id"] or ""))
-    if operation == "create_conversation":
-        new = validated(_NewConversation, body_of(request, profile) if request.body else {})
-        call.key = new_id("conv")
-        call.metadata_json = serialize(new.metadata or {}, "metadata")
-        items = [_with_id(item, call.key) for item in new.items or []]
-        call.items = {item["id"]: serialize(item, "items") for item in items}
-    elif operation == "list_conversation_items":
-        call.paging = validated(Paging, query)
+    match operation:
+        case "create_conversation":
+            body = body_of(request, profile) if request.body else {}
+            conversation = validated(_NewConversation, body)
+            call.key = new_id("conv")
+            call.metadata_json = serialize(conversation.metadata or {}, "metadata")
+            call.items = dict(_id_and_json(item, call.key) for item in conversation.items or [])
+        case "list_conversation_items":
+            call.paging = validated(Paging, query)
+        case "get_conversation_item":
+            call.item_id = id_in_path(route["item_id"])
     return call
 
 
-def _with_id(item: Json, conversation_id: str) -> Json:
-    if item.get("type", "message") != "message":
-        return {**item, "id": new_id("item", beside=conversation_id)}
-    message = validated(_Message, item)
-    return shapes.message_shape(new_id("msg", beside=conversation_id), message.role, message.content)
+def _id_and_json(item: Json, conversation_id: str) -> tuple[str, str | None]:
+    kind = _kind_of(item)
+    if kind == "item_reference":
+        return validated(_Reference, item).id, None
+    if kind == "message":
+        message = validated(_Message, item)
+        item_id = new_id("msg", beside=conversation_id)
+        stored = shapes.message_shape(item_id, message.role, message.content, message.phase)
+    else:
+        item_id = new_id("item", beside=conversation_id)
+        stored = {**item, "id": item_id}
+    return item_id, serialize(stored, "items")
+
+
+def _kind_of(item: Json) -> object:
+    """OpenAI lets a message and a reference leave out their type."""
+    if item.get("type"):
+        return item["type"]
+    return "item_reference" if "id" in item and "role" not in item else "message"

@@ -3,7 +3,7 @@
 from ...storage.database import Row
 from ..calls import Paging
 from ..responses.operations import ResponsesStorage, no_conversation
-from ..wire import Response, reply
+from ..wire import Refusal, Response, reply
 from . import shapes
 from .calls import ConversationCall
 
@@ -16,7 +16,10 @@ class Conversations:
         self.records = responses.records
 
     def create_conversation(self, call: ConversationCall, now: int) -> Response:
-        self.records.create_conversation(call.user, call.key, call.metadata_json, call.items, now)
+        items = {}
+        for item_id, item_json in call.items.items():
+            items[item_id] = item_json or self._stored_item(call.user, item_id)
+        self.records.create_conversation(call.user, call.key, call.metadata_json, items, now)
         return self.get_conversation(call, now)
 
     def get_conversation(self, call: ConversationCall, now: int) -> Response:
@@ -29,9 +32,12 @@ class Conversations:
         return reply(200, shapes.tombstone_shape(call.key))
 
     def list_conversation_items(self, call: ConversationCall, now: int) -> Response:
-        self._existing(call.user, call.key)
-        ids = self.records.conversation_item_ids(call.user, call.key) or []
-        return self._responses.page_of_items(call.user, ids, call.paging or Paging())
+        return self._responses.page_of_items(call.user, self._item_ids(call), call.paging or Paging())
+
+    def get_conversation_item(self, call: ConversationCall, now: int) -> Response:
+        if call.item_id not in self._item_ids(call):
+            raise _no_item(call.item_id)
+        return reply(200, self._stored_item(call.user, call.item_id))
 
     def begin_turn(self, user: str, conversation_id: str | None, response_id: str, session: str) -> str:
         """Put a new response into `session`, or into the one that its conversation has. Return that one."""
@@ -45,3 +51,17 @@ class Conversations:
         if conversation is None:
             raise no_conversation(conversation_id)
         return conversation
+
+    def _item_ids(self, call: ConversationCall) -> list[str]:
+        self._existing(call.user, call.key)
+        return self.records.conversation_item_ids(call.user, call.key) or []
+
+    def _stored_item(self, user: str, item_id: str) -> str:
+        (item_json,) = self.records.items(user, [item_id])
+        if item_json is None:
+            raise _no_item(item_id)
+        return item_json
+
+
+def _no_item(item_id: str) -> Refusal:
+    return Refusal(404, f"No item has the id {item_id!r}.")

@@ -15,12 +15,15 @@ def conversation_shape(row: Row) -> Json:
     }
 
 
-def message_shape(item_id: str, role: str, content: str | list[Json]) -> Json:
+def message_shape(item_id: str, role: str, content: str | list[Json], phase: str | None) -> Json:
     """Return a message as it is stored, with plain text turned into a list of one part."""
     if isinstance(content, str):
         kind = {"type": "output_text", "annotations": []} if role == "assistant" else {"type": "input_text"}
         content = [{**kind, "text": content}]
-    return {"id": item_id, "type": "message", "status": "completed", "role": role, "content": content}
+    message = {"id": item_id, "type": "message", "status": "completed", "role": role, "content": content}
+    if phase:
+        message["phase"] = phase
+    return message
 
 
 def tombstone_shape(conversation_id: str) -> Json:
