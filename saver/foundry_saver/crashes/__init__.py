@@ -1,1 +1,1 @@
-"""`crash_runs` plays a graph's turns once for each of its writes, and lets the process die at that write."""
+"""Implements `crash_runs`. `runs` is the way in, and `crash` explains what a crash loses."""

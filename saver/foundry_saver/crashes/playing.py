@@ -1,18 +1,18 @@
 """One run plays every turn on empty storage, and recovers from its crash if it has one.
 
-A run is written once for sync and async graphs. It yields each call that differs between the two, and
-`drive` or `adrive` makes that call.
+A run is written once, as a coroutine. For a sync graph it calls only sync methods, so it never suspends, and
+needs no event loop.
 """
 
-from collections import Counter
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from copy import deepcopy
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.store.base import Item
 from langgraph.types import Durability
 
@@ -20,33 +20,19 @@ from foundry_emulator import Clock, Emulator
 
 from ..client.redirection import Redirection
 from ..errors import ConfigurationError, CrashRunError
-from .process import ObservedWrite, Process
-from .recovery import input_to_go_on
-from .storage import MortalSaver, StoreTransport
-from .tasks import Died, SortKey
+from ..store.store import FoundryStore
+from .crash import Crash
+from .points import NO_CRASH, Point
+from .recovery import answered_in, input_to_go_on, repeated_in
+from .storage import MortalSaver, MortalTransport, Process
+from .turn import WatchedTurn
 
-T = TypeVar("T")
-
-UNDISTURBED = "no crash"
-MAX_CONCURRENCY = 1000  # A write that waits for another holds one of LangGraph's few default threads.
 MAX_MEMORIES = 100_000
-
-
-class MethodCall(NamedTuple):
-    """This names a method, whose async twin has the same name after an "a"."""
-
-    owner: object
-    method: str
-    args: tuple[Any, ...] = ()
-    options: Mapping[str, Any] = {}
-
-
-Steps = Generator[MethodCall, Any, T]
 
 
 @dataclass(frozen=True)
 class Script:
-    """This is what every run of one `crash_runs` plays."""
+    """What every run of one `crash_runs` plays."""
 
     make_graph: Callable[[Any], Any]
     inputs: Sequence[Any]
@@ -54,136 +40,138 @@ class Script:
     config: RunnableConfig
     context: Any
     settings: Mapping[str, Any]
+    is_async: bool
 
 
-@dataclass
 class Play:
-    """This is one run. Its fields hold what it has found, once `steps` has ended."""
+    """One run. Once `run` has ended, its attributes hold what it found."""
 
-    script: Script
-    point: str
-    state: Any = None
-    memories: list[Item] = field(default_factory=list)
-    writes: list[ObservedWrite] = field(default_factory=list)
-    # This counts how often each task ran to its end, by its node, its turn and its position.
-    finished: Counter[tuple[str, int, SortKey]] = field(default_factory=Counter)
+    def __init__(self, script: Script, point: Point | None) -> None:
+        self.point = point
+        self.name = str(point or NO_CRASH)
+        self.turns: list[WatchedTurn] = []  # The first attempt at each.
+        self.repeated: set[str] = set()
+        self.state: Any = None
+        self.memories: list[Item] = []
+        self._script = script
+        self._config = script.config
 
-    def steps(self) -> Steps[None]:
-        """Play the first process, then one that recovers from its crash, and then read the result."""
-        self._turn = 1
-        self._given: Any = None  # This is the input of the current turn.
-        self._before: Any = None  # This was the latest checkpoint as the turn began.
+    async def run(self) -> None:
+        """Play in one process up to the crash, and the rest in another. A third reads the result."""
         with Emulator(clock=Clock.manual()) as self._emulator:
-            crash = None if self.point == UNDISTURBED else self.point
-            first = yield from self._live(crash, self._play)
-            self.writes = first.stored
-            if crash and not first.is_dead:
-                raise CrashRunError(
-                    f"The point {crash!r} was never reached. Either it is misspelt, or the graph does not "
-                    "make the same writes in every run: make_graph must give one that does, and a scripted "
-                    "model must choose its reply by the messages that it is given.",
-                    crash,
-                )
-            if crash:
-                yield from self._live(None, self._recover if first.lost_work else self._play)
-            yield from self._live(None, self._read)
+            async with self._new_process():
+                await self._build()
+                await self._play_until(self.point.turn if self.point else len(self._script.inputs))
+            if self.point:
+                self._require_the_crash(self.point)
+                async with self._new_process():
+                    await self._build()
+                    await self._recover(self.point)
+                    await self._play_until(len(self._script.inputs))
+            async with self._new_process():
+                await self._read()
 
-    def _live(self, crash: str | None, life: Callable[[Process, Any], Steps[None]]) -> Steps[Process]:
-        """Run `life` in a new process until it ends or dies, and release what the process opened."""
-        process, emulator = Process(crash, self.script.durability), self._emulator
-        saver = MortalSaver(process, emulator.endpoint, emulator.transport(), **self.script.settings)
-        with (
-            Redirection(StoreTransport(process, emulator.transport())) as redirection,
-            process.silent_when_dead(),
-        ):
+    @asynccontextmanager
+    async def _new_process(self) -> AsyncIterator[None]:
+        self._process = Process(WatchedTurn(Crash(None, self._script.durability)))
+        self._saver = MortalSaver(self._process, self._emulator, **self._script.settings)
+        self._transport = MortalTransport(self._process, self._emulator)
+        with Redirection(self._transport) as redirection:
             try:
-                yield from life(process, saver)
-            except (Exception, Died) as error:
-                if not process.is_dead:
-                    raise self._failure(process, error) from error
-                process.lost_work = True
+                yield
+            except (ConfigurationError, CrashRunError):
+                raise
+            except Exception as error:
+                raise self._failure("making or reading the graph", error) from error
             finally:
-                yield MethodCall(saver, "close")
-                yield MethodCall(redirection, "close")
-        return process
+                await self._call(self._saver, "close")
+                await self._call(redirection, "close")
 
-    def _play(self, process: Process, saver: Any, *, recovering: bool = False) -> Steps[None]:
-        self._graph = self._build(saver)
-        while self._turn <= len(self.script.inputs) and not process.is_dead:
-            latest = yield MethodCall(saver, "get_tuple", (self.script.config,))
-            if recovering:
-                given, recovering = input_to_go_on(self._given, self._before, latest, self._answered()), False
-            else:
-                given = self.script.inputs[self._turn - 1]
-                if callable(given):
-                    given = given((yield MethodCall(self._graph, "get_state", (self.script.config,))))
-                self._given, self._before = given, latest
-            yield from self._invoke(process, given)
-            if not process.lost_work:
-                self._turn += 1
-
-    def _recover(self, process: Process, saver: Any) -> Steps[None]:
-        return self._play(process, saver, recovering=True)
-
-    def _answered(self) -> set[str]:
-        """Return the ids of the earlier interrupts of each task that has paused again in this turn."""
-        pauses = [write for write in self.writes if write.interrupt_ids]
-        again = {write.position for write in pauses if write.turn == self._turn}
-        earlier = [write for write in pauses if write.turn < self._turn and write.position in again]
-        return {each for write in earlier for each in write.interrupt_ids}
-
-    def _invoke(self, process: Process, given: Any) -> Steps[None]:
-        process.begin(self._turn, given)
-        config = merge_configs(self.script.config, {"callbacks": [process.tasks]})
-        if not (self._graph.config or {}).get("max_concurrency"):
-            config.setdefault("max_concurrency", MAX_CONCURRENCY)
-        options = {"durability": self.script.durability, "context": self.script.context}
-        try:
-            yield MethodCall(self._graph, "invoke", (deepcopy(given), config), options)
-        finally:
-            self.finished.update((task.node, self._turn, task.position) for task in process.tasks.finished)
-
-    def _read(self, process: Process, saver: Any) -> Steps[None]:
-        graph = self._graph.copy({"checkpointer": saver})
-        self.state = (yield MethodCall(graph, "get_state", (self.script.config,))).values
-        if graph.store is not None:
-            self.memories = yield MethodCall(graph.store, "search", ((),), {"limit": MAX_MEMORIES})
-
-    def _build(self, saver: MortalSaver) -> Any:
-        graph = self.script.make_graph(saver)
-        if getattr(getattr(graph, "checkpointer", None), "_process", None) is not saver._process:
+    async def _build(self) -> None:
+        self._graph = self._script.make_graph(self._saver)
+        checkpointer = getattr(self._graph, "checkpointer", None)
+        if getattr(checkpointer, "process", None) is not self._process:
             raise ConfigurationError(
                 "make_graph must return a graph that is compiled with the saver that it is given, "
                 "as in `lambda saver: builder.compile(saver)`."
             )
-        return graph
+        if isinstance(self._graph.store, FoundryStore) and not self.turns:
+            await self._call(self._graph.store, "search", (), limit=1)
+            if not self._transport.was_used:
+                raise ConfigurationError(
+                    "The graph's FoundryStore has an endpoint or a transport of its own. No crash would "
+                    "reach it, and its memories would pile up from run to run. Use `FoundryStore()`."
+                )
 
-    def _failure(self, process: Process, error: BaseException) -> CrashRunError:
-        place = f"the graph, in turn {process.turn}," if process.turn else "making or reading the graph"
-        return CrashRunError(f"{self.point}: {place} raised {type(error).__name__}: {error}", self.point)
+    async def _play_until(self, last_turn: int) -> None:
+        for given in self._script.inputs[len(self.turns) : last_turn]:
+            number = len(self.turns) + 1
+            if callable(given):
+                given = given(await self._call(self._graph, "get_state", self._config))
+            point = self.point if self.point and self.point.turn == number else None
+            if point:
+                self._given, self._pin = given, await self._latest()
+            self.turns.append(await self._invoke(number, given, self._config, point))
 
+    def _require_the_crash(self, point: Point) -> None:
+        if not self.turns[-1].crash.was_reached:
+            raise CrashRunError(
+                f"The point {str(point)!r} was never reached. Either it is misspelt, or the graph does not "
+                "make the same writes in every run: make_graph must give one that does, and a scripted "
+                "model must choose its reply by the messages that it is given.",
+                str(point),
+            )
 
-def drive(steps: Steps[None]) -> None:
-    """Make each call that the steps yield, and hand back its result or its error."""
-    with suppress(StopIteration):
-        call = next(steps)
-        while True:
-            try:
-                result = getattr(call.owner, call.method)(*call.args, **call.options)
-            except BaseException as error:
-                call = steps.throw(error)
-            else:
-                call = steps.send(result)
+    async def _recover(self, point: Point) -> None:
+        crashed = self.turns[-1]
+        given, config = self._given, self._config
+        if point.recovery == "resume":
+            if not crashed.crash.lost_work:
+                return  # Going on would step over a breakpoint.
+            given = input_to_go_on(given, self._pin, await self._latest(), answered_in(self.turns))
+        elif self._pin:
+            config = merge_configs(config, self._pin.config)
+        else:  # A first turn has no pin, so it starts again on an empty thread.
+            await self._call(self._saver, "delete_thread", config["configurable"]["thread_id"])
+        again = await self._invoke(point.turn, given, config, None)
+        self.repeated = repeated_in(again, crashed, point.recovery)
 
+    async def _invoke(
+        self, number: int, given: Any, config: RunnableConfig, point: Point | None
+    ) -> WatchedTurn:
+        script = self._script
+        turn = self._process.turn = WatchedTurn(Crash(point, script.durability))
+        config = merge_configs(config, {"callbacks": [turn]})
+        try:
+            await self._call(
+                self._graph,
+                "invoke",
+                deepcopy(given),
+                config,
+                durability=script.durability,
+                context=script.context,
+            )
+        except Exception as error:
+            if not turn.crash.was_reached:  # Nobody sees the error of a process that is dead.
+                raise self._failure(f"the graph, in turn {number},", error) from error
+        return turn
 
-async def adrive(steps: Steps[None]) -> None:
-    """Do as `drive` does, with the async twin of each method."""
-    with suppress(StopIteration):
-        call = next(steps)
-        while True:
-            try:
-                result = await getattr(call.owner, f"a{call.method}")(*call.args, **call.options)
-            except BaseException as error:
-                call = steps.throw(error)
-            else:
-                call = steps.send(result)
+    async def _read(self) -> None:
+        graph = self._graph.copy({"checkpointer": self._saver})
+        snapshot = await self._call(graph, "get_state", self._config)
+        self.state = snapshot.values
+        if graph.store is not None:
+            self.memories = await self._call(graph.store, "search", (), limit=MAX_MEMORIES)
+
+    async def _latest(self) -> CheckpointTuple | None:
+        latest: CheckpointTuple | None = await self._call(self._saver, "get_tuple", self._config)
+        return latest
+
+    async def _call(self, owner: object, method: str, *args: Any, **options: Any) -> Any:
+        """Call a method, or for an async graph its twin, whose name begins with an "a"."""
+        if self._script.is_async:
+            return await getattr(owner, f"a{method}")(*args, **options)
+        return getattr(owner, method)(*args, **options)
+
+    def _failure(self, place: str, error: Exception) -> CrashRunError:
+        return CrashRunError(f"{self.name}: {place} raised {type(error).__name__}: {error}", self.name)

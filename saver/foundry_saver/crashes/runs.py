@@ -1,7 +1,7 @@
 """`crash_runs` and `acrash_runs` choose the points, and say what each run found."""
 
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, cast, get_args
 
@@ -13,27 +13,30 @@ from foundry_emulator import Emulator
 
 from ..errors import ConfigurationError
 from ..saver import FoundryCheckpointSaver
-from .playing import UNDISTURBED, Play, Script, adrive, drive
-from .process import Side
+from .playing import Play, Script
+from .points import Point, Recovery, Side, parse_point
 
 MakeGraph = Callable[[FoundryCheckpointSaver], Any]
 
 
 @dataclass(frozen=True)
 class CrashRun:
-    """This is the outcome of one run of `crash_runs`.
+    """The outcome of one run of `crash_runs`.
 
     Attributes:
         point: Where the process died, as in "turn 2, before storing the result of `charge`", or "no crash".
+            After a restart it ends with ", then restarting the turn".
         state: The thread's final values, as a new saver reads them.
-        repeated: The nodes that ran to their end more often than they do with no crash.
+        repeated: The nodes that ran to their end before the crash, and again after it.
         memories: What the graph's store holds in the end, if it has one.
+        recovery: How the next process went on: "resume", "restart", or None if there was no crash.
     """
 
     point: str
     state: Any
     repeated: set[str]
     memories: list[Item]
+    recovery: Recovery | None = None
 
 
 def crash_runs(
@@ -43,35 +46,42 @@ def crash_runs(
     durability: Durability = "sync",
     config: RunnableConfig | None = None,
     context: Any = None,
+    recovery: Recovery | None = None,
     only: str | None = None,
     limit: int | None = None,
     **settings: Any,
 ) -> Iterator[CrashRun]:
     """Run a thread undisturbed, and then with a crash just before and just after each of its writes.
 
-    Every run has empty storage in memory, which any `FoundryStore()` uses too. After the crash, a new process
-    goes on with the turn if its input was stored, and sends the input again if not. It then plays the
-    remaining turns. A run takes place when the loop asks for it, so its side effects can be checked there.
+    Each crash is played twice. In one run a new process *resumes* the turn from the latest checkpoint. In the
+    other it *restarts* the turn from the checkpoint at which that began, as Foundry's Responses host does
+    when a caller tries again. It then plays the remaining turns.
+
+    Every run has empty storage in memory, which any `FoundryStore()` uses too. A run takes place when the
+    loop asks for it, so its side effects can be checked there.
 
     Args:
         make_graph: Given a saver, it returns a graph compiled with it. It is called once for each process.
         inputs: The turns of the thread. A function among them is given the thread's `StateSnapshot`, and
             returns the input, as it must to answer an interrupt by its id.
         durability: Passed to every `invoke`, as are `config` and `context`. A `thread_id` is supplied.
+        recovery: "resume" or "restart", to recover in that way alone.
         only: A `point` from an earlier run. That run alone is played.
-        limit: The most crashes to try. They are spread evenly over all the points.
+        limit: The most crashes to try. They are spread evenly over all the writes.
         **settings: Arguments of `FoundryCheckpointSaver`, such as `keep_last` or `serde`.
 
     Raises:
         CrashRunError: The graph raised an error, or a point was never reached. It names the point.
         ConfigurationError: An argument cannot be used.
     """
-    sweep = _Sweep(_script(make_graph, inputs, durability, config, context, settings), only, limit)
+    script = _script(make_graph, inputs, durability, config, context, settings, is_async=False)
+    plays = _plays(script, recovery, only, limit)
 
     def runs() -> Iterator[CrashRun]:
-        for play in sweep.plays():
-            drive(play.steps())
-            yield sweep.outcome(play)
+        for play in plays:
+            with suppress(StopIteration):
+                play.run().send(None)  # It never suspends, so this runs it to its end.
+            yield _outcome(play)
 
     return runs()
 
@@ -83,46 +93,60 @@ def acrash_runs(
     durability: Durability = "sync",
     config: RunnableConfig | None = None,
     context: Any = None,
+    recovery: Recovery | None = None,
     only: str | None = None,
     limit: int | None = None,
     **settings: Any,
 ) -> AsyncIterator[CrashRun]:
     """Do as `crash_runs` does, through `ainvoke`. Use it in an `async for` loop."""
-    sweep = _Sweep(_script(make_graph, inputs, durability, config, context, settings), only, limit)
+    script = _script(make_graph, inputs, durability, config, context, settings, is_async=True)
+    plays = _plays(script, recovery, only, limit)
 
     async def runs() -> AsyncIterator[CrashRun]:
-        for play in sweep.plays():
-            await adrive(play.steps())
-            yield sweep.outcome(play)
+        for play in plays:
+            await play.run()
+            yield _outcome(play)
 
     return runs()
 
 
-class _Sweep:
-    def __init__(self, script: Script, only: str | None, limit: int | None) -> None:
-        if limit is not None and (type(limit) is not int or limit < 1):
-            raise ConfigurationError(f"limit must be a whole number from 1 up, or None, and not {limit!r}.")
-        if only is not None and not (isinstance(only, str) and only.strip()):
-            raise ConfigurationError("only must be the point of an earlier run, which is a string.")
-        self._script, self._only, self._limit = script, only and only.strip(), limit
-        self._undisturbed = Play(script, UNDISTURBED)
+def _plays(script: Script, recovery: Recovery | None, only: str | None, limit: int | None) -> Iterable[Play]:
+    """Check the arguments at once, and return the runs. Each must be played before the next is asked for."""
+    if recovery not in (None, *get_args(Recovery)):
+        raise ConfigurationError(f'recovery must be "resume", "restart" or None, and not {recovery!r}.')
+    if limit is not None and (type(limit) is not int or limit < 1):
+        raise ConfigurationError(f"limit must be a whole number from 1 up, or None, and not {limit!r}.")
+    if only is not None:
+        return [Play(script, parse_point(str(only).strip()))]
+    return _sweep(script, [recovery] if recovery else get_args(Recovery), limit)
 
-    def plays(self) -> Iterator[Play]:
-        """Yield the runs to play. Each must have been played before the next is asked for."""
-        if self._only:
-            yield Play(self._script, self._only)
-            return
-        yield self._undisturbed
-        writes = sorted(self._undisturbed.writes, key=lambda write: (write.turn, write.position, write.what))
-        points = [write.point(side) for write in writes for side in get_args(Side)]
-        for point in _spread(points, self._limit or len(points)):
-            yield Play(self._script, point)
 
-    def outcome(self, play: Play) -> CrashRun:
-        # An undisturbed run beside `only` would add its side effects. In one, each task finishes once.
-        usual = play.finished.keys() if self._only else self._undisturbed.finished.elements()
-        extra = Counter(node for node, *_ in play.finished.elements()) - Counter(node for node, *_ in usual)
-        return CrashRun(play.point, play.state, set(extra), play.memories)
+def _sweep(script: Script, recoveries: Iterable[Recovery], limit: int | None) -> Iterator[Play]:
+    undisturbed = Play(script, None)
+    yield undisturbed
+    crashes = []
+    for number, turn in enumerate(undisturbed.turns, 1):
+        for write in sorted(turn.writes.values(), key=lambda write: (write.position, write.what)):
+            crashes += [(number, side, write.what) for side in get_args(Side)]
+    for index in _spread(len(crashes), limit or len(crashes)):
+        for recovery in recoveries:
+            yield Play(script, Point(*crashes[index], recovery))
+
+
+def _spread(crashes: int, limit: int) -> Iterable[int]:
+    """Pick indexes at even distances. They alternate between before and after, so no stride skips a side."""
+    writes = crashes // 2
+    if limit >= crashes:
+        return range(crashes)
+    if limit > writes:
+        return [number * crashes // limit for number in range(limit)]
+    middles = [(2 * number + 1) * writes // (2 * limit) for number in range(limit)]
+    return [2 * write + number % 2 for number, write in enumerate(middles)]
+
+
+def _outcome(play: Play) -> CrashRun:
+    recovery = play.point.recovery if play.point else None
+    return CrashRun(play.name, play.state, play.repeated, play.memories, recovery)
 
 
 def _script(
@@ -132,20 +156,25 @@ def _script(
     config: RunnableConfig | None,
     context: Any,
     settings: Mapping[str, Any],
+    *,
+    is_async: bool,
 ) -> Script:
     if not callable(make_graph):
         raise ConfigurationError(
             "make_graph must be a function from a saver to a compiled graph. For a graph that is already "
             'compiled, give `lambda saver: graph.copy({"checkpointer": saver})`.'
         )
-    if isinstance(inputs, str | bytes | Mapping | Command) or not (turns := list(inputs)):
+    is_one_input = isinstance(inputs, str | bytes | Mapping | Command)
+    turns = [] if is_one_input else list(inputs)
+    if not turns:
         raise ConfigurationError("inputs must be a list with the input of each turn, even if there is one.")
     if durability not in get_args(Durability):
         raise ConfigurationError(f"durability must be one of {get_args(Durability)}, and not {durability!r}.")
-    if taken := sorted(settings.keys() & {"credential", "endpoint", "transport"}):
-        raise ConfigurationError(f"Every run has storage of its own, so {taken[0]} cannot be given.")
+    for name in ("credential", "endpoint", "transport"):
+        if name in settings:
+            raise ConfigurationError(f"Every run has storage of its own, so {name} cannot be given.")
     FoundryCheckpointSaver(endpoint=Emulator.endpoint, **settings)  # This raises if a setting is wrong.
-    return Script(make_graph, turns, durability, _with_thread(config or {}), context, settings)
+    return Script(make_graph, turns, durability, _with_thread(config or {}), context, settings, is_async)
 
 
 def _with_thread(config: RunnableConfig) -> RunnableConfig:
@@ -153,13 +182,3 @@ def _with_thread(config: RunnableConfig) -> RunnableConfig:
     rest: Any = dict(config)
     configurable = {"thread_id": rest.pop("thread_id", "crash-runs"), **rest.pop("configurable", {})}
     return cast(RunnableConfig, {**rest, "configurable": configurable})
-
-
-def _spread(points: list[str], limit: int) -> list[str]:
-    """Pick points at even distances. They alternate between before and after, so that no stride skips one."""
-    if limit >= len(points):
-        return points
-    writes = len(points) // 2
-    if limit > writes:
-        return [points[index * len(points) // limit] for index in range(limit)]
-    return [points[2 * ((2 * index + 1) * writes // (2 * limit)) + index % 2] for index in range(limit)]

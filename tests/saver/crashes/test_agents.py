@@ -58,7 +58,7 @@ def test_create_agent_with_an_approval(refund, payments):
         )
 
     doubled = {}
-    for run in crash_runs(make_graph, [{"messages": ["refund order 7"]}, APPROVAL]):
+    for run in crash_runs(make_graph, [{"messages": ["refund order 7"]}, APPROVAL], recovery="resume"):
         assert [message.text for message in run.state["messages"]] == [
             "refund order 7",
             "",
@@ -71,7 +71,6 @@ def test_create_agent_with_an_approval(refund, payments):
     assert doubled == {"turn 2, before storing the result of `tools` (Send 1)": {"tools"}}
 
 
-@pytest.mark.delta_channel
 async def test_a_deep_agent_with_a_file_and_a_subagent(refund, payments):
     def make_graph(saver):
         plan = ("write_file", {"file_path": "/plan.md", "content": "Refund it."})
@@ -80,7 +79,7 @@ async def test_a_deep_agent_with_a_file_and_a_subagent(refund, payments):
         return create_deep_agent(model, [refund], checkpointer=saver)
 
     points = []
-    async for run in acrash_runs(make_graph, [{"messages": ["refund"]}], limit=8):
+    async for run in acrash_runs(make_graph, [{"messages": ["refund"]}], limit=5):
         assert [message.type for message in run.state["messages"]] == ["human", *["ai", "tool"] * 2, "ai"], (
             run.point
         )

@@ -5,6 +5,7 @@ import itertools
 import operator
 import threading
 import time
+from functools import partial
 from typing import Annotated, TypedDict
 
 import pytest
@@ -13,7 +14,6 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 
-from foundry_emulator import Emulator
 from foundry_saver import (
     ConfigurationError,
     CrashRunError,
@@ -23,10 +23,12 @@ from foundry_saver import (
     crash_runs,
 )
 from foundry_saver.checks.graphs import Plain, asks, delta_state, fan, line, says
+from foundry_saver.crashes.storage import MortalSaver
 from tests.releases import IS_OLDEST_LANGGRAPH
 
 START_INPUT = {"log": ["in"]}
 REFUND = [START_INPUT, Command(resume="yes")]
+RESTARTING = ", then restarting the turn"
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -45,6 +47,12 @@ def runs(request):
     return crash_runs if request.param == "sync" else through_the_twin
 
 
+@pytest.fixture
+def resumed(runs):
+    """Do as `runs` does, but only ever resume."""
+    return partial(runs, recovery="resume")
+
+
 def refunds(payments):
     def charge(state):
         payments.append(1)
@@ -61,9 +69,9 @@ def repeats(found):
     return {run.point: run.repeated for run in found if run.repeated}
 
 
-def test_a_charge_is_repeated_only_where_its_result_was_not_stored(runs):
+def test_a_charge_is_repeated_only_where_its_result_was_not_stored(resumed):
     found, doubled, payments = [], [], []
-    for run in runs(refunds(payments), REFUND):
+    for run in resumed(refunds(payments), REFUND):
         assert run.state == {"log": ["in", "yes", "charged"]}, run.point
         found.append(run)
         doubled += [run.point] * (len(payments) - 1)
@@ -83,16 +91,38 @@ def test_a_charge_is_repeated_only_where_its_result_was_not_stored(runs):
     assert [run.point for run in found[2::2]] == [run.point.replace("before", "after") for run in found[1::2]]
     assert doubled == ["turn 2, before storing the result of `charge`"]
     assert repeats(found) == {
-        "turn 2, before storing the answer": {"approve"},  # LangGraph does not wait for that write.
-        "turn 2, after storing the answer": {"approve"},
         "turn 2, before storing the result of `approve`": {"approve"},
         "turn 2, before storing the result of `charge`": {"charge"},
     }
 
 
-def test_async_durability_repeats_all_that_ran_ahead_of_a_slow_write(runs):
+def test_a_restart_repeats_a_charge_wherever_the_crash_follows_it(runs):
+    doubled, payments = [], []
+    for run in runs(refunds(payments), REFUND, recovery="restart"):
+        assert run.state == {"log": ["in", "yes", "charged"]}, run.point
+        assert ("charge" in run.repeated) == (len(payments) == 2), run.point
+        doubled += [run.point.removesuffix(RESTARTING)] * (len(payments) - 1)
+        payments.clear()
+    assert doubled == [
+        "turn 2, before storing the result of `charge`",
+        "turn 2, after storing the result of `charge`",
+        "turn 2, before storing the checkpoint of step 2",
+        "turn 2, after storing the checkpoint of step 2",
+    ]
+
+
+def test_by_default_each_crash_is_recovered_from_in_both_ways():
+    point = "turn 2, before storing the answer"
+    assert [(run.point, run.recovery) for run in crash_runs(refunds([]), REFUND, limit=1)] == [
+        ("no crash", None),
+        (point, "resume"),
+        (point + RESTARTING, "restart"),
+    ]
+
+
+def test_async_durability_repeats_all_that_ran_ahead_of_a_slow_write(resumed):
     found = list(
-        runs(
+        resumed(
             lambda saver: line(saver, Plain, {"a": says("a"), "b": says("b")}),
             [START_INPUT],
             durability="async",
@@ -103,7 +133,7 @@ def test_async_durability_repeats_all_that_ran_ahead_of_a_slow_write(runs):
 
 
 def test_exit_durability_repeats_the_whole_turn():
-    found = list(crash_runs(refunds([]), REFUND, durability="exit"))
+    found = list(crash_runs(refunds([]), REFUND, durability="exit", recovery="resume"))
     assert all(run.state == {"log": ["in", "yes", "charged"]} for run in found)
     assert repeats(found) == {"turn 2, before storing the checkpoint of step 2": {"approve", "charge"}}
 
@@ -112,6 +142,8 @@ def test_only_replays_one_run_with_no_other_side_effects(runs):
     point, payments = "turn 2, before storing the result of `charge`", []
     (run,) = runs(refunds(payments), REFUND, only=point)
     assert (run.point, run.repeated, payments) == (point, {"charge"}, [1, 1])
+    (run,) = runs(refunds([]), REFUND, only=point + RESTARTING)
+    assert (run.recovery, run.repeated) == ("restart", {"approve", "charge"})
     assert [run.repeated for run in runs(refunds([]), REFUND, only="no crash")] == [set()]
 
 
@@ -127,43 +159,64 @@ def test_each_process_gets_a_graph_and_a_saver_of_its_own():
         savers.clear()
 
 
-def test_a_dead_process_stores_nothing_more(monkeypatch):
-    """That holds for its prune, for the error of the node around its subgraph, and for a memory."""
-    requests, handle, store = [], Emulator._handle, FoundryStore()
-    processes = []
+def test_no_handler_or_retry_goes_on_after_its_subgraph_has_died(runs):
+    events = []
 
-    async def record(self, request):
-        if request.method != "GET" and processes[-1].is_dead:
-            requests.append(request.url)
-        return await handle(self, request)
+    def outer(state):
+        try:
+            line(None, Plain, {"a": says("a"), "b": lambda state: events.append("b")}).invoke(state)
+        except Exception:
+            events.append("handled")
+        events.append("went on")
 
     def make_graph(saver):
-        processes.append(saver._process)
-        inner = line(None, Plain, {"a": says("a")})
-        return line(saver, Plain, {"inner": inner, "note": lambda state: store.put(("notes",), "k", {})})
+        events.append("process")
+        builder = StateGraph(Plain).add_node(outer, retry_policy=RetryPolicy(retry_on=lambda _: True))
+        return builder.add_edge(START, "outer").compile(saver)
 
-    monkeypatch.setattr(Emulator, "_handle", record)
-    for run in crash_runs(make_graph, [{"log": []}] * 2, keep_last=1, durability="async", limit=16):
-        assert (run.state, requests) == ({"log": ["a", "a", "a"]}, []), run.point
+    for point, before_the_crash in [("result of `a`", []), ("checkpoint of step 2", ["b"])]:
+        events.clear()
+        list(runs(make_graph, [START_INPUT], only=f"turn 1, before storing the {point} in `outer`"))
+        assert events[: events.index("process", 1)] == ["process", *before_the_crash]
 
 
-def test_parallel_writes_have_the_same_points_and_outcomes_whichever_node_ends_first(runs):
-    def sweep(slow):
-        def node(name):
-            return lambda state: time.sleep(0.01 * (name == slow)) or {"log": [name]}
+class Late(BaseCallbackHandler):
+    """A node's thread starts late, as on a busy machine, before `crash_runs` can learn of its task."""
 
-        found = list(
-            runs(lambda saver: fan(saver, Plain, {name: node(name) for name in "ab"}), [START_INPUT])
-        )
-        assert all(run.state == {"log": ["in", "a", "b"]} for run in found)
-        return found
+    def __init__(self, node):
+        self.node = node
 
-    assert (found := sweep("a")) == sweep("b")
+    run_inline = True
+
+    def on_chain_start(self, *_, name=None, **__):
+        time.sleep(0.02 * (name == self.node))
+
+
+def test_parallel_writes_have_the_same_points_and_outcomes_whichever_node_starts_first(resumed):
+    def make_graph(saver):
+        return fan(saver, Plain, {name: says(name) for name in "ab"})
+
+    found, again = (list(resumed(make_graph, [START_INPUT], config={"callbacks": [Late(n)]})) for n in "ab")
+    assert found == again
+    assert all(run.state == {"log": ["in", "a", "b"]} for run in found)
     assert repeats(found) == {
-        "turn 1, before storing the result of `a`": {"a", "b"},
-        "turn 1, after storing the result of `a`": {"b"},
+        "turn 1, before storing the result of `a`": {"a"},
         "turn 1, before storing the result of `b`": {"b"},
     }
+
+
+@pytest.mark.parametrize("durability", ["sync", "async"])
+def test_a_write_that_is_overtaken_by_later_ones_changes_no_outcome(monkeypatch, durability):
+    def sweep():
+        return list(crash_runs(refunds([]), REFUND, durability=durability, recovery="resume"))
+
+    def late_put_writes(saver, config, writes, task_id, task_path=""):
+        time.sleep(0.01)
+        put_writes(saver, config, writes, task_id, task_path)
+
+    expected, put_writes = sweep(), MortalSaver.put_writes
+    monkeypatch.setattr(MortalSaver, "put_writes", late_put_writes)
+    assert sweep() == expected
 
 
 def test_more_sends_than_langgraph_has_threads():
@@ -175,7 +228,7 @@ def test_more_sends_than_langgraph_has_threads():
             saver
         )
 
-    found = list(crash_runs(make_graph, [{"log": []}], limit=2))
+    found = list(crash_runs(make_graph, [{"log": []}], limit=2, recovery="resume"))
     assert [run.state["log"] for run in found] == [list(range(40))] * 3
     assert found[1].point == "turn 1, before storing the result of `work` (Send 9)"
 
@@ -186,7 +239,7 @@ def test_a_subgraph(runs, checkpointer):
         inner = line(checkpointer, Plain, {"a": says("a"), "charge": says("charged")})
         return line(saver, Plain, {"pay": inner})
 
-    found = list(runs(make_graph, [{"log": []}]))
+    found = list(runs(make_graph, [{"log": []}], recovery="resume"))
     assert all(run.state == {"log": ["a", "charged"]} for run in found)
     point = "turn 1, before storing the result of `charge` in `pay`"
     assert repeats(found).get(point) == {"charge"}
@@ -204,7 +257,7 @@ def test_two_calls_of_a_subgraph_that_asks_inside_a_subgraph():
 
         return line(saver, Plain, {"outer": line(None, Plain, {"twice": twice})})
 
-    found = list(crash_runs(make_graph, [{"log": []}, Command(resume="a")]))
+    found = list(crash_runs(make_graph, [{"log": []}, Command(resume="a")], recovery="resume"))
     assert all(run.state == {"log": ["a", "b"]} for run in found)
     assert len({run.point for run in found}) == len(found)
     assert "turn 2, the result of `b` in `twice` in `outer` (subgraph 2)" in writes_of(found)
@@ -215,7 +268,6 @@ REPEATS_WRITES = pytest.mark.xfail(
 )
 
 
-@pytest.mark.delta_channel
 @pytest.mark.parametrize("durability", ["sync", "async", pytest.param("exit", marks=REPEATS_WRITES)])
 def test_a_delta_channel_over_several_turns(durability):
     def make_graph(saver):
@@ -231,7 +283,9 @@ def test_a_node_that_asks_twice_gets_each_answer_once(durability):
     for run in crash_runs(
         lambda saver: line(saver, Plain, {"form": asks("1?", "2?")}), inputs, durability=durability
     ):
-        assert run.state == {"log": ["a", "b"]}, run.point
+        # On a restart, LangGraph takes the answer that is sent again for the answer to the second question.
+        is_misread = run.point == "turn 2, after storing the pause of `form`" + RESTARTING
+        assert run.state == {"log": ["a", "a" if is_misread else "b"]}, run.point
 
 
 def test_parallel_questions_are_answered_by_their_ids():
@@ -252,20 +306,25 @@ def test_an_answer_that_was_stored_is_not_sent_to_the_next_question(durability):
     def make_graph(saver):
         return fan(saver, Plain, {"form": line(None, Plain, {"ask": asks("a", "b")}), "other": asks("c")})
 
-    for run in crash_runs(make_graph, [{"log": []}, answers, answers], durability=durability):
+    for run in crash_runs(
+        make_graph, [{"log": []}, answers, answers], durability=durability, recovery="resume"
+    ):
         assert run.state == {"log": ["A", "B", "C"]}, run.point
 
 
-def test_parallel_subgraphs_have_the_same_outcomes_whichever_is_quicker():
-    def sweep(slow):
-        def subgraph(name):
-            return line(None, Plain, {f"in_{name}": lambda state: time.sleep(0.03 * (name == slow))})
+def test_a_crash_in_one_subgraph_lets_the_one_beside_it_finish_however_slow(resumed):
+    def make_graph(saver):
+        def slow(state):
+            time.sleep(0.03)
 
-        return list(
-            crash_runs(lambda saver: fan(saver, Plain, {n: subgraph(n) for n in "ab"}), [{"log": []}])
+        quick = line(None, Plain, {"a": says("a"), "b": says("b")})
+        return fan(saver, Plain, {"quick": quick, "slow": line(None, Plain, {"c": slow, "d": says("d")})})
+
+    for point, repeated in [("before", {"a"}), ("after", set())]:
+        (run,) = resumed(
+            make_graph, [{"log": []}], only=f"turn 1, {point} storing the result of `a` in `quick`"
         )
-
-    assert sweep("a") == sweep("b")
+        assert (run.state, run.repeated) == ({"log": ["a", "b", "d"]}, repeated)
 
 
 def test_recovery_does_not_step_over_a_breakpoint():
@@ -288,7 +347,7 @@ def test_a_loop_names_its_later_steps():
             saver
         )
 
-    found = list(crash_runs(make_graph, [{"count": 0}]))
+    found = list(crash_runs(make_graph, [{"count": 0}], recovery="resume"))
     assert repeats(found) == {
         "turn 1, before storing the result of `add`": {"add"},
         "turn 1, before storing the result of `add` (step 2)": {"add"},
@@ -325,13 +384,16 @@ async def test_an_async_entrypoint():
 
         return both
 
-    found = [run async for run in acrash_runs(make_graph, [[1, 2]])]
+    found = [run async for run in acrash_runs(make_graph, [[1, 2]], recovery="resume")]
     assert all(run.state == [2, 4] for run in found)
     assert "turn 1, the result of `double` (call 2) in `both`" in writes_of(found)
 
 
-def test_a_store_is_empty_in_each_run_outlives_the_crash_and_is_a_place_to_crash(runs, state_root):
-    store = FoundryStore()
+@pytest.mark.parametrize("is_the_fixture", [False])
+def test_a_store_is_empty_in_each_run_outlives_the_crash_and_is_a_place_to_crash(
+    resumed, state_root, request, is_the_fixture
+):
+    store = request.getfixturevalue("foundry_store") if is_the_fixture else FoundryStore()
 
     def count(state):
         visits = store.get(("visits",), "all")
@@ -342,13 +404,20 @@ def test_a_store_is_empty_in_each_run_outlives_the_crash_and_is_a_place_to_crash
         builder = StateGraph(Plain).add_node(count, retry_policy=RetryPolicy(retry_on=lambda _: True))
         return builder.add_edge(START, "count").compile(saver, store=store)
 
-    counts = {run.point: run.memories[0].value["count"] for run in runs(make_graph, [START_INPUT])}
+    counts = {run.point: run.memories[0].value["count"] for run in resumed(make_graph, [START_INPUT])}
     assert counts["turn 1, before storing a memory in `count`"] == 1
     assert [point for point, count in counts.items() if count != 1] == [
         "turn 1, after storing a memory in `count`",
         "turn 1, before storing the result of `count`",
     ]
     assert not state_root.exists()
+
+
+def test_a_store_with_storage_of_its_own_is_refused(foundry_emulator):
+    with FoundryStore(endpoint=foundry_emulator.endpoint, transport=foundry_emulator.transport()) as store:
+        sweep = crash_runs(lambda saver: refunds([])(saver).copy({"store": store}), REFUND)
+        with pytest.raises(ConfigurationError, match="pile up"):
+            next(sweep)
 
 
 def test_a_store_on_a_thread_of_the_nodes_own_is_redirected_too(state_root):
@@ -406,12 +475,12 @@ def test_a_thread_id_at_the_top_of_the_config_is_used_as_invoke_uses_it():
         return line(saver, Plain, {"a": lambda state, config: {"log": [config["configurable"]["thread_id"]]}})
 
     found = crash_runs(make_graph, [{"log": []}], config={"thread_id": "mine"}, limit=1)
-    assert [run.state for run in found] == [{"log": ["mine"]}] * 2
+    assert [run.state for run in found] == [{"log": ["mine"]}] * 3
 
 
 @pytest.mark.parametrize("limit", [1, 3, 12, 100])
 def test_a_limit_spreads_its_points_over_every_turn_and_both_sides(limit):
-    points = [run.point for run in crash_runs(refunds([]), REFUND, limit=limit)][1:]
+    points = [run.point for run in crash_runs(refunds([]), REFUND, limit=limit, recovery="resume")][1:]
     assert len(set(points)) == len(points) == min(limit, 18)
     for words in ("turn 1", "turn 2", "before", "after"):
         assert sum(words in point for point in points) >= len(points) // 3
@@ -454,6 +523,8 @@ def test_a_point_that_is_never_reached_is_reported():
         ({"durability": "synch"}, "durability must be one of"),
         ({"limit": 0}, "limit must be"),
         ({"only": 3}, "only must be"),
+        ({"only": "before storing the input"}, "only must be"),
+        ({"recovery": "both"}, "recovery must be"),
         ({"keep_last": 0}, "keep_last"),
         ({"endpoint": "https://127.0.0.1/api/projects/p"}, "endpoint cannot be given"),
     ],
@@ -469,6 +540,6 @@ def test_a_real_project_in_the_environment_is_left_alone(monkeypatch, foundry_se
     store = FoundryStore()
     graph = line(None, Plain, {"note": lambda state: store.put(("notes",), "k", {})})
     assert (
-        len(list(crash_runs(lambda saver: graph.copy({"checkpointer": saver}), [START_INPUT], limit=1))) == 2
+        len(list(crash_runs(lambda saver: graph.copy({"checkpointer": saver}), [START_INPUT], limit=1))) == 3
     )
     assert len(foundry_emulator.journal) == 0
