@@ -320,13 +320,18 @@ def test_the_invocations_host_keeps_each_users_sessions_over_a_kill(tmp_path):
         assert ['"You said: Hello"' in printed_curl(agent.host) for _ in range(2)] == [True, True]
 
 
-def test_agent_frameworks_invocations_host_serves_many_sessions_when_it_is_given_none(tmp_path):
+def test_agent_frameworks_invocations_host_serves_many_sessions(tmp_path):
     def invoke(text, **query):
         url = f"{host.urls['Front door']}/invocations"
         headers, query = {"Authorization": "Bearer any"}, {"api-version": "v1", **query}
         return httpx.post(url, params=query, headers=headers, json={"message": text}, timeout=120)
 
-    with Host(tmp_path, {"FOUNDRY_AGENT_SESSION_ID": ""}, AGENTS / "framework_invocations.py") as host:
+    def unnamed(text):
+        return httpx.post(f"{host.urls['Gateway']}/invocations", json={"message": text}, timeout=120)
+
+    with Host(tmp_path, {}, AGENTS / "framework_invocations.py") as host:
+        assert "You said: a" in unnamed("a").text
         session = invoke("one").raise_for_status().headers["x-agent-session-id"]
         assert "You said: two" in invoke("two").text
         assert "You said: one, three" in invoke("three", agent_session_id=session).text
+        assert "You said: a, b" in unnamed("b").text

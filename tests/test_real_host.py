@@ -10,9 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from examples.approval_agent.client import answer, approve, ask, edit, reject
-from examples.approval_agent.host import Host
-from examples.approval_agent.model import serving_model
+from examples.approval_agent.client import answer, approve, ask, edit, reject, respond
+from examples.approval_agent.host import SCRIPTED_MODEL, Host
 from foundry_emulator import Emulator
 from foundry_saver import FoundryCheckpointSaver, acting_as
 from foundry_saver.saver import DEFAULT_PREFIX
@@ -45,29 +44,28 @@ def failing(host, fault):
 @pytest.fixture(scope="module")
 def restarted(tmp_path_factory):
     """Hosts are slow to start, so one asks every test's question, and its successor takes the answers."""
-    with serving_model() as model:
-        host = Host(tmp_path_factory.mktemp("host"), options=["--models", model])
-        questions = {}
-        with host, host.openai("alice") as client:
-            questions["forgotten"] = ask(client, "forgotten", 120)
-            for decision, wire in product(["approve", "reject", "edit"], WIRES):
-                order = f"{decision}-{wire}"
-                questions[order] = ask(client, order, 120, stream=wire == "sse")
-                wait_for_last_write(host, questions[order].id)
-            for fault in FAULTS:
-                with failing(host, fault):
-                    questions[fault] = ask(client, fault, 120)
-        assert host.process.returncode == -signal.SIGKILL
-        assert not any(map(host.refunds, questions)), "the tool ran before anyone answered"
+    host = Host(tmp_path_factory.mktemp("host"), options=SCRIPTED_MODEL)
+    questions = {}
+    with host, host.openai("alice") as client:
+        questions["forgotten"] = ask(client, "forgotten", 120)
+        for decision, wire in product(["approve", "reject", "edit"], WIRES):
+            order = f"{decision}-{wire}"
+            questions[order] = ask(client, order, 120, stream=wire == "sse")
+            wait_for_last_write(host, questions[order].id)
+        for fault in FAULTS:
+            with failing(host, fault):
+                questions[fault] = ask(client, fault, 120)
+    assert host.process.returncode == -signal.SIGKILL
+    assert not any(map(host.refunds, questions)), "the tool ran before anyone answered"
 
-        def decide(order, decision, *arguments, wire="json"):
-            question = questions[order]
-            response = answer(client, question, decision(question, *arguments), stream=wire == "sse")
-            wait_for_last_write(host, response.id)
-            return response.output_text
+    def decide(order, decision, *arguments, wire="json"):
+        question = questions[order]
+        response = answer(client, question, decision(question, *arguments), stream=wire == "sse")
+        wait_for_last_write(host, response.id)
+        return response.output_text
 
-        with host, host.openai("alice") as client:
-            yield SimpleNamespace(host=host, decide=decide, refunds=host.refunds)
+    with host, host.openai("alice") as client:
+        yield SimpleNamespace(host=host, decide=decide, refunds=host.refunds)
 
 
 @each_wire
@@ -96,6 +94,19 @@ def test_approving_runs_the_tool_once_under_transient_faults(restarted, fault):
     with failing(restarted.host, fault):
         assert restarted.decide(fault, approve) == f"Refunded 120 for order {fault}."
     assert restarted.refunds(fault) == [120]
+
+
+def test_an_approval_that_is_sent_again_after_an_outage_pays_once(restarted):
+    with restarted.host.openai("alice") as client:
+        conversation = client.conversations.create().id
+        question = respond(client, input="Refund 120 for order again.", conversation=conversation)
+        approval = {"input": [approve(question)], "conversation": conversation}
+        # The model is next called after the tool has paid.
+        with armed(restarted.host, {"effect": "status", "status": 403, "service": "models"}):
+            assert client.responses.create(**approval).status == "failed"
+        assert restarted.refunds("again") == [120]
+        assert respond(client, **approval).output_text == "Refunded 120 for order again."
+    assert restarted.refunds("again") == [120]
 
 
 def test_it_is_the_saver_that_carries_a_question_over_the_restart(restarted):

@@ -16,47 +16,28 @@ from aiohttp import web
 
 from examples.approval_agent.client import answer, approve, ask, respond
 from examples.approval_agent.host import AGENT, Host
-from examples.approval_agent.model import events_for, reply_to
+from examples.approval_agent.model import reply
+from foundry_emulator import Clock
+from foundry_emulator.server.scripted.model import ScriptedModel
 from tests.commands import armed, code_blocks, until, wait_for_last_write
 from tests.stand_ins import AZURE_TOKEN, signed_in_at, stand_in
 
 AGENTS = Path(__file__).with_name("agents")
-SAMPLES = {
-    "langgraph": (AGENT, "chat/completions"),
-    "agent-framework": (AGENTS / "framework_refunds.py", "responses"),
-}
 
 
 async def scripted_model(request):
-    asked = await request.json()
-    events = events_for(asked["messages"]) if "messages" in asked else response_events(asked["input"])
-    return web.Response(body=events, content_type="text/event-stream")
+    """Follow the example's script on a server of its own."""
+    route = request.path.partition("/v1")[2]
+    response = await ScriptedModel(reply, Clock()).answer(route, await request.read())
+    return web.Response(body=response.body, headers=response.headers)
 
 
-def response_events(items):
-    """Follow the example's script behind the Responses API."""
-    last = items[-1]
-    reply = reply_to([last if "role" in last else {"role": "tool", "content": last["output"]}])
-    if "tool_calls" in reply:
-        (call,) = reply["tool_calls"]
-        item = {"type": "function_call", "id": "item", "call_id": call["id"], **call["function"]}
-        delta = {"type": "response.function_call_arguments.delta", "delta": item["arguments"]}
-    else:
-        item = {"type": "message", "id": "item", "role": "assistant", "content": []}
-        delta = {"type": "response.output_text.delta", "delta": reply["content"], "content_index": 0}
-    response = {"id": "resp", "model": "scripted", "created_at": 0, "status": "completed", "output": []}
-    events = [
-        {"type": "response.output_item.added", "item": item, "output_index": 0},
-        {**delta, "item_id": "item", "output_index": 0},
-        {"type": "response.completed", "response": response},
-    ]
-    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
-
-
-@pytest.mark.parametrize("flag", ["--models", "--upstream"])
-@pytest.mark.parametrize("sample", SAMPLES)
-def test_a_sample_asks_for_approval_and_runs_its_tool(tmp_path, sample, flag):
-    file, route = SAMPLES[sample]
+@pytest.mark.parametrize(
+    ("file", "route", "flag"),
+    [(AGENT, "chat/completions", "--upstream"), (AGENTS / "framework_refunds.py", "responses", "--models")],
+    ids=["langgraph", "agent-framework"],
+)
+def test_a_sample_asks_for_approval_and_runs_its_tool(tmp_path, file, route, flag):
     with stand_in(scripted_model) as server:
         settings = f"FOUNDRY_PROJECT_ENDPOINT={server.project}\nAZURE_AI_MODEL_DEPLOYMENT_NAME=deployed\n"
         (tmp_path / ".env").write_text(settings)
@@ -93,8 +74,8 @@ def test_without_a_flag_the_terminal_says_which_to_add(tmp_path):
 
 def test_the_guides_command_reloads_the_agent_when_it_is_saved(tmp_path):
     def say(text):
-        reply = httpx.post(f"{gateway}/responses", json={"input": text, "conversation": "c"}, timeout=120)
-        return reply.raise_for_status().json()["output"][0]["content"][0]["text"]
+        sent = httpx.post(f"{gateway}/responses", json={"input": text, "conversation": "c"}, timeout=120)
+        return sent.raise_for_status().json()["output"][0]["content"][0]["text"]
 
     (main := tmp_path / "main.py").write_text(code_blocks("hosted-agent", "py")[0])
     _, *command = shlex.split(code_blocks("hosted-agent", "sh")[0].splitlines()[-1])

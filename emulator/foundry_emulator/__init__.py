@@ -14,13 +14,16 @@ if TYPE_CHECKING:
     from .loop import run_blocking, shared_loop
     from .paths import embedded_database
     from .profile import PROFILES, Profile
+    from .server.scripted.messages import Message, ToolCall
 
 __all__ = [
     "PROFILES",
     "Clock",
     "Emulator",
     "EmulatorError",
+    "Message",
     "Profile",
+    "ToolCall",
     "ViewRequest",
     "awaits_import",
     "count",
@@ -33,6 +36,8 @@ _HOMES = {
     "Clock": ".clock",
     "Emulator": ".emulator",
     "EmulatorError": ".errors",
+    "Message": ".server.scripted.messages",
+    "ToolCall": ".server.scripted.messages",
     "Profile": ".profile",
     "PROFILES": ".profile",
     "ViewRequest": ".inspector.view",

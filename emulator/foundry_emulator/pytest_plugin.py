@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from .emulator import Emulator
     from .server.app import Server
 
+pytest_plugins = ["foundry_emulator.agent.fixture"]
+
 JOURNAL_TAIL = 20
 _EMULATORS: dict[pytest.Item, Emulator] = {}
 

@@ -8,13 +8,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from .client import answer, approve, ask, edit, reject
-from .host import Host
-from .model import serving_model
+from .host import SCRIPTED_MODEL, Host
 
 
 def main() -> None:
-    with TemporaryDirectory() as folder, serving_model() as model_url:
-        host = Host(Path(folder), options=sys.argv[1:] or ["--models", model_url])
+    with TemporaryDirectory() as folder:
+        host = Host(Path(folder), options=sys.argv[1:] or SCRIPTED_MODEL)
         print("Starting the host.")
         with host, host.openai("alice") as client:
             questions = {order: ask(client, order, 120) for order in "ABC"}

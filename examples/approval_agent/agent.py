@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from pathlib import Path
 
 from azure.ai.projects import AIProjectClient
@@ -15,13 +16,26 @@ from langchain_openai import ChatOpenAI
 from foundry_saver import FoundryCheckpointSaver
 
 load_dotenv()
+LEDGER_LOCK = threading.Lock()
 
 
 def refund(order: str, amount: int) -> str:
     """Pay an amount back to the customer who placed an order."""
-    with Path("refunds.jsonl").open("a") as refunds:
-        refunds.write(json.dumps({"order": order, "amount": amount}) + "\n")
-    return f"Refunded {amount} for order {order}."
+    # After a crash or an outage this can run again. The key must be the same then, so it comes from the
+    # order. The id of the tool call would not do, since the model makes a new one when a turn is sent again.
+    paid = pay(order, amount, idempotency_key=f"refund-{order}")
+    return f"Refunded {paid} for order {order}."
+
+
+def pay(order: str, amount: int, idempotency_key: str) -> int:
+    """Stand in for a payment provider, which pays once for each key. Return the amount that it paid."""
+    with LEDGER_LOCK, Path("refunds.jsonl").open("a+") as ledger:
+        ledger.seek(0)
+        for payment in map(json.loads, ledger):
+            if payment["key"] == idempotency_key:
+                return int(payment["amount"])
+        ledger.write(json.dumps({"key": idempotency_key, "order": order, "amount": amount}) + "\n")
+    return amount
 
 
 credential = DefaultAzureCredential()

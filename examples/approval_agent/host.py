@@ -13,6 +13,7 @@ from typing import Self
 from openai import DefaultHttpxClient, OpenAI
 
 AGENT = Path(__file__).with_name("agent.py")
+SCRIPTED_MODEL = ("--models", f"{AGENT.with_name('model.py')}:reply")
 START_TIMEOUT_SECONDS = 180
 
 
@@ -61,15 +62,13 @@ class Host:
             api_key="any",
             default_query={"api-version": "v1"},
             default_headers={"x-ms-user-identity": user},
-            max_retries=0,  # A repeated approval could pay twice.
+            max_retries=0,  # A failure is to be seen, and not hidden by a second attempt.
             http_client=DefaultHttpxClient(trust_env=False),  # A proxy would not find this machine.
         )
 
     def refunds(self, order: str) -> list[int]:
         """Return the amounts that the tool has paid for this order."""
-        refunds = self._folder / "refunds.jsonl"
-        paid = map(json.loads, refunds.read_text().splitlines() if refunds.exists() else [])
-        return [each["amount"] for each in paid if each["order"] == order]
+        return amounts_paid(order, self._folder)
 
     def _kill(self) -> None:
         """Kill the emulator, which takes the agent with it. Neither gets a chance to save anything."""
@@ -79,7 +78,15 @@ class Host:
     def _announced_urls(self) -> dict[str, str]:
         deadline = time.monotonic() + START_TIMEOUT_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
-            if "The agent is ready" in (log := self.log.read_text()):
+            log = self.log.read_text()
+            if "The agent is ready" in log:
                 return dict(re.findall(r"^([A-Z][a-z ]+?)  +(\S+)$", log, re.MULTILINE))
             time.sleep(0.1)
         raise RuntimeError(f"The host did not start:\n{self.log.read_text()}")
+
+
+def amounts_paid(order: str, folder: Path) -> list[int]:
+    """Return what the agent that runs in `folder` has paid for this order."""
+    ledger = folder / "refunds.jsonl"
+    lines = ledger.read_text().splitlines() if ledger.exists() else []
+    return [payment["amount"] for payment in map(json.loads, lines) if payment["order"] == order]

@@ -12,18 +12,21 @@ import sys
 from contextlib import ExitStack, contextmanager
 
 import aiohttp
+import httpx
+import psutil
 import pytest
 from aiohttp import web
 from yarl import URL
 
+from foundry_emulator import Emulator, Profile
 from foundry_emulator.agent import ports
 from foundry_emulator.agent.environment import agent_environment
 from foundry_emulator.agent.gateway import Gateway
-from foundry_emulator.cli.settings import emulator_of
 from foundry_emulator.errors import EmulatorError
 from foundry_emulator.server.listening import listen
 from foundry_emulator.service.users import user_of_call
 from tests.commands import EMULATOR, run
+from tests.emulator.client import Client
 
 # Its child holds the output open, so the end of the output shows that no process is left.
 AGENT = """
@@ -198,17 +201,17 @@ def test_both_spellings_of_no_proxy_keep_their_own_exceptions(foundry_server, mo
     assert environment["no_proxy"].startswith("lower.test,127.0.0.1")
 
 
-def test_only_an_agent_gets_long_store_names_and_a_profile_file_may_forbid_them(tmp_path):
-    (strict := tmp_path / "strict.toml").write_text("long_store_names = false")
-    for profile, for_agent, expected in [
-        ("hosted", False, False),
-        ("hostile", True, True),
-        (strict, True, False),
-    ]:
-        with emulator_of(
-            None, False, str(profile), 0, "real", None, 5, True, for_agent=for_agent
-        ) as emulator:
-            assert emulator.profile.long_store_names == expected
+@pytest.mark.parametrize(
+    ("settings", "statuses"),
+    [({}, [201, 400]), ({"long_store_names": True}, [201, 201]), ({"long_store_names": False}, [400, 400])],
+    ids=str,
+)
+async def test_only_the_stock_hosts_stores_may_have_long_names_unless_a_profile_says(settings, statuses):
+    async with Emulator(profile=Profile(**settings)) as emulator:
+        names = [
+            prefix.ljust(171, "a") for prefix in ("langchain_azure_ai.agents.hosting/responses/", "mine")
+        ]
+        assert [(await Client.of(emulator).create_store(name)).status_code for name in names] == statuses
 
 
 def test_default_ports_give_way_even_before_the_first_agent_listens(monkeypatch):
@@ -234,9 +237,10 @@ def test_a_port_that_cannot_be_used_is_named():
 
 
 @contextmanager
-def running(*arguments):
+def running(*arguments, options=()):
     port = free_port()
-    command = [*EMULATOR, "run", "--agent", "--gateway-port", "0", sys.executable, "-c", AGENT, *arguments]
+    agent = [sys.executable, "-c", AGENT, *arguments]
+    command = [*EMULATOR, "run", "--agent", "--gateway-port", "0", *options, *agent]
     environment = os.environ | {"PORT": str(port)}
     with subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
@@ -283,8 +287,21 @@ def test_a_second_ctrl_c_kills_an_agent_that_ignores_the_first():
     assert process.returncode == 137
 
 
-def test_an_agent_that_exits_at_start_is_reported_and_its_children_are_ended():
-    with running("broken") as (process, port):
+def test_with_restart_an_agent_that_dies_is_started_again_behind_the_same_gateway():
+    with running(options=["--restart"]) as (process, _):
+        gateway = re.search(r"Gateway +(\S+)", read_until(process, "curl"))[1]
+        (agent,) = (child for child in psutil.Process(process.pid).children() if AGENT in child.cmdline())
+        agent.kill()
+        read_until(process, "The agent was killed by signal 9.")
+        assert httpx.get(f"{gateway}/anything", timeout=60).status_code == 200
+        process.send_signal(signal.SIGINT)
+        said, _ = process.communicate(timeout=60)
+    assert (process.returncode, said.endswith("Stopped the agent.\n")) == (0, True)
+
+
+@pytest.mark.parametrize("options", [[], ["--restart"]], ids=str)
+def test_an_agent_that_exits_at_start_is_reported_and_its_children_are_ended(options):
+    with running("broken", options=options) as (process, port):
         said, _ = process.communicate(timeout=60)
     assert process.returncode == 3
     assert said.endswith(f"The agent exited with status 3 before it was ready on port {port}.\n")

@@ -71,6 +71,7 @@ SERVICES = [
     service("DELETE", f"{STORAGE}/responses/r"),
     service("GET", f"{CONVERSATIONS}/conv_0"),
     service("GET", f"{CONVERSATIONS}/conv_0/items", **PAGING, after="msg_1"),
+    service("GET", f"{CONVERSATIONS}/conv_0/items/msg_1"),
     service("DELETE", f"{CONVERSATIONS}/conv_0"),
     service("DELETE", ITEM),
     service("DELETE", STORE),

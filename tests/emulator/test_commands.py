@@ -3,13 +3,16 @@
 import json
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
 from urllib.request import urlopen
 
+import certifi
 import pytest
+import trustme
 from typer.testing import CliRunner
 
 from foundry_emulator import PROFILES, Clock, Emulator, EmulatorError
@@ -175,17 +178,62 @@ async def test_a_certificate_folder_keeps_clients_trusting_a_restarted_server(em
         Server(emulator, certificates=tmp_path / "ca")
 
 
-def test_the_environment_adds_to_the_users_trust_and_proxy_exceptions(emulator, tmp_path, monkeypatch):
-    (tmp_path / "mine.pem").write_text("# my authorities")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "mine.pem"))
-    monkeypatch.setenv("NO_PROXY", "intranet.test")
+def authority_in(path):
+    path.parent.mkdir(exist_ok=True)
+    trustme.CA().cert_pem.write_to_path(path)
+    return path.read_text()
+
+
+def trusted_through(emulator, variable):
+    """Return the certificates in the file that the variable names, without the server's own."""
     with emulator.serve() as server:
-        environment = server.environment()
-        assert (
-            Path(environment["SSL_CERT_FILE"]).read_text()
-            == f"# my authorities\n{server.ca_file.read_text()}"
-        )
-    assert {"intranet.test", "127.0.0.1"} <= set(environment["NO_PROXY"].split(","))
+        bundle = Path(server.environment()[variable]).read_text()
+        assert bundle.count(server.ca_file.read_text()) == 1
+        return bundle.replace(server.ca_file.read_text(), "")
+
+
+@pytest.fixture
+def system_trust(tmp_path, monkeypatch):
+    """As on Ubuntu 20.04, Python has a folder of authorities and no bundle."""
+    for variable in ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(variable, raising=False)
+    paths = {"openssl_cafile": str(tmp_path / "absent.pem"), "openssl_capath": str(tmp_path / "system")}
+    defaults = ssl.get_default_verify_paths()._replace(cafile=None, **paths)
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: defaults)
+    return authority_in(tmp_path / "system/5ed36f99.0")
+
+
+def test_a_python_without_a_bundle_keeps_the_systems_authorities_and_certifis(emulator, system_trust):
+    trusted = trusted_through(emulator, "SSL_CERT_FILE")
+    assert system_trust in trusted
+    assert trusted.count("BEGIN CERTIFICATE") == certifi.contents().count("BEGIN CERTIFICATE") + 1
+
+
+@pytest.mark.parametrize(
+    ("own", "path", "read_through"),
+    [
+        ("SSL_CERT_FILE", "mine/5ed36f99.0", "SSL_CERT_FILE"),
+        ("SSL_CERT_DIR", "mine", "SSL_CERT_FILE"),
+        ("SSL_CERT_DIR", "absent:mine", "CURL_CA_BUNDLE"),
+        ("REQUESTS_CA_BUNDLE", "mine", "REQUESTS_CA_BUNDLE"),
+    ],
+)
+def test_the_users_authorities_are_kept_and_no_others_added(
+    emulator, system_trust, tmp_path, monkeypatch, own, path, read_through
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(own, path)
+    mine = authority_in(tmp_path / "mine/5ed36f99.0")
+    authority_in(tmp_path / "mine/not-hashed.pem")
+    assert trusted_through(emulator, read_through) == mine
+
+
+def test_run_keeps_the_inspectors_port_from_one_start_to_the_next(invoke, monkeypatch, capfd):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    monkeypatch.setattr("foundry_emulator.server.app.INSPECTOR_PORT", port)
+    invoke("run", "--", "sh", "-c", "echo $FOUNDRY_EMULATOR_CONTROL_URL")
+    assert f"http://127.0.0.1:{port}/" in capfd.readouterr().out
 
 
 def test_the_version_is_the_packages(invoke):

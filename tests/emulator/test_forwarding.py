@@ -229,14 +229,15 @@ async def test_the_missing_flag_is_named_once(emulator, caplog):
             assert caplog.text.count(message) == 1
 
 
-async def test_a_model_called_outside_the_project_is_told_where_to_call(both, others):
-    # AzureChatOpenAI calls this path.
-    url = URL(both.endpoint).with_path("/openai/deployments/gpt-4o/chat/completions")
-    status, message = await error_of(
-        await both.http.post(url, headers={"Authorization": f"Bearer {both.token}"})
-    )
-    assert (status, "at openai/v1/" in message) == (404, True)
-    assert others.models.requests == others.project.requests == []
+@pytest.mark.parametrize("base", ["", "/api/projects/local"])
+async def test_an_azure_deployment_is_called_as_the_model_of_that_name(both, others, base):
+    path = f"{base}/openai/deployments/gpt-4o/chat/completions"
+    url = URL(both.endpoint).with_path(path).with_query({"api-version": "2024-10-21"})
+    key = both.environment()["AZURE_OPENAI_API_KEY"]
+    assert (await both.http.post(url, headers={"api-key": "another"}, json={})).status == 401
+    assert (await both.http.post(url, headers={"api-key": key}, json={"model": None})).status == 200
+    assert sent_to(others.models) == [("/v1/chat/completions", f"Bearer {KEY}")]
+    assert others.models.requests[0].body == b'{"model": "gpt-4o"}'
 
 
 async def test_an_unreachable_server_is_named(emulator, caplog):

@@ -13,7 +13,8 @@ MAX_USER_LENGTH = 256
 def user_named_in(request: web.Request, *header_names: str) -> str:
     """Return the user in the first of these headers that has one."""
     for name in header_names:
-        if user := request.headers.get(name):
+        user = request.headers.get(name)
+        if user:
             # A host reads headers as Latin-1, so in other text it and the emulator would see different users.
             if not (user.isascii() and user.isprintable() and len(user) <= MAX_USER_LENGTH):
                 raise bad_request(name, f"must be printable ASCII, of at most {MAX_USER_LENGTH} characters")

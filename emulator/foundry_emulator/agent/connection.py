@@ -1,7 +1,7 @@
 """Connects the gateway to the agent, which may be starting, restarting, or on either loopback address."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import aiohttp
@@ -23,6 +23,7 @@ class AgentConnection:
         self.url = self._urls[0]
         self.route: str | None = None  # This is one of PROTOCOL_ROUTES, once the agent has been ready.
         self.has_been_ready = False
+        self.has_ended: Callable[[], bool] = lambda: False  # If so, no process is coming to wait for.
         self._ready = asyncio.Event()
         self._lost = asyncio.Event()
 
@@ -51,15 +52,8 @@ class AgentConnection:
         """Send a request once the agent is ready. Only `/readiness` does not wait for that."""
         deadline = asyncio.get_running_loop().time() + WAIT_SECONDS
         while True:
-            if path == "/readiness" and not self.ready:
-                raise Refusal(503, "The agent is not ready yet.")
-            try:
-                async with asyncio.timeout_at(deadline):
-                    await self._ready.wait()
-            except TimeoutError:
-                raise Refusal(
-                    503, f"The agent at {self.url} was not ready within {WAIT_SECONDS} s."
-                ) from None
+            if not self.ready:
+                await self._wait_until_ready(path, deadline)
             try:
                 url = URL(self.url + path, encoded=True)
                 return await self._session.request(
@@ -70,6 +64,17 @@ class AgentConnection:
                 self._lost.set()
             except (aiohttp.ClientError, ValueError) as error:
                 raise Refusal(502, f"The agent at {self.url} did not answer: {error}") from None
+
+    async def _wait_until_ready(self, path: str, deadline: float) -> None:
+        if path == "/readiness":
+            raise Refusal(503, "The agent is not ready yet.")
+        if await asyncio.to_thread(self.has_ended):
+            raise Refusal(503, "The agent is not running.")
+        try:
+            async with asyncio.timeout_at(deadline):
+                await self._ready.wait()
+        except TimeoutError:
+            raise Refusal(503, f"The agent at {self.url} was not ready within {WAIT_SECONDS} s.") from None
 
     async def _find(self) -> bool:
         for url in self._urls:

@@ -4,13 +4,16 @@ from collections.abc import Mapping
 
 from ..server.app import NO_TELEMETRY
 
+SESSION_VARIABLE = "FOUNDRY_AGENT_SESSION_ID"
+LOCAL_SESSION = "local-session"
+
 # Hosts put these into the names of what they store, so the same ones find it again after a restart, after a
 # reset, and in a copy of the database.
 _IDENTITY = {
     "FOUNDRY_AGENT_NAME": "local-agent",
     "FOUNDRY_AGENT_VERSION": "1",
     "FOUNDRY_AGENT_ID": "00000000-0000-4000-8000-000000000001",
-    "FOUNDRY_AGENT_SESSION_ID": "local-session",
+    SESSION_VARIABLE: LOCAL_SESSION,
 }
 # The project's routes for resilient tasks are not emulated, so the host keeps its tasks in files.
 _DEFAULTS = _IDENTITY | {"AGENTSERVER_TASKS_BACKEND": "local"}
@@ -29,13 +32,18 @@ _ASKED_FOR_BY = {
 
 def agent_environment(own: Mapping[str, str], server: Mapping[str, str], port: int) -> dict[str, str]:
     """Return the agent's variables. The user's `own` win, except over those that lead to the server."""
-    chosen = {name for name, value in own.items() if value}
-    # Agent Framework's Invocations host serves many sessions only if it is given none.
-    chosen |= own.keys() & {"FOUNDRY_AGENT_SESSION_ID"}
-    yielding = {
-        name
-        for name in (*NO_TELEMETRY, *_DEFAULTS)
-        if name in chosen or any(each.startswith(_ASKED_FOR_BY.get(name, ())) for each in chosen)
-    }
-    ours = {name: value for name, value in {**server, **_DEFAULTS}.items() if name not in yielding}
+    ours = {**server, **_DEFAULTS}
+    for name in (*NO_TELEMETRY, *_DEFAULTS):
+        if _is_chosen(name, own):
+            del ours[name]
     return {**own, **ours, "PORT": str(port)}
+
+
+def _is_chosen(name: str, own: Mapping[str, str]) -> bool:
+    """Tell whether the user has set this variable, or one that our value for it would overrule."""
+    if name == SESSION_VARIABLE:
+        return name in own  # An empty one is a choice too: the agent then has no session of its own.
+    prefixes = _ASKED_FOR_BY.get(name, ())
+    return any(
+        value and (variable == name or variable.startswith(prefixes)) for variable, value in own.items()
+    )

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from urllib.parse import quote
 
 from aiohttp import ClientResponse, web
 
@@ -17,6 +18,7 @@ from ..service.users import USER_IDENTITY
 from ..service.wire import Refusal, Request, Response
 from .callers import USER_ID, platform_headers, user_named_in
 from .connection import AgentConnection
+from .invocations import Invocations
 from .sessions import SESSION_FIELD, in_session, named_or_new, with_session_header
 
 RESPONSE_ID = "x-agent-response-id"
@@ -34,7 +36,7 @@ _PASSED = re.compile(
 
 
 def protocols_path(agent_name: str) -> str:
-    return f"{PROJECT_PATH}/agents/{agent_name}/endpoint/protocols"
+    return f"{PROJECT_PATH}/agents/{quote(agent_name, safe='')}/endpoint/protocols"
 
 
 def no_such_route(problem: str) -> Refusal:
@@ -49,9 +51,16 @@ def no_such_route(problem: str) -> Refusal:
 class FrontDoor:
     """Every agent name leads to the one agent, so that a client keeps the name that it has in production."""
 
-    def __init__(self, emulator: BaseEmulator, agent: AgentConnection, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        emulator: BaseEmulator,
+        agent: AgentConnection,
+        invocations: Invocations,
+        warn: Callable[[str], None],
+    ) -> None:
         self._emulator = emulator
         self._agent = agent
+        self._invocations = invocations
         self._warn = warn
 
     async def answer(self, request: web.Request, until_sent: AsyncExitStack) -> Response:
@@ -66,21 +75,18 @@ class FrontDoor:
         if USER_ID in headers:
             self._warn(f"The platform's routes ignore {USER_ID}. Name the user in {USER_IDENTITY}.")
         exchange = _Exchange(self._agent, request, user, until_sent)
+        if route["invocations"] == "/invocations" and request.method == "POST":
+            session = named_or_new(query.get(SESSION_FIELD))
+            response = await self._invocations.post(request, exchange.headers, session, until_sent)
+            return with_session_header(response, session)
         if route["invocations"]:
-            return await self._invocations(exchange, route["invocations"], query.get(SESSION_FIELD))
+            return streamed(await exchange.send(route["invocations"]))
         if route["responses"] == "/responses" and request.method == "POST":
             return await self._create_response(exchange)
         if route["responses"]:
             return await self._existing_response(exchange, route["responses"], route["response_id"] or "")
         headers = {"authorization": headers["authorization"], USER_IDENTITY: user}
         return await self._emulator._handle(Request(request.method, url, headers, await whole_body(request)))
-
-    async def _invocations(self, exchange: "_Exchange", path: str, named: str | None) -> Response:
-        if path != "/invocations":
-            return streamed(await exchange.send(path))
-        session = named_or_new(named)
-        exchange.query = exchange.request.rel_url.update_query({SESSION_FIELD: session}).raw_query_string
-        return with_session_header(streamed(await exchange.send(path)), session)
 
     async def _create_response(self, exchange: "_Exchange") -> Response:
         fields = json_object(await whole_body(exchange.request))
@@ -112,7 +118,6 @@ class _Exchange:
     ) -> None:
         self.request = request
         self.user = user
-        self.query = request.rel_url.raw_query_string
         self.headers = end_to_end(request.headers, lambda name: bool(_PASSED.fullmatch(name)))
         self.headers.update(platform_headers(user, front_door=True))
         self._agent = agent
@@ -120,5 +125,6 @@ class _Exchange:
 
     async def send(self, path: str, body: bytes | None = None) -> ClientResponse:
         content = body or body_stream(self.request)
-        answer = await self._agent.request(self.request.method, f"{path}?{self.query}", self.headers, content)
+        query = self.request.rel_url.raw_query_string
+        answer = await self._agent.request(self.request.method, f"{path}?{query}", self.headers, content)
         return await self._until_sent.enter_async_context(answer)

@@ -7,7 +7,7 @@ the agent with a user and a new call id, and is otherwise unchanged.
 import asyncio
 import re
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, ExitStack
 from typing import Self
 
@@ -22,6 +22,8 @@ from ..service.wire import Refusal, Request, Response
 from .callers import USER_ID, platform_headers, user_named_in
 from .connection import AgentConnection
 from .front_door import FrontDoor, no_such_route
+from .invocations import Invocations
+from .sessions import SESSION_FIELD
 
 # A turn stores a response, or items of State Store.
 _STORES_A_TURN = re.compile(r"POST .*/(?:storage/responses|items)|PUT .*/items/[^/]+")
@@ -30,11 +32,19 @@ _STORES_A_TURN = re.compile(r"POST .*/(?:storage/responses|items)|PUT .*/items/[
 class Gateway:
     """Serves on `listener`, and has `server` pass the platform's routes on to it, until `close()`."""
 
-    def __init__(self, listener: socket.socket, agent_port: int, agent_name: str, server: Server) -> None:
+    def __init__(
+        self,
+        listener: socket.socket,
+        agent_port: int,
+        agent_name: str,
+        server: Server,
+        drop_session: Callable[[], None] | None = None,
+    ) -> None:
         self.url = "http://{}:{}".format(*listener.getsockname())
         self.agent = AgentConnection(agent_port)
         self._server = server
-        self._front_door = FrontDoor(server.emulator, self.agent, server.warn_once)
+        self._invocations = Invocations(self.agent, drop_session, server.warn_once)
+        self._front_door = FrontDoor(server.emulator, self.agent, self._invocations, server.warn_once)
         app = web.Application()
         app.cleanup_ctx.append(self._connected)
         app.add_routes([web.route("*", "/{path:(?s:.*)}", self._handle)])
@@ -75,9 +85,14 @@ class Gateway:
         if request.path.startswith(f"{PROJECT_PATH}/"):
             return await self._front_door.answer(request, until_sent)
         headers = end_to_end(request.headers)
-        headers.update(platform_headers(user_named_in(request, USER_IDENTITY, USER_ID, STORAGE_USER)))
-        path, body = request.rel_url.raw_path_qs, body_stream(request)
-        answer = await self.agent.request(request.method, path, headers, body)
+        user = user_named_in(request, USER_IDENTITY, USER_ID, STORAGE_USER)
+        headers.update(platform_headers(user))
+        if request.method == "POST" and request.path == "/invocations":
+            return await self._invocations.post(
+                request, headers, request.query.get(SESSION_FIELD), until_sent
+            )
+        path = request.rel_url.raw_path_qs
+        answer = await self.agent.request(request.method, path, headers, body_stream(request))
         await until_sent.enter_async_context(answer)
         # A 404 in which the agent explains itself is passed on.
         if answer.status == 404 and answer.content_length in (0, len("Not Found")):

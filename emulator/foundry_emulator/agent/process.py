@@ -7,23 +7,36 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Self
+from pathlib import Path
+from typing import IO, Self
 
 import psutil
 
+from ..server.destinations import KEY_VARIABLE
 from . import watchdog
 
 
 class CommandProcess:
-    """Starts the command, or raises `OSError`. Leaving a `with` block by an exception kills it."""
+    """Starts the command, or raises `OSError`. Leaving a `with` block by an exception kills it.
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    Without `output`, the command has the emulator's terminal.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        cwd: Path | None = None,
+        output: IO[bytes] | None = None,
+    ) -> None:
         self._run_id = secrets.token_hex(8)
         self._watchdog = _start_watchdog(self._run_id)  # It comes first, so the command is never unwatched.
         if sys.platform == "win32":  # Windows itself looks only for an .exe, and npm is a .cmd.
             command = [shutil.which(command[0]) or command[0], *command[1:]]
+        variables = {**environment, watchdog.RUN_ID: self._run_id}
+        variables.pop(KEY_VARIABLE, None)  # The key of `--models` stays with the emulator.
         try:
-            self._process = subprocess.Popen(command, env={**environment, watchdog.RUN_ID: self._run_id})
+            self._process = subprocess.Popen(command, env=variables, cwd=cwd, stdout=output, stderr=output)
         except OSError:
             self._dismiss_watchdog()
             raise
@@ -57,6 +70,7 @@ class CommandProcess:
     def kill(self) -> int:
         """End whatever is left, and return the command's return code."""
         watchdog.kill_all(self._run_id, self._command)
+        self._dismiss_watchdog()
         return self._process.wait()
 
     def __enter__(self) -> Self:

@@ -10,7 +10,6 @@ import json
 import re
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from dataclasses import replace
 
 import aiohttp
@@ -24,6 +23,7 @@ SESSION_HEADER = "x-agent-session-id"
 
 # A host puts an id of its own in the place of any other.
 _SESSION_ID = re.compile(r"[A-Za-z0-9_.:-]{1,256}")
+_DATA_LINE = re.compile(rb"^(?P<field>data: ?)(?P<data>[^\r\n]+)", re.MULTILINE)
 
 
 def named_or_new(named: object) -> str:
@@ -44,7 +44,8 @@ def with_session_header(response: Response, session: str) -> Response:
 def in_session(answer: aiohttp.ClientResponse, session: str) -> Response:
     """Return a reply of the Responses protocol, with `session` in its header and its response objects."""
     rewrite = {"text/event-stream": _events, "application/json": _document}.get(answer.content_type)
-    return with_session_header(streamed(answer, rewrite(answer, session) if rewrite else None), session)
+    chunks = rewrite(answer, session) if rewrite else None
+    return with_session_header(streamed(answer, chunks), session)
 
 
 async def _document(answer: aiohttp.ClientResponse, session: str) -> AsyncIterator[bytes]:
@@ -57,9 +58,7 @@ async def _events(answer: aiohttp.ClientResponse, session: str) -> AsyncIterator
         lines, newline, rest = chunk.rpartition(b"\n")
         if newline:
             whole = bytes(unfinished) + lines + newline
-            yield re.sub(
-                rb"(?m)^(data: ?)([^\r\n]+)", lambda line: line[1] + _renamed(line[2], session), whole
-            )
+            yield _DATA_LINE.sub(lambda line: line["field"] + _renamed(line["data"], session), whole)
             unfinished.clear()
         unfinished += rest
     yield bytes(unfinished)
@@ -67,10 +66,12 @@ async def _events(answer: aiohttp.ClientResponse, session: str) -> AsyncIterator
 
 def _renamed(text: bytes, session: str) -> bytes:
     """Set the session of a response or of an event's response, and leave any other text as it is."""
-    with suppress(ValueError):
-        if isinstance(document := json.loads(text), dict):
-            response = document.get("response", document)
-            if isinstance(response, dict) and response.get("object") == "response":
-                response[SESSION_FIELD] = session
-                return json.dumps(document).encode()
+    try:
+        document = json.loads(text)
+    except ValueError:
+        return text
+    match document:
+        case {"response": {"object": "response"} as response} | ({"object": "response"} as response):
+            response[SESSION_FIELD] = session
+            return json.dumps(document).encode()
     return text

@@ -36,7 +36,10 @@ def processes_of(run_id: str, command: psutil.Process | None) -> set[psutil.Proc
 
 def kill_all(run_id: str, command: psutil.Process | None) -> None:
     killed: set[psutil.Process] = set()
-    while left := processes_of(run_id, command) - killed:  # One may start another before it is killed.
+    while True:  # One may start another before it is killed.
+        left = processes_of(run_id, command) - killed
+        if not left:
+            return
         for process in left:
             with suppress(psutil.Error):
                 process.kill()

@@ -78,9 +78,10 @@ RelaxedOption = Annotated[
 ModelsOption = Annotated[
     str | None,
     typer.Option(
-        metavar="URL",
-        help="Send requests for the project's models to this OpenAI-compatible server, such as"
-        " http://localhost:11434/v1. Its key, if any, is read from FOUNDRY_EMULATOR_MODELS_KEY.",
+        metavar="URL|FUNCTION",
+        help="Answer requests for the project's models with a Python function, such as model.py:reply, or"
+        " with an OpenAI-compatible server, such as http://localhost:11434/v1. The server's key, if any, is"
+        " read from FOUNDRY_EMULATOR_MODELS_KEY.",
     ),
 ]
 ModelOption = Annotated[
@@ -190,8 +191,14 @@ def run(
         bool,
         typer.Option(
             "--agent",
-            help="The command is a hosted agent. Set the platform's variables, accept its long store names,"
+            help="The command is a hosted agent. Set the platform's variables,"
             " and put a gateway in front of it. It must listen on PORT: yours, or 8088, or a free one.",
+        ),
+    ] = False,
+    restart: Annotated[
+        bool,
+        typer.Option(
+            "--restart", help="With --agent, start the agent again when it dies, as the platform does."
         ),
     ] = False,
     gateway_port: Annotated[
@@ -230,15 +237,20 @@ def run(
     with explaining_mistakes():
         if gateway_port is not None and not agent:
             raise EmulatorError("--gateway-port needs --agent.")
+        if restart and not agent:
+            raise EmulatorError("--restart needs --agent.")
         settings = (database, embedded, profile, seed, clock, faults, page_size, relaxed)
         destinations = destinations_of(models, model, upstream)
         with (
-            emulator_of(*settings, for_agent=agent) as emulator,
-            Server(emulator, port=port, certificates=certificates, destinations=destinations) as server,
+            emulator_of(*settings) as emulator,
+            Server(
+                emulator, port=port, http_port=None, certificates=certificates, destinations=destinations
+            ) as server,
         ):
-            status = (
-                running.run_agent(command, server, gateway_port) if agent else running.run(command, server)
-            )
+            if agent:
+                status = running.run_agent(command, server, gateway_port, restart=restart)
+            else:
+                status = running.run(command, server)
             running.warn_of_idle_rules(emulator.rules)
     raise typer.Exit(status)
 

@@ -7,21 +7,18 @@ import os
 import shlex
 import signal
 import time
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, suppress
-from urllib.parse import quote
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from urllib.request import getproxies_environment
 
 import typer
 
-from ..agent.environment import agent_environment
 from ..agent.front_door import protocols_path
-from ..agent.gateway import Gateway
+from ..agent.hosted import HostedAgent
 from ..agent.ports import LOOPBACK, choose_ports
 from ..agent.process import CommandProcess
 from ..faults.rule import Rule
 from ..server.app import Server
-from ..server.destinations import KEY_VARIABLE
 from ..service.users import USER_IDENTITY
 from .serving import forwarding_lines
 from .signals import ENDING, OTHERS, Signals
@@ -29,42 +26,49 @@ from .terminal import printable
 
 SLOW_START_SECONDS = 30
 STOP_SECONDS = 10
+RESTART_PAUSE_SECONDS = 1  # An agent that keeps failing must not take a whole core.
 
-_FIRST_REQUESTS = {"/responses": '{"input": "Hello"}', "/invocations": '{"message": "Hello"}'}
+_FIRST_PYTHON = """\
+from openai import OpenAI
+client = OpenAI(base_url="{base_url}",
+                api_key="any", default_query={{"api-version": "v1"}})
+print(client.responses.create(input="Hello").output_text)
+"""
 
 
 def run(command: list[str], server: Server) -> int:
     signals = Signals(ENDING + OTHERS)
-    with _start(command, {**os.environ, **server.environment()}) as child:
-        while (code := child.poll()) is None:
-            if received := signals.next():
+    with _failing_as_a_shell(command):
+        child = CommandProcess(command, {**os.environ, **server.environment()})
+    with child:
+        while child.poll() is None:
+            received = signals.next()
+            if received:
                 child.pass_on(received)
-    return _status(code)
+    return _status(child.poll() or 0)
 
 
-def run_agent(command: list[str], server: Server, gateway_port: int | None) -> int:
+def run_agent(command: list[str], server: Server, gateway_port: int | None, *, restart: bool) -> int:
     signals = Signals(ENDING + OTHERS)
     with ExitStack() as stack:
         port, listener = choose_ports(os.environ.get("PORT", ""), gateway_port, stack)
-        environment = agent_environment(os.environ, server.environment(), port)
-        name = environment["FOUNDRY_AGENT_NAME"]
-        gateway = stack.enter_context(Gateway(listener, port, name, server))
-        typer.echo(f"Starting the agent on port {port}.")
-        with _start(command, environment) as agent:
-            if received := _watch(agent, gateway, server, name, signals):
-                _report("Stopping the agent. Ctrl-C kills it.")
-                agent.pass_on(received, to_all=True)
-            else:
-                agent.send_signal(signal.SIGTERM, to_all=True)
-            _wait_for_the_end(agent, signals)
-            code = agent.kill()
-    if received:
-        _report("Stopped the agent.")
-    else:
-        how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-        when = "" if gateway.agent.has_been_ready else f" before it was ready on port {port}"
-        _report(f"The agent {how}{when}.")
-    return _status(code)
+        agent = HostedAgent(command, server, port, listener, os.environ)
+        stack.callback(agent.close)
+        while True:
+            typer.echo(f"Starting the agent on port {port}.")
+            with _failing_as_a_shell(command):
+                agent.start()
+            received = _watch(agent, server, signals)
+            code = _stop(agent.process, received, signals)
+            if received:
+                _report("Stopped the agent.")
+                return _status(code)
+            _report(_obituary(agent, code))
+            # An agent that has never been ready would only fail in the same way again.
+            if not (restart and agent.gateway.agent.has_been_ready):
+                return _status(code)
+            if signals.next(RESTART_PAUSE_SECONDS) in ENDING:
+                return _status(code)
 
 
 def warn_of_idle_rules(rules: Iterable[Rule]) -> None:
@@ -73,81 +77,88 @@ def warn_of_idle_rules(rules: Iterable[Rule]) -> None:
             _report(f"Warning: this fault rule never fired: {rule.fault.as_written()}")
 
 
-def _start(command: list[str], environment: Mapping[str, str]) -> CommandProcess:
-    """Start the command without the key of `--models`, or fail as a shell does."""
+@contextmanager
+def _failing_as_a_shell(command: list[str]) -> Iterator[None]:
     try:
-        return CommandProcess(
-            command, {name: environment[name] for name in environment if name != KEY_VARIABLE}
-        )
+        yield
     except OSError as error:
         _report(f"Error: cannot run {printable(command[0])}: {error.strerror}")
         raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
 
 
-def _watch(
-    agent: CommandProcess, gateway: Gateway, server: Server, name: str, signals: Signals
-) -> int | None:
+def _watch(agent: HostedAgent, server: Server, signals: Signals) -> int | None:
     """Report on the agent until it ends, or until a signal asks for its end. Return that signal."""
-    slow_at: float | None = time.monotonic() + SLOW_START_SECONDS
-    announced = False
+    connection = agent.gateway.agent
+    is_announced = connection.has_been_ready
+    slow_at = time.monotonic() + SLOW_START_SECONDS
     while agent.poll() is None:
-        if (received := signals.next()) in ENDING:
+        received = signals.next()
+        if received in ENDING:
             return received
         if received:
-            agent.pass_on(received)
-        if gateway.agent.has_been_ready and not announced:
-            typer.echo(_announcement(gateway, server, name))
-            announced = True
-        elif not announced and slow_at and time.monotonic() > slow_at:
-            _report(
-                f"Still waiting for a 200 from {gateway.agent.url}/readiness."
+            agent.process.pass_on(received)
+        if is_announced:
+            continue
+        if connection.has_been_ready:
+            typer.echo(_announcement(agent, server))
+            is_announced = True
+        elif time.monotonic() > slow_at:
+            server.warn_once(
+                f"Still waiting for a 200 from {connection.url}/readiness."
                 " If the agent listens on another port, set PORT to that one."
             )
-            slow_at = None
     return None
 
 
-def _wait_for_the_end(agent: CommandProcess, signals: Signals) -> None:
-    """Give the agent's processes time to end by themselves. Another signal cuts it short."""
+def _stop(process: CommandProcess, received: int | None, signals: Signals) -> int:
+    """Give the agent's processes time to end by themselves, and kill the rest. A signal cuts that short."""
+    if received:
+        _report("Stopping the agent. Ctrl-C kills it.")
+        process.pass_on(received, to_all=True)
+    else:
+        process.send_signal(signal.SIGTERM, to_all=True)
     deadline = time.monotonic() + STOP_SECONDS
-    while agent.is_alive() and time.monotonic() < deadline and not signals.next():
+    while process.is_alive() and time.monotonic() < deadline and not signals.next():
         pass
+    return process.kill()
 
 
-def _announcement(gateway: Gateway, server: Server, name: str) -> str:
-    front_door, route = gateway.url + protocols_path(quote(name, safe="")), gateway.agent.route
-    curl = ["curl", gateway.url + "/readiness"]
-    if route:
-        curl = ["curl", f"{front_door}{'/openai' if route == '/responses' else ''}{route}?api-version=v1"]
-        for header in (
-            "Authorization: Bearer any",
-            f"{USER_IDENTITY}: alice",
-            "Content-Type: application/json",
-        ):
-            curl += ["-H", header]
-        curl += ["-d", _FIRST_REQUESTS[route]]
+def _obituary(agent: HostedAgent, code: int) -> str:
+    how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+    when = "" if agent.gateway.agent.has_been_ready else f" before it was ready on port {agent.port}"
+    return f"The agent {how}{when}."
+
+
+def _announcement(agent: HostedAgent, server: Server) -> str:
+    gateway = agent.gateway
+    front_door = gateway.url + protocols_path(agent.name)
+    lines = [
+        f"\nFront door   {front_door}",
+        f"Gateway      {gateway.url}",
+        f"Agent        {gateway.agent.url}",
+        f"Project      {server.endpoint}",
+        f"Certificate  {server.ca_file}",
+        *forwarding_lines(server),
+        f"Inspector    {server.control_url}/",
+        "\nThe agent is ready. To call it:\n",
+    ]
+    if gateway.agent.route == "/responses":
+        lines.append(_FIRST_PYTHON.format(base_url=f"{front_door}/openai"))
+        curl = _curl(f"{front_door}/openai/responses", '{"input": "Hello"}')
+    elif gateway.agent.route == "/invocations":
+        curl = _curl(f"{front_door}/invocations", '{"message": "Hello"}')
+    else:
+        curl = ["curl", f"{gateway.url}/readiness"]
     if getproxies_environment().keys() & {"http", "all"}:
         curl += ["--noproxy", LOOPBACK]
-    python = [
-        "from openai import OpenAI",
-        f'client = OpenAI(base_url="{front_door}/openai",',
-        '                api_key="any", default_query={"api-version": "v1"})',
-        'print(client.responses.create(input="Hello").output_text)\n',
-    ]
-    return "\n".join(
-        [
-            f"\nFront door   {front_door}",
-            f"Gateway      {gateway.url}",
-            f"Agent        {gateway.agent.url}",
-            f"Project      {server.endpoint}",
-            f"Certificate  {server.ca_file}",
-            *forwarding_lines(server),
-            f"Inspector    {server.control_url}/",
-            "\nThe agent is ready. To call it:\n",
-            *(python if route == "/responses" else []),
-            f"{shlex.join(curl)}\n",
-        ]
-    )
+    return "\n".join([*lines, shlex.join(curl), ""])
+
+
+def _curl(url: str, body: str) -> list[str]:
+    command = ["curl", f"{url}?api-version=v1"]
+    for header in ("Authorization: Bearer any", f"{USER_IDENTITY}: alice", "Content-Type: application/json"):
+        command += ["-H", header]
+    return [*command, "-d", body]
 
 
 def _report(message: str) -> None:

@@ -7,7 +7,7 @@ from ..emulator import Emulator
 from ..errors import EmulatorError
 from ..faults.spec import load_faults
 from ..paths import embedded_database
-from ..profile import Profile, with_defaults
+from ..profile import Profile
 
 
 def emulator_of(
@@ -19,14 +19,10 @@ def emulator_of(
     faults_file: Path | None,
     page_size: int | None,
     relaxed: bool,
-    *,
-    for_agent: bool = False,
 ) -> Emulator:
     if database and embedded:
         raise EmulatorError("Give either --database or --embedded.")
     profile = Profile.load(profile_name)
-    if for_agent:
-        profile = with_defaults(profile, long_store_names=True)
     if page_size:
         profile = profile.but(max_page_size=page_size)
     faults = load_faults(faults_file) if faults_file else []

@@ -125,7 +125,8 @@ class Server:
 
     def environment(self) -> dict[str, str]:
         """Return the variables that send unmodified Azure SDK code in a new process to this server."""
-        return self._public_environment() | ({"IDENTITY_HEADER": self._secret} if self.destinations else {})
+        origin = self.endpoint.removesuffix(PROJECT_PATH)
+        return self._public_environment() | self.destinations.variables(origin, self._secret)
 
     def close(self) -> None:
         """Stop serving. The emulator stays open."""
@@ -142,6 +143,7 @@ class Server:
         return {
             "FOUNDRY_HOSTING_ENVIRONMENT": "1",
             "FOUNDRY_PROJECT_ENDPOINT": self.endpoint,
+            "AZURE_AI_PROJECT_ENDPOINT": self.endpoint,  # langchain-azure-ai's models prefer this one.
             "FOUNDRY_EMULATOR_CONTROL_URL": self.control_url,
             **self._certificates.variables,
             # These three go together: the first alone sends azure-identity to the VM metadata address.

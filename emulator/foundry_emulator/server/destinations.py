@@ -1,27 +1,49 @@
 """Checks the options that say where to send the requests that the emulator does not answer itself."""
 
+import importlib
 import ipaddress
 import os
+import re
+import runpy
+import sys
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import cast
 
 from yarl import URL
 
 from ..errors import EmulatorError
+from .scripted.messages import ModelFunction
 
 KEY_VARIABLE = "FOUNDRY_EMULATOR_MODELS_KEY"
+
+_FUNCTION_NAME = re.compile(r"(?P<source>.+\.py|[\w.]+):(?P<function>[^\W\d]\w*)")
 
 
 @dataclass(frozen=True)
 class Destinations:
-    """Holds `--models` with its key, `--model` and `--upstream`. The URLs have no closing slash."""
+    """Holds `--models` with its key, `--model` and `--upstream`. The URLs have no closing slash.
+
+    `--models` is either the URL `models`, or `function`.
+    """
 
     models: str | None = None
     key: str = field(default="", repr=False)
     model: str | None = None
     upstream: str | None = None
+    function: ModelFunction | None = None
 
-    def __bool__(self) -> bool:
-        return bool(self.models or self.upstream)
+    def variables(self, origin: str, secret: str) -> dict[str, str]:
+        """Return the variables that a client needs in order to be forwarded by the server at `origin`."""
+        variables = {}
+        if self.models or self.upstream:
+            variables["IDENTITY_HEADER"] = secret
+        if self.models or self.function:
+            # Left as they are, these would lead Azure's OpenAI clients past `--models`, to a real account.
+            variables["AZURE_OPENAI_ENDPOINT"] = origin
+            variables["AZURE_AI_OPENAI_ENDPOINT"] = f"{origin}/openai/v1"
+            variables["AZURE_OPENAI_API_KEY"] = secret
+        return variables
 
 
 def destinations_of(models: str | None, model: str | None, upstream: str | None) -> Destinations:
@@ -33,16 +55,17 @@ def destinations_of(models: str | None, model: str | None, upstream: str | None)
         raise EmulatorError("--model needs the name of a model.")
     if models and not (key.isascii() and key.isprintable()):
         raise EmulatorError(f"{KEY_VARIABLE} must be one line of ASCII.")
+    model = model and model.strip()
     project = "https://ACCOUNT.services.ai.azure.com/api/projects/PROJECT"
-    found = Destinations(
-        _base_url("--models", models, "http://localhost:11434/v1"),
-        key,
-        model and model.strip(),
-        _base_url("--upstream", upstream, project),
-    )
-    if found.upstream and URL(found.upstream).parts[-3:-1] != ("api", "projects"):
+    upstream = _base_url("--upstream", upstream, project)
+    if upstream and URL(upstream).parts[-3:-1] != ("api", "projects"):
         raise EmulatorError(f"--upstream must be a project's endpoint, such as {project}.")
-    return found
+    named = _FUNCTION_NAME.fullmatch((models or "").strip())
+    if named:
+        function = _load_function(named["source"], named["function"])
+        return Destinations(model=model, upstream=upstream, function=function)
+    models = _base_url("--models", models, "http://localhost:11434/v1, or a function, such as model.py:reply")
+    return Destinations(models, key, model, upstream)
 
 
 def is_loopback(url: URL) -> bool:
@@ -50,6 +73,22 @@ def is_loopback(url: URL) -> bool:
         return url.host == "localhost" or ipaddress.ip_address(url.host or "").is_loopback
     except ValueError:
         return False
+
+
+def _load_function(source: str, name: str) -> ModelFunction:
+    """Find a function in a file or a module, whose imports work as they do under `python` or `python -m`."""
+    try:
+        if source.endswith(".py"):
+            sys.path.insert(0, str(Path(source).absolute().parent))
+            function = runpy.run_path(source).get(name)
+        else:
+            sys.path.insert(0, str(Path.cwd()))
+            function = getattr(importlib.import_module(source), name, None)
+    except Exception as error:  # The user's code may raise anything.
+        raise EmulatorError(f"--models cannot load {source}: {type(error).__name__}: {error}") from None
+    if not callable(function):
+        raise EmulatorError(f"--models: {source} has no function named {name}.")
+    return cast(ModelFunction, function)
 
 
 def _base_url(option: str, text: str | None, example: str) -> str | None:

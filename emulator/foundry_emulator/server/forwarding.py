@@ -29,10 +29,15 @@ from ..service.wire import SCOPE, Refusal, Response, bad_request
 from .destinations import Destinations, is_loopback
 from .guard import Guard, same_secret
 from .relay import body_stream, end_to_end, lower_case, relay_session, streamed, whole_body
+from .scripted.model import ScriptedModel
 
 PROJECT_PATH = "/api/projects/local"
-MODELS_PATH = "/openai/v1"
 
+# Models are under the project, and at the root too, where Azure's OpenAI clients look for an account's.
+_MODEL_ROUTE = re.compile(
+    rf"(?P<base>(?:{PROJECT_PATH})?/openai/(?:(?P<v1>v1)|deployments/(?P<deployment>[^/]+))"
+    r"|/openai(?=/responses))(?P<route>/.*)"
+)
 _STORAGE_PATH = re.compile(
     r"^/+(?:storage|tasks)\b|/state_stores\b|/storage/(?:responses|items|history)\b", re.I
 )
@@ -42,6 +47,8 @@ _WITHHELD = re.compile(
     r"host|(?:proxy-)?authorization|(?:x-)?api-key|cookie|forwarded|x-(?:agent|forwarded|original|rewrite)-.*"
 )
 
+_Answer = Callable[[], Awaitable[Response]]
+
 
 @dataclass(frozen=True, slots=True)
 class _Target:
@@ -50,6 +57,9 @@ class _Target:
     option: str
     base: str
     own_base: str
+
+    def url_of(self, request: web.Request) -> URL:
+        return URL(self.base + request.rel_url.raw_path_qs.removeprefix(self.own_base), encoded=True)
 
 
 class Forwarder:
@@ -65,6 +75,8 @@ class Forwarder:
     ) -> None:
         self._emulator = emulator
         self._destinations = destinations
+        function = destinations.function
+        self._scripted = ScriptedModel(function, emulator.clock) if function else None
         self._secret = secret
         self._guard = guard
         self._warn = warn
@@ -76,23 +88,26 @@ class Forwarder:
             yield
 
     def has_secret(self, request: web.Request) -> bool:
+        offered = [request.headers.get("api-key", "")]  # Azure's OpenAI clients may send a key.
         with suppress(Refusal):
-            return same_secret(bearer_token(lower_case(request.headers)), self._secret)
-        return False
+            offered.append(bearer_token(lower_case(request.headers)))
+        return any(same_secret(credential, self._secret) for credential in offered)
 
     async def forward(self, request: web.Request, until_sent: AsyncExitStack) -> Response:
-        """Forward a request under the fault rules. Closing `until_sent` ends the request that it made."""
-        path = request.rel_url.raw_path.removeprefix(PROJECT_PATH)
-        for_model = path.startswith(f"{MODELS_PATH}/")
+        """Answer a request under the fault rules. Closing `until_sent` ends the request that it made."""
+        path = request.rel_url.raw_path
+        model_route = _MODEL_ROUTE.fullmatch(path)
         try:
-            target = self._admit(request, path, for_model)
+            self._guard.admit(request)
             user = user_of(lower_case(request.headers), self._emulator._users)
-            body = await self._with_chosen_model(request) if for_model else None
+            if model_route:
+                call = Call("call_model", user, key=model_route["route"].lstrip("/"))
+                call.forward = await self._model_call(request, model_route, until_sent)
+            else:
+                call = Call("call_project", user, key=path.removeprefix(PROJECT_PATH).lstrip("/"))
+                call.forward = self._project_call(request, until_sent)
         except Refusal as refusal:
             return self._emulator._refuse(refusal)
-        key = path.removeprefix(MODELS_PATH) if for_model else path
-        call = Call("call_model" if for_model else "call_project", user, key=key.lstrip("/"))
-        call.forward = partial(self._ask, target, request, body, until_sent)
         return await self._emulator._submit(call)
 
     async def to_gateway(self, url: str, request: web.Request, until_sent: AsyncExitStack) -> Response:
@@ -109,10 +124,50 @@ class Forwarder:
         except (aiohttp.ClientError, ValueError) as error:
             return Refusal(502, f"The gateway at {url} did not answer: {error}").response
 
-    def _admit(self, request: web.Request, path: str, for_model: bool) -> _Target:
-        bearer_token(lower_case(request.headers))
-        target = self._target(path, for_model)
-        self._guard.admit(request)
+    async def _model_call(
+        self, request: web.Request, route: re.Match[str], until_sent: AsyncExitStack
+    ) -> _Answer:
+        destinations = self._destinations
+        if self._scripted and request.method == "POST" and route["route"] in self._scripted.ROUTES:
+            return partial(self._scripted.answer, route["route"], await whole_body(request))
+        if destinations.models:
+            target = _Target("--models", destinations.models, route["base"])
+        elif destinations.upstream:
+            target = _Target("--upstream", f"{destinations.upstream}/openai/v1", route["base"])
+        elif self._scripted:
+            raise self._refusal(
+                404,
+                f"The model's route {route['route'][:40]!a} was called, and a function answers only Chat"
+                " Completions and Responses. Add --upstream PROJECT_URL for the rest.",
+            )
+        else:
+            raise self._refusal(
+                404,
+                "A model was called, and the emulator has no models. Add --models for an OpenAI-compatible"
+                " server or a Python function, or --upstream PROJECT_URL for those of your Foundry project."
+                " In a test, give foundry_agent a model.",
+            )
+        self._admit(request)
+        url = target.url_of(request)
+        if not route["v1"]:
+            url = url.without_query_params("api-version")  # The v1 API refuses the dated versions.
+        body = await self._with_chosen_model(request, unquote(route["deployment"] or ""))
+        return partial(self._ask, target, url, request, body, until_sent)
+
+    def _project_call(self, request: web.Request, until_sent: AsyncExitStack) -> _Answer:
+        if not self._destinations.upstream:
+            folder = request.rel_url.raw_path.removeprefix(PROJECT_PATH).split("/")[1]
+            raise self._refusal(
+                404,
+                f"The project's {folder[:40]!a} routes were called, and are not emulated."
+                " If you need them, add --upstream PROJECT_URL to use those of your Foundry project.",
+            )
+        self._admit(request)
+        target = _Target("--upstream", self._destinations.upstream, PROJECT_PATH)
+        return partial(self._ask, target, target.url_of(request), request, None, until_sent)
+
+    def _admit(self, request: web.Request) -> None:
+        """Refuse a request that may not borrow the user's credential, or that could leave its destination."""
         if not self.has_secret(request):
             message = (
                 "A request was not forwarded, because it lacks the token of this run. DefaultAzureCredential"
@@ -121,48 +176,32 @@ class Forwarder:
             )
             self._warn(message)
             raise Refusal(401, message, headers={"WWW-Authenticate": "Bearer"})
-        if _LEAVES_ITS_FOLDER.search(unquote(path)) or not (path.isascii() and unquote(path).isprintable()):
+        raw_path = request.rel_url.raw_path
+        path = unquote(raw_path)
+        if _LEAVES_ITS_FOLDER.search(path) or not (raw_path.isascii() and path.isprintable()):
             raise bad_request("path", "must be printable, with no empty or dot segment, backslash or %25")
-        return target
 
-    def _target(self, path: str, for_model: bool) -> _Target:
-        if for_model and self._destinations.models:
-            return _Target("--models", self._destinations.models, PROJECT_PATH + MODELS_PATH)
-        if self._destinations.upstream:
-            return _Target("--upstream", self._destinations.upstream, PROJECT_PATH)
-        if for_model:
-            message = (
-                "A model was called, and the emulator has no models. Add --models URL for an"
-                " OpenAI-compatible server, or --upstream PROJECT_URL for those of your Foundry project."
-            )
-        else:
-            message = (
-                f"The project's {path.split('/')[1][:40]!a} routes were called, and are not emulated."
-                " If you need them, add --upstream PROJECT_URL to use those of your Foundry project."
-            )
-        self._warn(message)
-        raise Refusal(404, message)
-
-    async def _with_chosen_model(self, request: web.Request) -> bytes | None:
-        """Return the body with the model of `--model`, or None if the body is to pass unread."""
+    async def _with_chosen_model(self, request: web.Request, deployment: str) -> bytes | None:
+        """Return the body with the model of `--model` or of the path, or None if it is to pass unread."""
         # A chat model cannot stand in for one that makes embeddings.
-        if not self._destinations.model or request.path.endswith("/embeddings"):
+        chosen = None if request.path.endswith("/embeddings") else self._destinations.model
+        model = chosen or deployment
+        if not (model and request.body_exists and request.content_type == "application/json"):
             return None
-        if request.content_type != "application/json" or not (body := await whole_body(request)):
-            return None
+        body = await whole_body(request)
         fields = json_object(body)
-        return (
-            json.dumps(fields | {"model": self._destinations.model}).encode() if "model" in fields else body
-        )
+        if deployment or "model" in fields:
+            return json.dumps(fields | {"model": model}).encode()
+        return body
 
     async def _ask(
-        self, target: _Target, request: web.Request, body: bytes | None, until_sent: AsyncExitStack
+        self, target: _Target, url: URL, request: web.Request, body: bytes | None, until_sent: AsyncExitStack
     ) -> Response:
-        url = URL(target.base + request.rel_url.raw_path_qs.removeprefix(target.own_base), encoded=True)
         headers = _decoded_headers(request, lambda name: not _WITHHELD.fullmatch(name))
         if body is not None:
             headers.popall("Content-Length", None)
-        if token := self._destinations.key if target.option == "--models" else await self._sign_in():
+        token = self._destinations.key if target.option == "--models" else await self._sign_in()
+        if token:
             headers["Authorization"] = f"Bearer {token}"
         try:
             answer = await self._session.request(
@@ -176,8 +215,8 @@ class Forwarder:
         except (aiohttp.ClientError, ValueError) as error:
             # Other errors quote a URL, and that of a proxy may hold a password.
             reason = error if isinstance(error, aiohttp.ClientOSError) else type(error).__name__
-            raise self._failure(
-                f"The server of {target.option}, {target.base}, did not answer: {reason}"
+            raise self._refusal(
+                502, f"The server of {target.option}, {target.base}, did not answer: {reason}"
             ) from None
         await until_sent.enter_async_context(answer)
         return _with_own_location(streamed(answer), str(url), target)
@@ -193,20 +232,20 @@ class Forwarder:
                 self._azure_token = get_bearer_token_provider(credential, SCOPE)
             return await self._azure_token()
         except Exception as error:  # Each kind of credential fails in its own way.
-            raise self._failure(
-                f"The sign-in to Azure for --upstream failed. Try `az login`. {error}"
+            raise self._refusal(
+                502, f"The sign-in to Azure for --upstream failed. Try `az login`. {error}"
             ) from None
 
-    def _failure(self, message: str) -> Refusal:
+    def _refusal(self, status: int, message: str) -> Refusal:
         self._warn(message)  # A host may tell its caller only that there was an internal error.
-        return Refusal(502, message)
+        return Refusal(status, message)
 
 
 def is_forwarded(path: str) -> bool:
-    """Tell whether a path is under the project, and is no part of its storage however it is spelled."""
-    return path.startswith(f"{PROJECT_PATH}/") and not _STORAGE_PATH.search(
-        unquote(path[len(PROJECT_PATH) :])
-    )
+    """Tell whether a path is the project's or a model's, and no part of storage however it is spelled."""
+    if _STORAGE_PATH.search(unquote(path.removeprefix(PROJECT_PATH))):
+        return False
+    return path.startswith(f"{PROJECT_PATH}/") or bool(_MODEL_ROUTE.fullmatch(path))
 
 
 def _decoded_headers(request: web.Request, keep: Callable[[str], bool] = bool) -> CIMultiDict[str]:

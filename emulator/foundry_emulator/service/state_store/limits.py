@@ -8,6 +8,7 @@ from ..wire import Refusal, bad_request
 
 MAX_DESCRIPTION_LENGTH = 1024
 LONG_STORE_NAME_LENGTH = 256
+HOST_STORE_PREFIX = "langchain_azure_ai.agents.hosting/"
 TAG_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
@@ -22,7 +23,11 @@ def check_length(param: str, text: str, most: int, *, least: int = 0) -> None:
 
 
 def check_name(name: str, profile: Profile) -> None:
-    most = max(profile.max_key_length, LONG_STORE_NAME_LENGTH if profile.long_store_names else 0)
+    may_be_long = profile.long_store_names
+    if "long_store_names" not in profile.model_fields_set:
+        # LangGraph's stock host sends a name past the documented limit in every turn that has a user.
+        may_be_long = name.startswith(HOST_STORE_PREFIX)
+    most = max(profile.max_key_length, LONG_STORE_NAME_LENGTH if may_be_long else 0)
     check_length("name", name, most, least=1)
 
 

@@ -1,0 +1,48 @@
+"""Reads and writes what the two APIs have in common: content, tool calls and server-sent events."""
+
+import json
+import re
+from typing import Any, Literal
+
+from pydantic import BaseModel, Json
+
+from ...service.wire import Response
+from .messages import Message, ToolCall
+
+Role = Literal["system", "developer", "user", "assistant", "tool"]
+
+
+class Part(BaseModel):
+    text: str = ""
+
+
+Content = str | list[Part] | None
+
+
+class Function(BaseModel):
+    name: str
+    arguments: Json[dict[str, Any]]
+
+
+def text_of(content: Content) -> str:
+    if isinstance(content, list):
+        return "".join(part.text for part in content)
+    return content or ""
+
+
+def message_of(role: Role, content: Content, **fields: Any) -> Message:
+    return Message("system" if role == "developer" else role, text_of(content), **fields)
+
+
+def function_shape(call: ToolCall) -> dict[str, str]:
+    return {"name": call.name, "arguments": json.dumps(dict(call.arguments))}
+
+
+def words(text: str) -> list[str]:
+    """Split a reply for streaming, so that a client which keeps only one chunk is found out."""
+    return re.findall(r"\S+\s*|\s+", text)
+
+
+def event_stream(events: list[str]) -> Response:
+    body = "".join(f"{event}\n\n" for event in events)
+    return Response(200, body.encode(), {"Content-Type": "text/event-stream"})
