@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from .inspector.view import ViewRequest
     from .loop import run_blocking, shared_loop
     from .paths import embedded_database
+    from .probe.report import Report
     from .profile import PROFILES, Profile
     from .server.scripted.messages import Message, ToolCall
+    from .testing.sdk import redirect_sdk
 
 __all__ = [
     "PROFILES",
@@ -23,12 +25,14 @@ __all__ = [
     "EmulatorError",
     "Message",
     "Profile",
+    "Report",
     "ToolCall",
     "ViewRequest",
     "awaits_import",
     "count",
     "embedded_database",
     "printable",
+    "redirect_sdk",
     "run_blocking",
     "shared_loop",
 ]
@@ -40,6 +44,7 @@ _HOMES = {
     "ToolCall": ".server.scripted.messages",
     "Profile": ".profile",
     "PROFILES": ".profile",
+    "Report": ".probe.report",
     "ViewRequest": ".inspector.view",
     "awaits_import": ".importing.pending",
     "count": ".inspector.text",
@@ -47,6 +52,7 @@ _HOMES = {
     "printable": ".cli.terminal",
     "run_blocking": ".loop",
     "shared_loop": ".loop",
+    "redirect_sdk": ".testing.sdk",
 }
 
 

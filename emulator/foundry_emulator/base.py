@@ -223,7 +223,9 @@ class BaseEmulator:
             rules = [successor, *rules]
         try:
             for passed, rule in enumerate(rules, 1):
-                tags = await self._database.run(self._service.tags_of, call) if rule.fault.tags else call.tags
+                tags = call.tags
+                if rule.fault.needs_tags:
+                    tags = await self._database.run(self._service.tags_of, call)
                 if firing := rule.fire(call, tags, self.clock.now(), was_held=rule is successor):
                     progress.effects.append(rule.fault.effect)
                     proceed = partial(self._run, progress, rules[passed:], rule)

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from itertools import pairwise
+from uuid import uuid4
 
 import pytest
 from azure.core.exceptions import IncompleteReadError, ServiceRequestError, ServiceResponseError
@@ -54,6 +56,22 @@ async def test_latency_moves_a_frozen_clock(backend_client, emulator):
     start = emulator.clock.now()
     emulator.fault("latency", seconds=600)
     assert ok(await backend_client.put("k"))["created_at"] == start + 600
+
+
+async def delays(seed):
+    async with Emulator(seed=seed, clock=Clock.manual(0)) as emulator:
+        emulator.fault("latency", seconds=(1, 2))
+        for _ in range(50):
+            await Client.of(emulator).get(str(uuid4()))
+        return [later - earlier for earlier, later in pairwise(entry.time for entry in emulator.journal)]
+
+
+async def test_a_range_of_latency_is_spread_out_and_follows_the_seed():
+    drawn = await delays(seed=1)
+    assert 1 <= min(drawn) < 1.2
+    assert 1.8 < max(drawn) <= 2
+    assert drawn == await delays(seed=1)
+    assert drawn != await delays(seed=2)
 
 
 async def test_latencies_that_begin_together_overlap(client, emulator):

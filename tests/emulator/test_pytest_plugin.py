@@ -16,6 +16,10 @@ from tests.emulator.client import Client, ok
 @pytest.fixture
 def suite(pytester):
     # pytester unloads what a run imports, and compiled modules cannot be loaded twice.
+    import azure.ai.agentserver.core.storage  # noqa: F401
+
+    import foundry_emulator.testing.recording  # noqa: F401
+    import foundry_saver.client.redirection  # noqa: F401
     import tests.emulator.client  # noqa: F401
 
     def run_suite(source, *options):
@@ -55,6 +59,60 @@ class TestMarked:
         assert (foundry_emulator.profile, foundry_emulator.seed) == (Profile.load("insertion"), 2)
 """
     suite(source, "--foundry-profile=hostile", "--foundry-seed=7").assert_outcomes(passed=2)
+
+
+def test_a_marker_gives_hosted_latency_which_need_not_fire(suite):
+    suite("""
+pytestmark = pytest.mark.foundry(latency="hosted")
+
+async def test_slow(foundry_emulator):
+    start = foundry_emulator.clock.now()
+    await Client.of(foundry_emulator).list()
+    assert 0.075 <= foundry_emulator.clock.now() - start <= 0.1
+
+def test_idle(foundry_emulator):
+    pass
+""").assert_outcomes(passed=2)
+
+
+def test_a_test_gets_nothing_from_another_modules_fixture_of_the_same_name(suite, pytester):
+    source = """
+import asyncio, pytest
+from azure.ai.agentserver.core.storage import FoundryStateStore
+from tests.emulator.client import Client, ok
+
+@pytest.fixture(scope="session")
+def stored():
+    asyncio.run(FoundryStateStore.get_or_create(__name__))
+
+async def test_own(stored, foundry_emulator):
+    stores = ok(await Client.of(foundry_emulator).send("GET"))["data"]
+    assert [store["name"] for store in stores] == [__name__]
+"""
+    pytester.makepyfile(test_a=source, test_b=source)
+    suite("").assert_outcomes(passed=2)
+
+
+def test_what_a_wider_fixture_stored_must_fit_the_tests_profile(suite):
+    result = suite("""
+from azure.ai.agentserver.core.storage import FoundryStateStore
+
+@pytest.fixture(scope="module")
+def stored():
+    asyncio.run(FoundryStateStore.get_or_create("n" * 200))
+
+def test_hosted(stored, foundry_emulator): pass
+
+@pytest.mark.foundry(profile=Profile(long_store_names=True))
+def test_lenient(stored, foundry_emulator): pass
+""")
+    result.assert_outcomes(passed=1, errors=1)
+    result.stdout.fnmatch_lines(["This profile refuses what a fixture stored: *128*"])
+
+
+def test_the_sdk_is_optional(suite, monkeypatch):
+    monkeypatch.setitem(sys.modules, "azure.ai.agentserver.core", None)
+    suite("def test_it(foundry_emulator): pass").assert_outcomes(passed=1)
 
 
 def test_a_failure_prints_the_seed_and_the_journals_tail(suite):

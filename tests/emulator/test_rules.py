@@ -6,7 +6,7 @@ import random
 import pytest
 
 from foundry_emulator import Clock, Emulator, EmulatorError, Profile
-from foundry_emulator.faults.spec import load_faults
+from foundry_emulator.faults.spec import latency_fault, load_faults
 from tests.emulator.client import Client
 
 
@@ -99,6 +99,9 @@ async def test_chance_follows_the_seed_whatever_the_interleaving():
         ("reset", {"probability": 30}, "probability"),
         ("reset", {"tags": {"step": 1}}, "tags.step"),
         ("latency", {"seconds": float("nan")}, "seconds"),
+        ("latency", {"seconds": (2, 1)}, "seconds"),
+        ("latency", {"seconds": [1, 2, 3]}, "seconds"),
+        ("latency", {"seconds": ["1", "2"]}, "seconds"),
         ("rate_limit", {}, "per_second"),
         ("backfill", {"created_at": -1}, "created_at"),
         ("vanish", {"operation": "put_item"}, "operation"),
@@ -108,6 +111,20 @@ def test_a_wrong_rule_is_refused_with_its_field_named(emulator, effect, fields, 
     with pytest.raises(EmulatorError, match=f"^Fault rule: {named}"):
         emulator.fault(effect, **fields)
     assert emulator.rules == ()
+
+
+@pytest.mark.parametrize(
+    ("latency", "seconds"),
+    [("hosted", (0.075, 0.1)), ("0.02", 0.02), ("0.02-0.05", (0.02, 0.05)), (1, 1), ([0, 1], (0, 1))],
+)
+def test_latency_as_a_flag_or_a_marker_gives_it(latency, seconds):
+    assert latency_fault(latency).seconds == seconds
+
+
+@pytest.mark.parametrize("latency", ["", "fast", "20ms", "-1", "2-1", "1-2-3", "nan", True])
+def test_a_wrong_latency_is_refused(latency):
+    with pytest.raises(EmulatorError, match=r"^Latency"):
+        latency_fault(latency)
 
 
 RULES = '[[fault]]\neffect = "reset"\nkey = "é*"\n\n[[fault]]\neffect = "lag"\nseconds = 2\ntags.a = "1"\n'

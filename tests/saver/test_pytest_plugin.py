@@ -92,10 +92,12 @@ def test_a_saver_that_is_given_a_transport_keeps_it(foundry_emulator):
 
 AROUND_A_FIXTURE = """
 import pytest
+from azure.ai.agentserver.core.storage import FoundryStateStore
 from main import THREAD, graph
 
 
-def test_before():
+async def test_before():
+    await FoundryStateStore.get_or_create("before")
     assert graph.invoke(["real"], THREAD) == ["real", "ok"]
 
 
@@ -103,7 +105,8 @@ def test_with_a_fixture(foundry_emulator):
     assert graph.invoke(["test"], THREAD) == ["test", "ok"]
 
 
-def test_after():
+async def test_after():
+    assert (await FoundryStateStore("before").get()).name == "before"
     assert graph.get_state(THREAD).values == ["real", "ok"]
     assert [item.key for item in graph.store.search(())] == ["real"]
 
@@ -115,6 +118,109 @@ class TestASuitesOwnFixtureOfThatName:
 
     def test_it(self, foundry_emulator):
         assert graph.get_state(THREAD).values == ["real", "ok"]
+"""
+
+WITH_THE_SDK = """
+import pytest
+from azure.ai.agentserver.core.storage import FoundryStateStore
+from langchain_azure_ai.agents.hosting import FoundryCheckpointSaver as Published
+from main import THREAD, builder, graph
+
+from foundry_emulator import Emulator
+
+published = builder.compile(Published(), store=graph.store)
+made_at_import = FoundryStateStore("notes")
+
+
+@pytest.mark.parametrize("turn", ["one", "two"])
+async def test_the_published_saver(foundry_emulator, turn):
+    foundry_emulator.fault("latency", seconds=1)
+    foundry_emulator.fault("status", status=503, operation="put_item", nth=1)
+    assert await published.ainvoke([turn], THREAD, durability="sync") == [turn, "ok"]
+    assert graph.get_state(THREAD).values == [turn, "ok"]
+
+
+@pytest.mark.parametrize("key", ["one", "two"])
+async def test_a_client_made_at_import(foundry_emulator, key):
+    async with await FoundryStateStore.get_or_create("notes") as store:
+        await store.set_item(key, {})
+    assert [entry.key for entry in (await made_at_import.list_keys()).keys] == [key]
+    assert list(foundry_emulator.journal)[-1].operation == "list_keys"
+
+
+async def test_a_hosted_client_that_is_given_a_transport_keeps_it(foundry_emulator, monkeypatch):
+    monkeypatch.setenv("FOUNDRY_HOSTING_ENVIRONMENT", "1")
+    with Emulator() as other:
+        transport = other.transport()
+        await FoundryStateStore.get_or_create("notes", other.credential, other.endpoint, transport=transport)
+        assert (len(foundry_emulator.journal), len(other.journal)) == (0, 2)
+"""
+
+WITH_WIDER_FIXTURES = """
+import pytest
+import pytest_asyncio
+from azure.ai.agentserver.core.storage import FoundryStateStore
+from main import THREAD, graph
+
+OTHER = {"configurable": {"thread_id": "2"}}
+
+
+@pytest.fixture(scope="session")
+def welcomed():
+    graph.invoke(["hello"], THREAD)
+    yield
+    graph.checkpointer.delete_thread("1")
+
+
+@pytest.fixture(scope="module")
+def thanked(welcomed):
+    assert graph.invoke(["thanks"], THREAD) == ["hello", "ok", "thanks", "ok"]
+
+
+@pytest.fixture(scope="module")
+def other():
+    graph.invoke(["other"], OTHER)
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def notes():
+    store = await FoundryStateStore.get_or_create("notes")
+    first = await store.set_item("k", {"n": 1})
+    await store.set_item("k", {"n": 2}, if_match=first.etag)
+    return store
+
+
+def seen():
+    return [item.key for item in graph.store.search(())]
+
+
+def test_it_needs_no_other_fixture_to_find_the_data(welcomed):
+    assert graph.get_state(THREAD).values == ["hello", "ok"]
+
+
+@pytest.mark.parametrize("turn", ["one", "two"])
+def test_each_test_begins_with_the_same(welcomed, foundry_emulator, turn):
+    assert len(foundry_emulator.journal) == 0
+    assert graph.invoke([turn], THREAD) == ["hello", "ok", turn, "ok"]
+
+
+@pytest.mark.foundry(profile="hostile", seed=3)
+def test_several(thanked, other, foundry_saver):
+    assert graph.get_state(THREAD).values == ["hello", "ok", "thanks", "ok"]
+    assert seen() == ["hello", "other", "thanks"]
+
+
+def test_only_its_own(other, foundry_emulator):
+    assert (graph.get_state(THREAD).values, seen()) == ({}, ["other"])
+
+
+def test_none(foundry_emulator):
+    assert seen() == []
+
+
+@pytest.mark.foundry(seed=5)
+async def test_an_async_fixture_on_the_sdk(notes, foundry_emulator):
+    assert (await notes.get_item("k")).value == {"n": 2}
 """
 
 
@@ -130,7 +236,7 @@ def suite(tmp_path):
 
 
 def test_the_users_database_is_left_alone_also_under_xdist(suite, state_root):
-    suite(WITH_FIXTURES, "-n2")
+    suite(WITH_FIXTURES + WITH_THE_SDK + WITH_WIDER_FIXTURES, "-n2")
     assert not state_root.exists()
 
 
@@ -138,7 +244,7 @@ def test_a_project_in_the_environment_is_left_alone(suite, monkeypatch):
     with Emulator() as project, project.serve() as server:
         for name, value in server.environment().items():
             monkeypatch.setenv(name, value)
-        suite(WITH_FIXTURES)
+        suite(WITH_FIXTURES + WITH_THE_SDK + WITH_WIDER_FIXTURES)
         assert len(project.journal) == 0
 
 

@@ -64,6 +64,14 @@ ClockOption = Annotated[
     ClockKind, typer.Option(help="A manual clock starts at 2026-01-01T00:00:00Z and moves only when told to.")
 ]
 FaultsOption = Annotated[Path | None, typer.Option(help="TOML file of fault rules to arm at the start.")]
+LatencyOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SECONDS",
+        help="Delay each storage request: hosted (75 to 100 ms, as reported), seconds such as 0.02,"
+        " or a range such as 0.02-0.05.",
+    ),
+]
 PageSizeOption = Annotated[
     int | None, typer.Option(min=1, max=100, help="The most entries on a page of a State Store listing.")
 ]
@@ -116,6 +124,7 @@ def serve(
     seed: SeedOption = 0,
     clock: ClockOption = ClockKind.REAL,
     faults: FaultsOption = None,
+    latency: LatencyOption = None,
     page_size: PageSizeOption = None,
     relaxed: RelaxedOption = False,
     models: ModelsOption = None,
@@ -169,7 +178,7 @@ def serve(
     signals = Signals()
     with (
         explaining_mistakes(),
-        emulator_of(database, embedded, profile, seed, clock, faults, page_size, relaxed) as emulator,
+        emulator_of(database, embedded, profile, seed, clock, faults, latency, page_size, relaxed) as emulator,
         Server(
             emulator,
             host=host,
@@ -216,6 +225,7 @@ def run(
     seed: SeedOption = 0,
     clock: ClockOption = ClockKind.REAL,
     faults: FaultsOption = None,
+    latency: LatencyOption = None,
     page_size: PageSizeOption = None,
     relaxed: RelaxedOption = False,
     models: ModelsOption = None,
@@ -239,7 +249,7 @@ def run(
             raise EmulatorError("--gateway-port needs --agent.")
         if restart and not agent:
             raise EmulatorError("--restart needs --agent.")
-        settings = (database, embedded, profile, seed, clock, faults, page_size, relaxed)
+        settings = (database, embedded, profile, seed, clock, faults, latency, page_size, relaxed)
         destinations = destinations_of(models, model, upstream)
         with (
             emulator_of(*settings) as emulator,
@@ -270,6 +280,9 @@ def probe(
     call_id: Annotated[
         str | None, typer.Option(help="A request's x-agent-foundry-call-id, if Responses storage wants one.")
     ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print a report to share. It holds no token, user or address.")
+    ] = False,
 ) -> None:
     """Ask a project's storage the open questions, and compare with the hosted profile.
 
@@ -278,7 +291,7 @@ def probe(
     """
     from . import probing
 
-    probing.probe(endpoint, save, call_id)
+    probing.probe(endpoint, save, call_id, as_json)
 
 
 @app.command("import")

@@ -13,6 +13,8 @@ from .spec import Effect
 
 @dataclass(frozen=True, slots=True)
 class Hit:
+    """A call on which a rule has fired. `firing` counts from 1."""
+
     rule: Rule
     firing: int
     call: Call
@@ -29,7 +31,8 @@ def _refusal(status: int, retry_after_seconds: int | None) -> Response:
 
 async def _status(hit: Hit) -> Response:
     fault = hit.rule.fault
-    if fault.after_commit and (fault.effect == "status" or hit.firing == 1):
+    is_already_down = fault.effect == "outage" and hit.firing > 1
+    if fault.after_commit and not is_already_down:
         await hit.proceed()
     return _refusal(fault.status or 503, fault.retry_after_seconds)
 
@@ -39,7 +42,7 @@ async def _rate_limit(hit: Hit) -> Response:
 
 
 async def _latency(hit: Hit) -> Response:
-    await hit.clock.sleep(hit.rule.fault.seconds or 0)
+    await hit.clock.sleep(hit.rule.delay_seconds(hit.call))
     return await hit.proceed()
 
 
@@ -57,7 +60,9 @@ async def _lose_reply(hit: Hit) -> Response:
 
 async def _hold(hit: Hit) -> Response:
     released = await asyncio.wrap_future(hit.rule.released)
-    return await (hit.proceed() if released else _reset(hit))
+    if not released:
+        return await _reset(hit)
+    return await hit.proceed()
 
 
 async def _vanish(hit: Hit) -> Response:
@@ -71,7 +76,7 @@ async def _backfill(hit: Hit) -> Response:
 
 
 async def _lag(hit: Hit) -> Response:
-    hit.call.lag_seconds = hit.rule.fault.seconds or 0
+    hit.call.lag_seconds = hit.rule.delay_seconds(hit.call)
     return await hit.proceed()
 
 

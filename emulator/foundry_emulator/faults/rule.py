@@ -5,13 +5,9 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Self
 
-from cachetools import LRUCache
-
-from ..seed import digest, fraction
 from ..service.calls import Call
+from .chance import Chance
 from .spec import Fault
-
-REMEMBERED_REQUESTS = 100_000
 
 
 class Rule:
@@ -22,15 +18,15 @@ class Rule:
         self.number = number
         self.fired = 0
         self.armed = True
-        self.successor: Rule | None = None  # This is the rule that replaced this one.
+        self.successor: Rule | None = None
         self.released: Future[bool] = Future()  # It tells held requests whether to go on.
         self.released.set_running_or_notify_cancel()  # Now no waiter can cancel it for the others.
-        self._seed = digest(seed, fault.as_written())
+        self._chance = Chance(seed, fault.as_written())
         self._lock = threading.Lock()
         self._has_fired = threading.Event()
         self._matches = 0
-        self._attempts: LRUCache[str, int] = LRUCache(REMEMBERED_REQUESTS)
-        self._rate_window = (0, 0)  # This holds a second, and the number of requests in it.
+        self._current_second = 0
+        self._matches_this_second = 0
 
     def __enter__(self) -> Self:
         return self
@@ -65,12 +61,22 @@ class Rule:
         A `hold` keeps every matching call that the rule before it held, whether or not it is due to fire.
         """
         with self._lock:
-            keeps = was_held and self.fault.effect == "hold" and self.fault.matches(call, tags)
-            if not (self.armed and (self._hits(call, tags, now) or keeps)):
+            if not self.armed:
+                return 0
+            stays_held = was_held and self.fault.effect == "hold" and self.fault.matches(call, tags)
+            if not self._hits(call, tags, now) and not stays_held:
                 return 0
             self.fired += 1
             self._has_fired.set()
             return self.fired
+
+    def delay_seconds(self, call: Call) -> float:
+        """Return the rule's `seconds` or, if that is a range, this call's draw from it."""
+        shortest, longest = self.fault.seconds_range
+        if shortest == longest:
+            return shortest
+        with self._lock:
+            return shortest + (longest - shortest) * self._chance.draw(call, call.tags)
 
     def _end(self, *, release: bool) -> None:
         with self._lock:
@@ -81,23 +87,25 @@ class Rule:
     def _hits(self, call: Call, tags: Mapping[str, str], now: float) -> bool:
         if self.fault.effect == "outage" and self.fired:
             return self.fault.covers(call)
-        return self.fault.matches(call, tags) and self._over_rate(int(now)) and self._is_due(call)
+        if not self.fault.matches(call, tags):
+            return False
+        return self._is_over_rate(int(now)) and self._is_due(call, tags)
 
-    def _over_rate(self, second: int) -> bool:
+    def _is_over_rate(self, second: int) -> bool:
         if self.fault.per_second is None:
             return True
-        window, count = self._rate_window
-        self._rate_window = (second, count + 1 if window == second else 1)
-        return self._rate_window[1] > self.fault.per_second
+        if second != self._current_second:
+            self._current_second = second
+            self._matches_this_second = 0
+        self._matches_this_second += 1
+        return self._matches_this_second > self.fault.per_second
 
-    def _is_due(self, call: Call) -> bool:
+    def _is_due(self, call: Call, tags: Mapping[str, str]) -> bool:
         self._matches += 1
         if self.fault.nth is not None:
             return self._matches == self.fault.nth
         if self.fault.first is not None:
             return self._matches <= self.fault.first
-        if self.fault.probability is None:
-            return True
-        request = digest(call.operation, call.address, sorted(call.tags.items()), call.cursor)
-        attempt = self._attempts[request] = self._attempts.get(request, 0) + 1
-        return fraction(self._seed, request, attempt) < self.fault.probability
+        if self.fault.probability is not None:
+            return self._chance.draw(call, tags) < self.fault.probability
+        return True

@@ -115,7 +115,7 @@ class Controls:
         ]
 
     async def _health(self, request: web.Request) -> web.Response:
-        return web.json_response({"status": "ok"})
+        return web.json_response({"status": "ok", "seed": self._emulator.seed})
 
     async def _read_clock(self, request: web.Request) -> web.Response:
         clock = self._emulator.clock

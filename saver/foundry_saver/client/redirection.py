@@ -28,7 +28,10 @@ class Redirection:
     def active() -> "Redirection | None":
         """Return the redirection that applies to the caller, if any."""
         own = _OWN.get()
-        return own if own in _ACTIVE else next(iter(_ACTIVE[-1:]), None)
+        if own in _ACTIVE:
+            return own
+        newest = _ACTIVE[-1:]  # A slice cannot fail if another thread ends the last redirection.
+        return newest[0] if newest else None
 
     def substitute(self, session: S, make: Callable[[Endpoint], S]) -> S:
         """Return the session that stands in for this one, which `make` makes on first use."""

@@ -1,0 +1,1 @@
+"""Leads the code under test to an emulator. The pytest plugin is built on this."""
