@@ -24,8 +24,7 @@ def foundry_saver(foundry_emulator: Emulator) -> Iterator[FoundryCheckpointSaver
     """Give a saver on `foundry_emulator`, for sync and async tests."""
     from .saver import FoundryCheckpointSaver
 
-    transport = foundry_emulator.transport()
-    with FoundryCheckpointSaver(endpoint=foundry_emulator.endpoint, transport=transport) as saver:
+    with FoundryCheckpointSaver() as saver:
         yield saver
 
 
@@ -34,7 +33,7 @@ def foundry_store(foundry_emulator: Emulator) -> Iterator[FoundryStore]:
     """Give a store of long-term memories on `foundry_emulator`, for sync and async tests."""
     from .store.store import FoundryStore
 
-    with FoundryStore(endpoint=foundry_emulator.endpoint, transport=foundry_emulator.transport()) as store:
+    with FoundryStore() as store:
         yield store
 
 

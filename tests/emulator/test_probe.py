@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import pytest
 
-from foundry_emulator import Clock, Emulator, EmulatorError, Profile
+from foundry_emulator import Clock, Emulator, EmulatorError, Profile, Report
 from foundry_emulator.probe import questions
 from foundry_emulator.probe.answers import Answer
 from foundry_emulator.probe.client import MAX_REQUESTS
+from foundry_emulator.probe.endpoints import project_storage_url, stores_url
 from foundry_emulator.probe.responses import SETTINGS as RESPONSES_SETTINGS
 from foundry_emulator.probe.responses import ScratchResponse
-from foundry_emulator.probe.scratch import ScratchStore, project_storage_url, stores_url
+from foundry_emulator.probe.scratch import ScratchStore
 from foundry_emulator.profile import PROFILES
 from foundry_emulator.service.wire import reply
 from foundry_emulator.storage.database import blocking
@@ -32,9 +33,8 @@ def scratch_store(emulator, handle=None, endpoint=Emulator.endpoint):
 
 
 async def probe(store, call_id=None):
-    return await questions.probe(
-        store, ScratchResponse(project_storage_url(store._url), store.client, call_id)
-    )
+    response = ScratchResponse(project_storage_url(store._url), store.client, call_id)
+    return await questions.probe(store, response, Report("emulator in memory"), call_id)
 
 
 async def settings(store, call_id=None):
@@ -68,7 +68,7 @@ def one_line_error(result):
 async def test_each_built_in_profile_is_recovered(name):
     async with Emulator(profile=name, clock=Clock.manual()) as emulator:
         found = await settings(scratch_store(emulator))
-        assert len(emulator.journal) < 160
+        assert len(emulator.journal) < 200
     unanswered = {"max_page_size": None} if PROFILES[name].short_pages else {}
     assert found == PROFILES[name].model_dump() | unanswered
 
@@ -90,6 +90,7 @@ async def test_each_built_in_profile_is_recovered(name):
         {"listed_tags": "partial"},
         {"absent_store_listing": 400},
         {"long_store_names": True},
+        {"user_header": "ignored"},
         {"unseen_conversation": "error"},
         {"malformed_id": "refused"},
         {"malformed_id": "refused", "unseen_conversation": "error"},
@@ -119,6 +120,13 @@ async def test_responses_storage_that_wants_a_call_id_is_asked_only_with_one(emu
 @pytest.mark.foundry(profile=Profile(response_ttl_seconds=1))
 async def test_a_response_that_expires_during_the_probe_is_noticed(emulator):
     assert await settings(scratch_store(emulator)) == HOSTED | {"response_ttl_seconds": None}
+
+
+async def test_a_refusal_to_name_users_is_not_taken_for_keeping_them_apart(emulator):
+    emulator.fault("status", status=403, store="*-users", operation="get_item", nth=2)
+    answers = await probe(scratch_store(emulator))
+    assert answers["user_header"] == Answer(None, "refused with status 403")
+    assert await store_names(emulator) == []
 
 
 async def test_a_limit_beyond_the_search_is_a_lower_bound():
@@ -192,7 +200,8 @@ async def test_it_touches_only_stores_and_a_response_of_its_own(emulator, client
     for store in stores:
         await probe(store)
     assert stores[0].name != stores[1].name
-    assert {entry.store.rstrip("-") for entry in emulator.journal} - {""} == {store.name for store in stores}
+    touched = {entry.store.rstrip("-").removesuffix("-users") for entry in emulator.journal}
+    assert touched - {""} == {store.name for store in stores}
     made, deleted = (
         [entry.key for entry in emulator.journal if entry.operation == operation and entry.status < 300]
         for operation in ("create_response", "delete_response")
@@ -281,17 +290,33 @@ async def test_an_agents_endpoint_is_sent_the_preview_header(emulator):
 def test_under_run_the_hosted_profile_agrees():
     result = run(*EMULATOR, "run", "--", *EMULATOR, "probe")
     assert result.returncode == 0, result.stderr
+    assert result.stdout.startswith("Target: emulator server at https://127.0.0.1:")
+    assert "FOUNDRY_PROJECT_ENDPOINT" not in result.stdout
     assert f"{len(HOSTED)} of {len(HOSTED)} answers agree" in result.stdout
 
 
-def test_questions_out_of_reach_do_not_count_against_the_exit_status(emulator, foundry_server):
+@pytest.mark.foundry(seed=9)
+def test_the_json_report_in_which_questions_out_of_reach_do_not_count(emulator, foundry_server):
     emulator.clock.resume()
     emulator.fault("status", status=403, service="responses")
-    result = run(*EMULATOR, "probe", env=os.environ | foundry_server.environment())
+    emulator.fault("latency", seconds=0.02, operation="get_item")
+    elsewhere = {"FOUNDRY_PROJECT_ENDPOINT": f"{foundry_server.endpoint}-other"}
+    options = ["--json", "--endpoint", foundry_server.endpoint, "--call-id=call-7"]
+    result = run(*EMULATOR, "probe", *options, env=os.environ | foundry_server.environment() | elsewhere)
     assert result.returncode == 0, result.stderr
-    asked = len(HOSTED) - len(RESPONSES_SETTINGS)
-    assert f"{asked} of {asked} answers agree" in result.stdout
-    assert result.stdout.count("not asked") == len(RESPONSES_SETTINGS)
+    assert "FOUNDRY_PROJECT_ENDPOINT is set, but is not used" in result.stderr.splitlines()[0]
+
+    report = json.loads(result.stdout)
+    assert (report["target"], report["seed"], report["ignores_project_endpoint"]) == (
+        "emulator server",
+        9,
+        True,
+    )
+    assert report["latency_ms"]["get_item"]["min"] >= 20
+    verdicts = {answer["setting"]: answer["verdict"] for answer in report["answers"]}
+    assert verdicts == dict.fromkeys(HOSTED, "agrees") | dict.fromkeys(RESPONSES_SETTINGS, "not asked")
+    assert "127.0.0.1" not in result.stdout
+    assert "call-7" not in result.stdout
 
 
 def test_a_difference_exits_1_and_the_saved_profile_loads(tmp_path):

@@ -178,7 +178,9 @@ def serve(
     signals = Signals()
     with (
         explaining_mistakes(),
-        emulator_of(database, embedded, profile, seed, clock, faults, latency, page_size, relaxed) as emulator,
+        emulator_of(
+            database, embedded, profile, seed, clock, faults, latency, page_size, relaxed
+        ) as emulator,
         Server(
             emulator,
             host=host,

@@ -5,44 +5,65 @@ import json
 import logging
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import typer
 from azure.core.pipeline.transport import AioHttpTransport
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from ..errors import EmulatorError
 from ..probe import questions
 from ..probe.answers import Answer
+from ..probe.endpoints import project_storage_url, stores_url
+from ..probe.report import Report
 from ..probe.responses import ScratchResponse
-from ..probe.scratch import ScratchStore, project_storage_url, stores_url
+from ..probe.scratch import ScratchStore
 from ..profile import PROFILES
 from .terminal import explaining_mistakes, printable
 
 TIMEOUT_SECONDS = 30
 INTERRUPTED = 130
+STYLES = {"agrees": "green", "differs": "red", "no answer": "yellow", "not asked": ""}
 
 
-def probe(endpoint: str | None, save: Path | None, call_id: str | None) -> None:
+class _Finding(NamedTuple):
+    """A row of the report. Its texts are the probe's own and never the server's, so none needs redacting."""
+
+    setting: str
+    hosted_profile: object
+    found: object
+    note: str
+    verdict: str
+
+
+def probe(endpoint: str | None, save: Path | None, call_id: str | None, as_json: bool) -> None:
+    """Ask the questions, print the answers, and exit with 1 unless all agree with the hosted profile."""
     logging.getLogger("azure.identity").setLevel(logging.ERROR)  # It logs each failure that it also raises.
     with explaining_mistakes():
         url = stores_url(_hosted_endpoint() if endpoint is None else endpoint)
+        report = Report.about(url.removesuffix("/state_stores").removesuffix("/storage"))
+        typer.echo(printable(report.first_line()), err=as_json)
         try:
-            answers, requests = asyncio.run(_ask(url, call_id))
+            answers = asyncio.run(_ask(url, report, call_id))
         except asyncio.CancelledError:
             raise typer.Exit(INTERRUPTED) from None
-        hosted = PROFILES["hosted"].model_dump()
-        asked = [setting for setting, answer in answers.items() if answer.asked]
-        differing = [setting for setting in asked if answers[setting].value != hosted[setting]]
-        Console().print(_table(answers, hosted))
-        agreeing = len(asked) - len(differing)
-        typer.echo(f"{agreeing} of {len(asked)} answers agree with the hosted profile ({requests} requests).")
+        findings = [_finding(setting, answer) for setting, answer in answers.items()]
+        asked = [finding for finding in findings if finding.verdict != "not asked"]
+        agreeing = [finding for finding in asked if finding.verdict == "agrees"]
+        if as_json:
+            rows = [finding._asdict() for finding in findings]
+            typer.echo(json.dumps({**report.facts(), "answers": rows}, indent=2))
+        else:
+            Console().print(_table(findings))
+            typer.echo(f"{len(agreeing)} of {len(asked)} answers agree with the hosted profile.")
         if save:
             _save(answers, save)
-    raise typer.Exit(1 if differing else 0)
+    raise typer.Exit(0 if agreeing == asked else 1)
 
 
 def _hosted_endpoint() -> str:
@@ -55,7 +76,7 @@ def _hosted_endpoint() -> str:
     return endpoint
 
 
-async def _ask(url: str, call_id: str | None) -> tuple[dict[str, Answer], int]:
+async def _ask(url: str, report: Report, call_id: str | None) -> dict[str, Answer]:
     from azure.identity.aio import DefaultAzureCredential  # It is slow to import.
 
     try:
@@ -66,12 +87,12 @@ async def _ask(url: str, call_id: str | None) -> tuple[dict[str, Answer], int]:
         transport = AioHttpTransport(connection_timeout=TIMEOUT_SECONDS, read_timeout=TIMEOUT_SECONDS)
         store = ScratchStore(url, credential, transport)
         response = ScratchResponse(project_storage_url(url), store.client, call_id)
-        asking = asyncio.create_task(questions.probe(store, response))
+        asking = asyncio.create_task(questions.probe(store, response, report, call_id))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: asking.get_loop().call_soon_threadsafe(asking.cancel))
-        typer.echo(f"Probing {printable(url)} in the store {store.name}", err=True)
+        typer.echo(f"Probing in the store {store.name}", err=True)
         try:
-            return await asking, store.client.requests
+            return await asking
         finally:
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
@@ -81,27 +102,36 @@ async def _ask(url: str, call_id: str | None) -> tuple[dict[str, Answer], int]:
                 typer.echo(f"Warning: the response {response.id} could not be deleted.", err=True)
 
 
-def _table(answers: Mapping[str, Answer], hosted: Mapping[str, object]) -> Table:
-    table = Table("Setting", "Hosted profile", "This project", "", box=box.SIMPLE_HEAD)
-    for setting, answer in answers.items():
-        if answer.value is None:
-            found, verdict = answer.note, "[yellow]no answer" if answer.asked else "not asked"
-        else:
-            found = f"{answer.value} {answer.note}".lower()
-            verdict = "[green]agrees" if answer.value == hosted[setting] else "[red]differs"
-        table.add_row(setting, str(hosted[setting]).lower(), found, verdict)
+def _finding(setting: str, answer: Answer) -> _Finding:
+    expected = getattr(PROFILES["hosted"], setting)
+    if not answer.asked:
+        verdict = "not asked"
+    elif answer.value is None:
+        verdict = "no answer"
+    else:
+        verdict = "agrees" if answer.value == expected else "differs"
+    return _Finding(setting, expected, answer.value, answer.note, verdict)
+
+
+def _table(findings: Iterable[_Finding]) -> Table:
+    table = Table("Setting", "Hosted profile", "Found", "", box=box.SIMPLE_HEAD)
+    for finding in findings:
+        found = finding.note if finding.found is None else f"{finding.found} {finding.note}".lower()
+        verdict = Text(finding.verdict, STYLES[finding.verdict])
+        table.add_row(finding.setting, str(finding.hosted_profile).lower(), found, verdict)
     return table
 
 
 def _save(answers: Mapping[str, Answer], path: Path) -> None:
     lines = ["# From `foundry-emulator probe`. A setting without an answer keeps the hosted profile's value."]
     for setting, answer in answers.items():
-        line = (
-            f"# {setting}: no answer" if answer.value is None else f"{setting} = {json.dumps(answer.value)}"
-        )
+        if answer.value is None:
+            line = f"# {setting}: no answer"
+        else:
+            line = f"{setting} = {json.dumps(answer.value)}"
         lines.append(f"{line}  # {answer.note}" if answer.note else line)
     try:
         path.write_text("\n".join(lines) + "\n", encoding="utf-8")
     except OSError as error:
         raise EmulatorError(f"{path} cannot be written: {error.strerror}.") from None
-    typer.echo(f"Saved. Use it with --profile {printable(str(path))}")
+    typer.echo(f"Saved. Use it with --profile {printable(str(path))}", err=True)

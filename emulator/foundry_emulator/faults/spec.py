@@ -119,10 +119,10 @@ class Fault(BaseModel):
     def _number_or_range(cls, seconds: object) -> object:
         if seconds is None or _is_duration(seconds):
             return seconds
-        match seconds:
-            case [shortest, longest] if _is_duration(shortest) and _is_duration(longest):
-                if shortest <= longest:
-                    return (shortest, longest)
+        if isinstance(seconds, list | tuple) and len(seconds) == 2:
+            shortest, longest = seconds
+            if _is_duration(shortest) and _is_duration(longest) and shortest <= longest:
+                return (shortest, longest)
         raise ValueError(f"must be a number from 0 to {MAX_SECONDS}, or two of them with the lower first")
 
     @model_validator(mode="after")

@@ -12,6 +12,8 @@ from .client import Refused
 
 @dataclass(frozen=True)
 class Answer:
+    """A setting's value as the service showed it, or None."""
+
     value: str | int | bool | None
     note: str = ""
     asked: bool = True  # It is False when the service is out of the probe's reach.
@@ -19,10 +21,12 @@ class Answer:
 
 async def largest(write: Callable[[int], Awaitable[object]], expected: int, ceiling: int) -> Answer:
     """Find the largest size that `write` accepts. This takes two requests if it is the expected one."""
-    accepted, refused = 0, ceiling + 1
+    accepted = 0
+    refused = ceiling + 1
     likely = [expected, expected + 1, ceiling]
     while refused - accepted > 1:
-        size = next((size for size in likely if accepted < size < refused), (accepted + refused) // 2)
+        untried = [size for size in likely if accepted < size < refused]
+        size = untried[0] if untried else (accepted + refused) // 2
         try:
             await write(size)
             accepted = size

@@ -22,6 +22,8 @@ Transport = AsyncHttpTransport[HttpRequest, AsyncHttpResponse]
 
 
 class StatusError(EmulatorError):
+    """The service answered with an error."""
+
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
@@ -36,6 +38,8 @@ def compact(body: Json) -> str:
 
 
 class Client:
+    """A client counts its requests, so that a listing without end cannot keep the probe going."""
+
     def __init__(self, credential: AsyncTokenCredential, transport: Transport) -> None:
         self.requests = 0
         self.pipeline: AsyncPipeline[Any, Any] = AsyncPipeline(
@@ -72,7 +76,8 @@ class Client:
         except (AzureError, ValueError) as error:
             raise EmulatorError(f"Cannot use {base}: {' '.join(str(error).split())}") from None
         # The names are unique, so a conflict is a retry meeting its own first attempt.
-        if 200 <= reply.status_code < 300 or (method, reply.status_code) == ("POST", 409):
+        was_created_before = method == "POST" and reply.status_code == 409
+        if 200 <= reply.status_code < 300 or was_created_before:
             return bytes(reply.content)
         failure = Refused if reply.status_code in (400, 404, 410, 413, 422) else StatusError
         said = reply.content[:300].decode(errors="replace")

@@ -42,7 +42,8 @@ class ScratchResponse:
         """Give the answers. The last comes when the block ends, as expiry is watched for until then."""
         creation = asyncio.create_task(self._create())
         try:
-            if obstacle := await asyncio.shield(creation):
+            obstacle = await asyncio.shield(creation)
+            if obstacle:
                 yield dict.fromkeys(SETTINGS, Answer(None, obstacle, asked=False))
                 return
             answers = {

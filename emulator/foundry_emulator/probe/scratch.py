@@ -2,27 +2,21 @@
 
 import asyncio
 import base64
-import re
 import secrets
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 from azure.core.credentials_async import AsyncTokenCredential
 from pydantic import BaseModel, ValidationError
 
 from ..errors import EmulatorError, invalid
+from ..service.users import CALL_ID, STORAGE_USER
 from ..service.wire import Json
 from .client import Client, Refused, Transport
+from .endpoints import project_storage_url
 
 ITEM_TTL_SECONDS = 3600
-
-_ENDPOINT = re.compile(
-    r"(?P<project>https://[^/?#\s]+(?:/api/projects/[^/?#\s]+|[^?#\s]*?))"
-    r"(?:(?P<agent>/agents/[^/?#\s]+)(?:/endpoint(?:/[^?#\s]*)?)?|/storage(?:/state_stores)?)?/*(?:\?\S*)?",
-    re.IGNORECASE,
-)
 
 
 class ListedKey(BaseModel):
@@ -42,27 +36,9 @@ class KeyPage(BaseModel):
 Shape = TypeVar("Shape", ListedKey, KeyPage)
 
 
-def stores_url(endpoint: str) -> str:
-    """Return the URL of the stores of a project, or of one of its agents."""
-    parts = _ENDPOINT.fullmatch(endpoint.strip())
-    if parts is None:
-        raise EmulatorError(f"{endpoint!r} is not the https:// URL of a project or of an agent.")
-    try:
-        _ = urlsplit(parts["project"]).port
-    except ValueError as error:
-        raise EmulatorError(f"{endpoint!r} is not a URL: {error}.") from None
-    return (
-        parts["project"] + (f"{parts['agent']}/endpoint" if parts["agent"] else "/storage") + "/state_stores"
-    )
-
-
-def project_storage_url(url_of_stores: str) -> str | None:
-    """Return the URL of the same project's Responses storage. An agent's endpoint has none."""
-    base = url_of_stores.removesuffix("/state_stores")
-    return base if base.endswith("/storage") else None
-
-
 class ScratchStore:
+    """The store that most questions are asked in. It exists within `existing()`."""
+
     def __init__(self, url: str, credential: AsyncTokenCredential, transport: Transport) -> None:
         self.name = f"foundry-emulator-probe/{secrets.token_hex(8)}"
         self.client = Client(credential, transport)
@@ -82,6 +58,29 @@ class ScratchStore:
                 return True
         except Refused:
             return False
+
+    async def users_who_can_read(self, writer: str, other: str, call_id: str | None) -> list[str]:
+        """Store an item as `writer`, in a store that isolates users. Return who of the two then finds it."""
+
+        def naming(user: str) -> dict[str, str]:
+            return {STORAGE_USER: user, CALL_ID: call_id} if call_id else {STORAGE_USER: user}
+
+        name = f"{self.name}-users"
+        path = f"/{_segment(name)}/items/{_segment('item')}"
+        readers = []
+        async with self._store(name, user_isolation=True):
+            await self._send("PUT", path, naming(writer), body={"value": {}})
+            for user in (writer, other):
+                try:
+                    await self._send("GET", path, naming(user))
+                    readers.append(user)
+                except Refused as refusal:
+                    if refusal.status != 404:
+                        raise
+        return readers
+
+    async def get(self, key: str) -> None:
+        await self._ask("GET", f"/items/{_segment(key)}")
 
     async def add(self, key: str) -> None:
         """Create an item with its key in the body, where no limit on URLs can be mistaken for the key's."""
@@ -103,7 +102,8 @@ class ScratchStore:
 
     async def pages(self, limit: int, **query: str) -> AsyncIterator[KeyPage]:
         while True:
-            yield (page := await self.page(limit, **query))
+            page = await self.page(limit, **query)
+            yield page
             if not page.has_more:
                 return
             if page.last_id is None:
@@ -115,11 +115,11 @@ class ScratchStore:
         self.left_behind.discard(name)
 
     @asynccontextmanager
-    async def _store(self, name: str) -> AsyncIterator[None]:
+    async def _store(self, name: str, **fields: object) -> AsyncIterator[None]:
         """Create a store, and delete it however the block ends."""
 
         async def create() -> None:
-            await self._send("POST", "", body={"name": name, "item_ttl_seconds": ITEM_TTL_SECONDS})
+            await self._send("POST", "", body={"name": name, "item_ttl_seconds": ITEM_TTL_SECONDS, **fields})
             self.left_behind.add(name)
 
         creation = asyncio.create_task(create())
@@ -135,8 +135,11 @@ class ScratchStore:
     async def _ask(self, method: str, path: str, **request: Any) -> bytes:
         return await self._send(method, f"/{_segment(self.name)}{path}", **request)
 
-    async def _send(self, method: str, path: str, **request: Any) -> bytes:
-        return await self.client.send(method, self._url, path, self._headers, **request)
+    async def _send(
+        self, method: str, path: str, headers: Mapping[str, str] | None = None, **request: Any
+    ) -> bytes:
+        all_headers = {**self._headers, **(headers or {})}
+        return await self.client.send(method, self._url, path, all_headers, **request)
 
 
 def _segment(text: str) -> str:

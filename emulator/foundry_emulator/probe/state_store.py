@@ -8,7 +8,7 @@ from math import factorial, prod
 from ..errors import EmulatorError
 from ..profile import Profile
 from .answers import Answer, largest
-from .client import Refused
+from .client import Refused, StatusError
 from .scratch import KeyPage, ListedKey, ScratchStore
 
 ITEMS = 100  # The largest page holds this many.
@@ -25,7 +25,8 @@ _TAGS = {_RARE_KEY: {"a": "rare", "b": "usual"}, _BLANK_KEY: {"a": "", "b": ""}}
 _CLOCK_STOOD_STILL = Answer(None, "the store's clock stood still")
 
 
-async def answers(store: ScratchStore) -> dict[str, Answer]:
+async def answers(store: ScratchStore, call_id: str | None) -> dict[str, Answer]:
+    """Return an answer for each of a profile's settings that is about State Store."""
     lag_seconds = max([await _lag_seconds(store, f"lag-{trial}") for trial in range(LAG_TRIALS)])
     written = await _fill(store)
     await store.sleep(lag_seconds)
@@ -50,6 +51,7 @@ async def answers(store: ScratchStore) -> dict[str, Answer]:
         "vanished_cursor": await _vanished_cursor(store, pages[0], lag_seconds),
         **await _limits(store),
         "long_store_names": Answer(await store.accepts_name_of(HOST_STORE_NAME_LENGTH)),
+        "user_header": await _user_header(store, call_id),
         "absent_store_listing": await _absent_store_listing(store),
     }
 
@@ -89,10 +91,14 @@ def _order(store_name: str, written: Sequence[ListedKey], listed: Sequence[Liste
     times = [entry.created_at for entry in listed]
     if times != sorted(times):
         return Answer("scrambled")
-    if prod(map(factorial, Counter(times).values())) < LEAST_TIE_ORDERS:
+    tie_orders = prod(factorial(tied) for tied in Counter(times).values())
+    if tie_orders < LEAST_TIE_ORDERS:
         return Answer(None, "too few writes shared a second")
     if [entry.key for entry in listed] == [entry.key for entry in written]:
         return Answer("arrival")
+    last_arrival_first = sorted(written[::-1], key=lambda entry: entry.created_at)
+    if [entry.key for entry in listed] == [entry.key for entry in last_arrival_first]:
+        return Answer("reversed")
     if listed == sorted(listed, key=key_hash):
         return Answer("key-hash")
     return Answer("arbitrary") if times[0] < times[-1] else _CLOCK_STOOD_STILL
@@ -100,8 +106,11 @@ def _order(store_name: str, written: Sequence[ListedKey], listed: Sequence[Liste
 
 def _cursor(page: KeyPage) -> Answer:
     last = page.data[-1]
-    kind = {last.key: "key", last.id: "id"}.get(page.last_id or "")
-    return Answer(kind) if kind else Answer(None, "neither the key nor the id")
+    if page.last_id == last.id:
+        return Answer("id")
+    if page.last_id == last.key:
+        return Answer("key")
+    return Answer(None, "neither the key nor the id")
 
 
 async def _page_size(store: ScratchStore) -> Answer:
@@ -113,11 +122,12 @@ async def _before(store: ScratchStore, page: KeyPage, listed: Sequence[ListedKey
         found = (await store.page(1, before=page.last_id or "")).data
     except Refused:
         return Answer(None, "refused")
-    if found == [listed[listed.index(page.data[-1]) - 1]]:
+    cursor_position = listed.index(page.data[-1])
+    if found == [listed[cursor_position - 1]]:
         return Answer("adjacent")
-    return (
-        Answer("first") if found == [listed[0]] else Answer(None, "neither the adjacent page nor the first")
-    )
+    if found == [listed[0]]:
+        return Answer("first")
+    return Answer(None, "neither the adjacent page nor the first")
 
 
 async def _filter(store: ScratchStore, tags: dict[str, str], only_match: str, *, too_many: str) -> Answer:
@@ -138,16 +148,27 @@ def _listed_tags(listed: Sequence[ListedKey]) -> Answer:
     return Answer("partial" if any(entry.tags for entry in listed) else "null")
 
 
+async def _user_header(store: ScratchStore, call_id: str | None) -> Answer:
+    """A service that ignores `x-ms-user-id` gives one user's items to every other."""
+    try:
+        readers = await store.users_who_can_read("probe-writer", "probe-other", call_id)
+    except StatusError as error:
+        if error.status not in (400, 401, 403):
+            raise
+        return Answer(None, f"refused with status {error.status}")
+    if "probe-other" in readers:
+        return Answer("ignored")
+    return Answer("honoured") if readers else Answer(None, "the writer cannot read its own item")
+
+
 async def _absent_store_listing(store: ScratchStore) -> Answer:
     await store.delete_store(store.name)
     try:
         await store.page(1)
     except Refused as refusal:
-        return (
-            Answer(refusal.status)
-            if refusal.status in (400, 404)
-            else Answer(None, f"status {refusal.status}")
-        )
+        if refusal.status in (400, 404):
+            return Answer(refusal.status)
+        return Answer(None, f"status {refusal.status}")
     return Answer(None, "a listing")
 
 

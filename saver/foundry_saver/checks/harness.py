@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import TTLConfig
 
 from ..client.concurrency import Work
@@ -17,12 +16,13 @@ from ..format.entries import Entry, Filter
 from ..saver import FoundryCheckpointSaver
 from ..store.store import FoundryStore
 from ..threads import Thread, scan
+from .remote import RemoteEmulator
+from .savers import AnySaver as AnySaver
+from .savers import SaverType, takes_transport
 from .verdicts import Skipped
 
 if TYPE_CHECKING:
     from foundry_emulator import Emulator
-
-AnySaver = BaseCheckpointSaver[Any]
 
 SHORT_TTL_SECONDS = 900  # Even a run that is killed leaves no items behind for long.
 DAY = 86_400
@@ -34,10 +34,10 @@ SETTLE_SECONDS = 1
 class Harness:
     """Everything it makes is under `prefix`, and is removed when its `async with` block ends."""
 
-    saver_type: Callable[..., AnySaver]
+    saver_type: SaverType
     connection: dict[str, Any]  # These arguments tell a saver where the store is.
     prefix: str
-    _emulator: "Emulator | None" = None
+    _emulator: "Emulator | RemoteEmulator | None" = None
     notes: list[str] = field(default_factory=list)
 
     async def __aenter__(self) -> "Harness":
@@ -47,11 +47,14 @@ class Harness:
         self._own = FoundryCheckpointSaver(**self.connection, store_name_prefix=self.prefix)
         await self._resources.enter_async_context(self._own)
         self._resources.push_async_callback(self._remove_stores)
+        if isinstance(self._emulator, RemoteEmulator):
+            self._resources.callback(self._emulator.rewind)
         return self
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        for rule in self._emulator.rules if self._emulator else ():
-            rule.disarm()
+        if self._emulator:
+            for rule in self._emulator.rules:
+                rule.disarm()
         if error_type is asyncio.CancelledError:
             # An abandoned request may still create a store, and must not land after its removal.
             await asyncio.sleep(SETTLE_SECONDS)
@@ -61,24 +64,36 @@ class Harness:
         finally:
             await closing  # Ctrl-C may come during the clean-up.
 
-    def emulator(self, need: str) -> "Emulator":
-        """Return the emulator. If there is none, skip the scenario and say what it needed."""
+    def emulator(self, need: str) -> "Emulator | RemoteEmulator":
+        """Return the emulator's controls. Without them, skip the scenario and say what it needed."""
         if self._emulator is None:
             raise Skipped(f"needs the emulator's {need}")
+        is_shared = isinstance(self._emulator, RemoteEmulator) and self._emulator.api.would_expire_data
+        if need == "clock" and is_shared:
+            raise Skipped("would expire the other data in this emulator, by moving its clock")
         return self._emulator
 
     def outage(self, nth: int, *, after_commit: bool = False) -> Any:
-        """Fail every write from the nth on. The store asks for an hour, so a saver need not try again."""
-        return self.emulator("faults").fault(
-            "outage", nth=nth, after_commit=after_commit, retry_after_seconds=3600, required=False
-        )
+        """Fail every request from the nth write on, in a way that the saver does not wait out."""
+        # Ours gives up when it is asked to wait an hour. azure-core would wait, but does not retry a 507.
+        is_ours = self.saver_type is FoundryCheckpointSaver
+        refusal = {"retry_after_seconds": 3600} if is_ours else {"status": 507}
+        emulator = self.emulator("faults")
+        return emulator.fault("outage", nth=nth, after_commit=after_commit, required=False, **refusal)
 
     def saver(self, **options: Any) -> AnySaver:
         """Return a saver that remembers nothing, as in a new process."""
-        defaults = {"store_name_prefix": self.prefix, "item_ttl_seconds": SHORT_TTL_SECONDS}
-        saver = self.saver_type(**self.connection, **defaults | options)
-        if close := getattr(saver, "aclose", None):
-            self._resources.push_async_callback(close)
+        arguments = {
+            **self.connection,
+            "store_name_prefix": self.prefix,
+            "item_ttl_seconds": SHORT_TTL_SECONDS,
+        }
+        arguments.update(options)
+        if not takes_transport(self.saver_type):
+            arguments.pop("transport", None)  # The Azure SDK is redirected instead.
+        saver = self.saver_type(**arguments)
+        if hasattr(saver, "aclose"):
+            self._resources.push_async_callback(saver.aclose)
         return saver
 
     def store(self) -> FoundryStore:
@@ -125,13 +140,14 @@ class Harness:
         await self.directly(config, lambda thread: thread.client.delete_store(thread.store_name))
 
     async def _remove_stores(self) -> None:
-        removals = [self.delete_store({"configurable": {"thread_id": each}}) for each in self._thread_ids]
+        removals = [self.delete_store({"configurable": {"thread_id": name}}) for name in self._thread_ids]
         if self._has_memories:
             name = memories.store_name(self.prefix)
             anywhere = RunnableConfig(configurable={"thread_id": "any"})
             removals.append(self.directly(anywhere, lambda thread: thread.client.delete_store(name)))
-        if errors := list(filter(None, await asyncio.gather(*removals, return_exceptions=True))):
-            raise SaverError(f"Could not clean up: stores named {self.prefix}/* may be left. {errors[0]}")
+        for result in await asyncio.gather(*removals, return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise SaverError(f"Could not clean up: stores named {self.prefix}/* may be left. {result}")
 
 
 def thread_id(config: RunnableConfig) -> str:

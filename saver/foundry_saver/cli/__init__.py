@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from . import commands
+from .check import check
 from .options import with_shared_flags
 
 app = typer.Typer(
@@ -31,7 +32,7 @@ def _options(
     """Typer takes the options that come before a command from this signature."""
 
 
-app.command()(commands.check)
+app.command()(check)
 for panel, group in {
     "Look": (commands.threads, commands.history, commands.show, commands.verify, commands.memories),
     "Keep or remove": (commands.renew, commands.prune, commands.delete),

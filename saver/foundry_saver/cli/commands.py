@@ -13,43 +13,6 @@ NewThread = Annotated[str | None, argument("NEW_THREAD", "The id to store it und
 _destination = partial(named, panel="Where to copy to")
 
 
-def check(
-    endpoint: Annotated[
-        str | None,
-        typer.Option(
-            metavar="URL",
-            help="A project's or an agent's address. By default FOUNDRY_PROJECT_ENDPOINT if "
-            "FOUNDRY_HOSTING_ENVIRONMENT is set, and otherwise an emulator in memory.",
-        ),
-    ] = None,
-    saver: Annotated[
-        str,
-        typer.Option(metavar="MODULE:CLASS", help="The saver to check, installed or in the current folder."),
-    ] = "foundry_saver:FoundryCheckpointSaver",
-    profile: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME_OR_FILE",
-            help="A profile for the emulator in memory. Repeatable. By default each built-in one.",
-        ),
-    ] = None,
-    only: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="SCENARIO", help="Run only this scenario. Repeatable. A wrong name lists the right ones."
-        ),
-    ] = None,
-    call_id: Annotated[
-        str | None, typer.Option(metavar="ID", help="The call id of the hosted request to act for.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print a report for CI, not a table.")] = False,
-) -> None:
-    """Run the saver's scenarios. Exit status: 0 passed, 1 a scenario failed, 2 could not run."""
-    from .check import check
-
-    check(endpoint, saver, profile, only, call_id, as_json)
-
-
 def threads(*, choice: Choice, location: Location, as_json: AsJson = False) -> None:
     """List threads, the most recently active first."""
     from .threads import threads

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 
 from foundry_emulator import Emulator
 from foundry_emulator.profile import PROFILES
+from foundry_emulator.server.app import Server
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks import runner
 from foundry_saver.checks.scenarios import SCENARIOS
@@ -23,6 +25,8 @@ from tests.releases import with_published
 PUBLISHED = "langchain_azure_ai.agents.hosting:FoundryCheckpointSaver"
 
 USERS_SAVERS = """
+import os
+
 from foundry_saver import FoundryCheckpointSaver
 
 class Forgetful(FoundryCheckpointSaver):
@@ -32,6 +36,10 @@ class Forgetful(FoundryCheckpointSaver):
 class Broken(FoundryCheckpointSaver):
     async def aput(self, *arguments):
         raise OSError("disk [red]full\\x1b[2J\\nreally")
+
+class Indiscreet(FoundryCheckpointSaver):
+    def alist(self, *arguments, **options):
+        raise OSError(f"{os.environ['FOUNDRY_PROJECT_ENDPOINT']} refused call-7 of ada@example.com")
 
 class Elsewhere(FoundryCheckpointSaver):
     def __init__(self, store_name_prefix, **options):
@@ -52,14 +60,14 @@ def users_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def emulator():
-    """On the real clock, which a command in another process cannot move."""
     with Emulator() as emulator:
         yield emulator
 
 
 @pytest.fixture
 def server(emulator):
-    with emulator.serve() as server:
+    """It keeps its controls behind a token, and so is as near to hosted storage as a test can get."""
+    with Server(emulator, control_token="secret") as server:
         yield server
 
 
@@ -67,6 +75,11 @@ def server(emulator):
 def hosted(server):
     """A hosted agent's environment, with the stand-in identity."""
     return {**os.environ, **server.environment()}
+
+
+@pytest.fixture
+def in_control(hosted):
+    return {**hosted, "FOUNDRY_EMULATOR_CONTROL_TOKEN": "secret"}
 
 
 @pytest.fixture
@@ -113,8 +126,10 @@ def lines(result):
 
 
 def assert_could_not_run(result, *mentions):
-    assert (result.returncode, result.stdout) == (2, ""), result.stderr
-    (line,) = result.stderr.splitlines()
+    assert result.returncode == 2, result.stderr
+    (line,) = [
+        line for line in (result.stdout + result.stderr).splitlines() if not line.startswith("Target: ")
+    ]
     assert line.startswith("Error: ")
     for mention in mentions:
         assert mention in line
@@ -136,46 +151,63 @@ def stores(emulator):
 
 
 def test_with_no_endpoint_the_table_has_a_column_for_each_profile():
-    result = check(*only("ties", "vanished-item"))
+    unused = {"FOUNDRY_PROJECT_ENDPOINT": "https://127.0.0.1/api/projects/mine"}
+    result = check("--seed=3", *only("ties", "vanished-item"), env=os.environ | unused)
     assert (result.returncode, result.stderr) == (0, "")
-    assert lines(result)[:3] == [
+    assert lines(result)[:4] == [
+        "Target: emulator in memory, seed 3. FOUNDRY_PROJECT_ENDPOINT is set, but is not used. "
+        "To use it, give --endpoint.",
         f"scenario {' '.join(PROFILES)}",
-        "ties passed passed passed passed",
-        "vanished-item passed passed passed passed",
+        "ties" + " passed" * len(PROFILES),
+        "vanished-item" + " passed" * len(PROFILES),
     ]
     assert "the saver gives: 11 10 9 8 7 6 5 4 3 2 1 0" in lines(result)
-    assert lines(result)[-1] == "2 passed, 0 failed, on the emulator"
+    assert lines(result)[-1] == "2 passed, 0 failed"
 
 
-def test_under_run_the_table_gives_each_claim_or_reason():
-    result = check_under_run(*only("backfill", "weekly-chat"))
+def test_at_an_endpoint_the_table_gives_each_claim_or_reason(server, hosted):
+    result = check(*only("backfill", "weekly-chat"), env=hosted)
     assert (result.returncode, result.stderr) == (0, "")
-    assert lines(result)[1:3] == [
+    assert lines(result)[:4] == [
+        f"Target: emulator server at {server.endpoint}, seed 0.",
+        "scenario result",
         f"backfill passed {SCENARIOS['backfill'].__doc__}",
         "weekly-chat skipped needs the emulator's clock",
     ]
-    assert lines(result)[-1].startswith("1 passed, 0 failed, 1 skipped, on https://127.0.0.1:")
+    assert lines(result)[-1] == "1 passed, 0 failed, 1 skipped"
+
+
+def test_the_json_report_says_what_was_checked_and_holds_nothing_private(emulator, server, hosted):
+    emulator.fault("latency", seconds=0.02, operation="get_item")
+    result = check("--json", "--saver=savers:Indiscreet", "--call-id=call-7", *only("replay"), env=hosted)
+    assert result.stderr.startswith("Target: emulator server at ")
+    document = json.loads(result.stdout)
+    assert (document["target"], document["seed"], document["saver"]) == (
+        "emulator server",
+        0,
+        "savers:Indiscreet",
+    )
+    assert {"python", "foundry-statestore", "langgraph"} <= document["versions"].keys()
+    assert document["latency_ms"]["get_item"]["min"] >= 20
+    assert report(result) == {"replay": ("failed", "OSError: [redacted] refused [redacted] of [redacted]")}
+    assert "127.0.0.1" not in result.stdout
 
 
 def test_a_failure_exits_1_and_a_savers_prints_stay_out_of_the_json(hosted):
     result = check("--json", "--saver=savers:Forgetful", *only("limit-zero", "growing-null-task"), env=hosted)
     assert result.returncode == 1
-    assert json.loads(result.stdout) == {
-        "scenarios": [
-            {"name": "limit-zero", "status": "passed", "detail": "`limit=0` gives nothing."},
-            {
-                "name": "growing-null-task",
-                "status": "failed",
-                "detail": "writes: expected [1, 2, 3], found []",
-            },
-        ]
+    assert report(result) == {
+        "limit-zero": ("passed", "`limit=0` gives nothing."),
+        "growing-null-task": ("failed", "writes: expected [1, 2, 3], found []"),
     }
 
 
 def test_a_failure_on_one_profile_fails_the_scenario_and_names_the_profile():
     Path("lagging.toml").write_text("listing_lag_seconds = 60")
-    result = check("--json", "--profile=hosted", "--profile=lagging.toml", *only("replay"))
+    result = check("--json", "--profile=hosted", f"--profile={Path.cwd()}/lagging.toml", *only("replay"))
     assert result.returncode == 1
+    document = json.loads(result.stdout)
+    assert (document["target"], document["profiles"]) == ("emulator in memory", ["hosted", "lagging.toml"])
     assert report(result) == {"replay": ("failed", "lagging.toml: history: expected [2, 1, 0], found []")}
 
 
@@ -259,6 +291,28 @@ async def test_a_whole_run_touches_nothing_else_and_cleans_up(emulator, hosted, 
     assert stores(emulator) == ["foundry-saver-check/0"]
 
 
+def test_with_an_emulators_controls_nothing_is_skipped_and_they_are_put_back(emulator, in_control):
+    emulator.clock.freeze()
+    start = emulator.clock.now()
+    names = ["backfill", "delayed-write", "few-fetches", "vanished-item", "expired-thread", "users-apart"]
+    result = check("--json", *only(*names), env=in_control)
+    assert statuses(result) == dict.fromkeys(names, "passed")
+    assert emulator.clock.now() == pytest.approx(start, abs=0.001)
+    assert [
+        rule for rule in emulator.rules if rule.armed or "foundry-saver-check-" not in rule.fault.store
+    ] == []
+    assert stores(emulator) == []
+
+
+async def test_the_clock_is_not_moved_past_the_expiry_of_someones_data(emulator, in_control):
+    async with saver_on(emulator) as saver:
+        bystander = Series(saver, {"configurable": {"thread_id": "mine"}})
+        await bystander.put(0)
+        result = check("--json", *only("expired-thread", "vanished-item"), env=in_control)
+        assert await bystander.history() == [0]
+    assert statuses(result) == {"expired-thread": "skipped", "vanished-item": "passed"}
+
+
 # Cleaning up
 
 
@@ -276,7 +330,7 @@ def interrupt(environment, number, rule, **options):
             printed, rest = process.communicate(timeout=60)
         finally:
             process.kill()
-    assert (process.returncode, printed, said + rest) == (130, "", "Interrupted. Cleaning up.\n")
+    assert (process.returncode, printed.count("\n"), said + rest) == (130, 1, "Interrupted. Cleaning up.\n")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -300,7 +354,7 @@ def test_a_signal_ends_a_run_on_emulators_and_leaves_no_worker(send):
         assert "Dropped them." in process.stderr.readline()
         send(process.pid, signal.SIGINT)
         printed, said = process.communicate(timeout=60)  # A worker would keep the pipes open.
-    assert (process.returncode, printed) == (130, "")
+    assert (process.returncode, printed.count("\n")) == (130, 1)
     assert said.replace("Dropped them.", "").strip() == "Interrupted. Cleaning up."
 
 
@@ -333,7 +387,7 @@ def test_stores_that_cannot_be_removed_are_named(emulator, hosted):
     emulator.fault("status", status=403, operation="delete_store")
     result = check(*only("limit-zero"), env=hosted)
     (left,) = stores(emulator)
-    assert_could_not_run(result, "Could not clean up", left.removesuffix("0"), "HTTP 403")
+    assert_could_not_run(result, "Could not clean up", left.partition("/")[0], "HTTP 403")
 
 
 # Could not run
@@ -362,6 +416,7 @@ def test_a_mistake_in_the_options(signed_in, options, mention):
     ("option", "mention"),
     [
         ("--profile=hostile", "cannot be used with an endpoint"),
+        ("--seed=1", "cannot be used with an endpoint"),
         ("--saver=savers:Broken", "could not store a checkpoint. OSError: disk"),
         ("--saver=savers:Elsewhere", "made no store named"),
     ],
@@ -404,19 +459,37 @@ def test_an_endpoint_that_is_unreachable(signed_in):
 # The published saver
 
 
-def test_langchain_azure_ai_1_2_11_fails_ties_and_backfill():
-    options = ["--json", "--saver", PUBLISHED, *only("ties", "backfill")]
+def failures_in_the_manual(version):
+    """Read the table of results, whose rows are: scenarios, 1.2.11, 1.2.12, why."""
+    page = (Path(__file__).parents[3] / "docs/checks.md").read_text()
+    failures = set()
+    for names, *verdicts in re.findall(
+        r"^\| (`.*?) \| (fails|passes) \| (fails|passes) \|", page, re.MULTILINE
+    ):
+        if verdicts[["1.2.11", "1.2.12"].index(version)] == "fails":
+            failures.update(re.findall("`(.*?)`", names))
+    return failures
+
+
+@pytest.mark.parametrize("version", ["1.2.11", "1.2.12"])
+def test_the_manual_gives_the_published_savers_results(version, state_root):
+    environment = os.environ | (with_published(version) if version == "1.2.11" else {})
+    result = check("--json", "--saver", PUBLISHED, "--profile=hosted", "--profile=reversed", env=environment)
+    assert json.loads(result.stdout)["versions"]["langchain-azure-ai"] == version
+    failed = {name for name, status in statuses(result).items() if status == "failed"}
+    assert failed == failures_in_the_manual(version)
+    skipped = {detail.partition(": ")[2] for status, detail in report(result).values() if status == "skipped"}
+    assert skipped == {"checks FoundryStore, and not this saver"}
+    assert not state_root.exists()
+
+
+def test_1_2_11_fails_a_delayed_write_on_a_served_emulator():
+    options = ["--json", "--saver", PUBLISHED, *only("delayed-write")]
     result = check_under_run(*options, env=os.environ | with_published("1.2.11"))
-    assert (result.returncode, statuses(result)) == (1, {"ties": "failed", "backfill": "failed"})
-    assert report(result)["ties"][1].startswith("latest: expected 11, found ")
-    assert report(result)["backfill"][1].startswith("latest: expected 5, found ")
-
-
-def test_langchain_azure_ai_1_2_12_passes_those_and_fails_the_order_of_writes():
-    result = check_under_run("--json", "--saver", PUBLISHED, *only("ties", "backfill", "pending-write-order"))
-    assert result.returncode == 1
-    assert statuses(result) == {"ties": "passed", "backfill": "passed", "pending-write-order": "failed"}
-    assert report(result)["pending-write-order"][1].startswith("order: expected [0, 1, ")
+    assert (result.returncode, report(result)) == (
+        1,
+        {"delayed-write": ("failed", "latest: expected 3, found 1")},
+    )
 
 
 def test_a_saver_on_the_azure_sdk_follows_endpoint_and_call_id(server, signed_in, requests, state_root):

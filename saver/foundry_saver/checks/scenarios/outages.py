@@ -34,8 +34,10 @@ async def outage_at_every_write(harness: Harness) -> None:
     durabilities: list[Durability] = ["sync", "async"]
     for durability in durabilities:
         async for config, when in cut_short(harness, _two_steps, durability):
-            graph = _two_steps(saver := harness.saver())
-            await graph.ainvoke(input_to_go_on({"log": ["in"]}, None, await saver.aget_tuple(config)), config)
+            saver = harness.saver(item_ttl_seconds=LONG_TTL_SECONDS)
+            graph = _two_steps(saver)
+            latest = await saver.aget_tuple(config)
+            await graph.ainvoke(input_to_go_on({"log": ["in"]}, None, latest), config)
             expect(f"the log after {when}", await log_of(graph, config), ["in", "a", "b"])
 
 
@@ -87,8 +89,7 @@ async def deleted_store(harness: Harness) -> None:
     """A read creates no store, and a write restores one that was deleted."""
     series = Series(harness.saver(), harness.thread())
     expect("an unknown thread", (await series.latest(), await series.history()), (None, []))
-    store = await harness.directly(series.thread, lambda thread: thread.client.get_store(thread.store_name))
-    expect("its store", store, None)
+    expect("the read made a store", await harness.has_store(series.thread), False)
     await series.put(0)
     await harness.delete_store(series.thread)
     await series.put(1)
@@ -108,7 +109,5 @@ async def cut_short(
             if not outage.fired:
                 expect("the run wrote something", nth > 1, True)
                 return
-            yield (
-                config,
-                f"an outage {'after' if after_commit else 'at'} write {nth}, {durability} durability",
-            )
+            moment = "after" if after_commit else "at"
+            yield config, f"an outage {moment} write {nth}, {durability} durability"
