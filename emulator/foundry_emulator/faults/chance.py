@@ -7,25 +7,16 @@ pending write's has its node. Only requests of one shape are told apart by the o
 """
 
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cachetools import LRUCache
 
-from ..seed import digest, fraction
+from ..seed import digest, fraction, without_ids
 from ..service.calls import Call
 from ..service.state_store.calls import StoreCall
 
 REMEMBERED_REQUESTS = 100_000
-
-_GENERATED = re.compile(
-    r"""
-    [0-9A-Za-z]{32,}           # a response's ID, or a long hash
-    | [0-9a-f]{8}[0-9a-f-]*    # a UUID, a short hash, or a Unix time
-    """,
-    re.VERBOSE,
-)
 
 
 @dataclass(slots=True)
@@ -39,7 +30,7 @@ class Chance:
     """The draws of one rule. The caller keeps threads apart."""
 
     def __init__(self, seed: int, rule: Mapping[str, object]) -> None:
-        self._seed = digest(seed, _blanked(rule))
+        self._seed = digest(seed, without_ids(repr(rule)))
         self._requests: LRUCache[str, _Request] = LRUCache(REMEMBERED_REQUESTS)
         self._shape_counts: LRUCache[str, int] = LRUCache(REMEMBERED_REQUESTS)
 
@@ -48,17 +39,13 @@ class Chance:
         fields = (call.operation, call.store, call.user, call.key, sorted(tags.items()), call.cursor)
         identity = digest(fields)
         if identity not in self._requests:
-            shape = digest(_blanked(fields), _node_of(call))
+            shape = digest(without_ids(repr(fields)), _node_of(call))
             rank = self._shape_counts.get(shape, 0) + 1
             self._shape_counts[shape] = rank
             self._requests[identity] = _Request(shape, rank)
         request = self._requests[identity]
         request.attempts += 1
         return fraction(self._seed, request.shape, request.rank, request.attempts)
-
-
-def _blanked(fields: object) -> str:
-    return _GENERATED.sub("*", repr(fields))
 
 
 def _node_of(call: Call) -> object:

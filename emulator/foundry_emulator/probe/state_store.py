@@ -94,10 +94,10 @@ def _order(store_name: str, written: Sequence[ListedKey], listed: Sequence[Liste
     tie_orders = prod(factorial(tied) for tied in Counter(times).values())
     if tie_orders < LEAST_TIE_ORDERS:
         return Answer(None, "too few writes shared a second")
-    if [entry.key for entry in listed] == [entry.key for entry in written]:
+    arrival = {entry.key: number for number, entry in enumerate(written)}
+    if [entry.key for entry in listed] == list(arrival):
         return Answer("arrival")
-    last_arrival_first = sorted(written[::-1], key=lambda entry: entry.created_at)
-    if [entry.key for entry in listed] == [entry.key for entry in last_arrival_first]:
+    if listed == sorted(listed, key=lambda entry: (entry.created_at, -arrival.get(entry.key, 0))):
         return Answer("reversed")
     if listed == sorted(listed, key=key_hash):
         return Answer("key-hash")

@@ -10,9 +10,9 @@ from http import HTTPStatus
 from ..clock import Clock
 from ..emulator import Emulator
 from ..errors import EmulatorError
+from ..loop import run_blocking
 from ..profile import PROFILES
 from ..service.wire import Request, Response
-from ..storage.database import blocking
 
 
 class RecordingEmulator(Emulator):
@@ -52,7 +52,7 @@ def replay(writes: Sequence[Request], emulator: Emulator) -> None:
                 raise EmulatorError(f"This profile refuses what a fixture stored: {response.body.decode()}")
 
     if writes:
-        blocking(send_all())
+        run_blocking(send_all())
         emulator.journal.clear()
 
 
