@@ -18,7 +18,9 @@ TABLE = re.findall(r"^\| `(test_\w+)` \| `(.*?)` \| `(.*?)` \|$", PAGE, re.MULTI
 CONFTEST = """
 import pytest
 
-@pytest.fixture(autouse=True, params=[pytest.param(n, marks=pytest.mark.foundry(seed=n)) for n in range({seeds})])
+SEEDS = [pytest.param(seed, marks=pytest.mark.foundry(seed=seed)) for seed in range({seeds})]
+
+@pytest.fixture(autouse=True, params=SEEDS)
 def seed():
     pass
 

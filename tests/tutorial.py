@@ -27,7 +27,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "tutorial.py").write_text(blocks("python"))
         printed = output_of(sys.executable, "tutorial.py", folder=folder)
-        printed = re.sub(r"(The listing would ship again:) [1-9]0?", r"\1 8", printed)  # it varies
         assert printed == blocks("text"), printed
         shown = output_of("sh", "-ec", blocks("sh"), folder=folder)
         assert all(text in shown for text in ("order-17", "'shipped'", "Healthy")), shown

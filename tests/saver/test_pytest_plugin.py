@@ -85,8 +85,9 @@ def test_a_request_that_is_left_held(foundry_emulator):
 
 
 def test_a_saver_that_is_given_a_transport_keeps_it(foundry_emulator):
-    with Emulator() as other, FoundryCheckpointSaver(other.credential, transport=other.transport()) as saver:
-        saver.get_tuple(THREAD)
+    with Emulator() as other:
+        with FoundryCheckpointSaver(transport=other.transport(), require_user=False) as saver:
+            saver.get_tuple(THREAD)
         assert (len(foundry_emulator.journal), len(other.journal) > 0) == (0, True)
 """
 

@@ -474,13 +474,20 @@ def failures_in_the_manual(version):
 @pytest.mark.parametrize("version", ["1.2.11", "1.2.12"])
 def test_the_manual_gives_the_published_savers_results(version, state_root):
     environment = os.environ | (with_published(version) if version == "1.2.11" else {})
-    result = check("--json", "--saver", PUBLISHED, "--profile=hosted", "--profile=reversed", env=environment)
+    result = check("--json", "--saver", PUBLISHED, "--profile=reversed", env=environment)
     assert json.loads(result.stdout)["versions"]["langchain-azure-ai"] == version
     failed = {name for name, status in statuses(result).items() if status == "failed"}
     assert failed == failures_in_the_manual(version)
-    skipped = {detail.partition(": ")[2] for status, detail in report(result).values() if status == "skipped"}
+    skipped = {detail for status, detail in report(result).values() if status == "skipped"}
     assert skipped == {"checks FoundryStore, and not this saver"}
     assert not state_root.exists()
+
+
+def test_1_2_11_fails_the_three_cases_of_order_under_every_profile():
+    names = ["ties", "backfill", "delayed-write"]
+    result = check("--saver", PUBLISHED, *only(*names), env=os.environ | with_published("1.2.11"))
+    assert result.returncode == 1
+    assert lines(result)[2:5] == [name + " failed" * len(PROFILES) for name in names]
 
 
 def test_1_2_11_fails_a_delayed_write_on_a_served_emulator():
