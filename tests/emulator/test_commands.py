@@ -104,7 +104,7 @@ async def test_serve_takes_its_options_and_shuts_down_cleanly(tmp_path, state_ro
     with serving(*options, "--faults", tmp_path / "faults.toml") as (process, announced):
         assert announced["endpoint"].startswith("https://127.0.0.1:")
         with urlopen(announced["control_url"] + "/health") as health:  # noqa: ASYNC210
-            assert json.load(health) == {"status": "ok", "seed": 0}
+            assert json.load(health) == {"status": "ok", "seed": 5}
         client = served_client(announced)
         async with client.transport:
             assert (await client.create_store()).status_code == 408
