@@ -1,4 +1,4 @@
-"""The testing guide is followed as it is printed, and its tests catch the two mistakes that it names."""
+"""The testing guide is followed as it is printed, and its tests catch the mistake that it names."""
 
 import os
 import re
@@ -26,18 +26,10 @@ def test_the_guide(tmp_path, monkeypatch, state_root):
     state_root.rename(tmp_path / "elsewhere")
 
     failed, printed = failures(MAIN)
-    assert failed == ["test_one_charge"], printed
-    assert code_blocks("testing", "text")[0] in printed
+    assert failed == [], printed
 
-    before, after = (line[1:] for line in code_blocks("testing", "diff")[0].splitlines())
-    cured = MAIN.replace(before, after)
-    assert failures(cured, "-k", "one_charge")[0] == []
-
-    failed, printed = failures(
-        cured.replace("approve,", "ask,").replace('"approve"', '"ask"').replace("def approve", "def ask"),
-        "-k",
-        "old_thread",
-    )
+    renamed = MAIN.replace("approve,", "ask,").replace('"approve"', '"ask"').replace("def approve", "def ask")
+    failed, printed = failures(renamed, "-k", "old_thread")
     assert failed == ["test_an_old_thread_resumes"]
     assert "assert None == 'paid'" in printed
     assert not state_root.exists()

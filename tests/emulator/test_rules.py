@@ -3,10 +3,12 @@
 import asyncio
 import random
 
+import httpx
 import pytest
 
 from foundry_emulator import Clock, Emulator, EmulatorError, Profile
 from foundry_emulator.faults.spec import latency_fault, load_faults
+from tests.commands import serving
 from tests.emulator.client import Client
 
 
@@ -119,6 +121,12 @@ def test_a_wrong_rule_is_refused_with_its_field_named(emulator, effect, fields, 
 )
 def test_latency_as_a_flag_or_a_marker_gives_it(latency, seconds):
     assert latency_fault(latency).seconds == seconds
+
+
+def test_the_flag_arms_a_rule_that_need_not_fire():
+    with serving("--latency", "hosted") as (_, announced):
+        (armed,) = httpx.get(f"{announced['control_url']}/faults").json()["data"]
+    assert armed["rule"] == {"effect": "latency", "seconds": [0.075, 0.1], "required": False}
 
 
 @pytest.mark.parametrize("latency", ["", "fast", "20ms", "-1", "2-1", "1-2-3", "nan", True])

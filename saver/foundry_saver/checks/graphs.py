@@ -11,7 +11,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import interrupt
 
-from .harness import AnySaver
+from .savers import AnySaver
 
 CompiledGraph = CompiledStateGraph[Any, Any, Any, Any]
 NodeAction = Callable[[Any], Any] | CompiledGraph

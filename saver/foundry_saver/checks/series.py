@@ -14,6 +14,8 @@ from .verdicts import Failed
 
 @dataclass(frozen=True)
 class Series:
+    """The checkpoints of one namespace of one thread, as one saver sees them."""
+
     saver: AnySaver
     thread: RunnableConfig
     ns: str = ""
@@ -56,9 +58,11 @@ class Series:
 
     async def get(self, step: int | None = None) -> CheckpointTuple:
         """Read a step, or else the latest. The scenario fails if it is absent."""
-        if found := await self.saver.aget_tuple(self.config(step)):
-            return found
-        raise Failed(f"{'the latest checkpoint' if step is None else f'step {step}'} was not found")
+        found = await self.saver.aget_tuple(self.config(step))
+        if found is None:
+            wanted = "the latest checkpoint" if step is None else f"step {step}"
+            raise Failed(f"{wanted} was not found")
+        return found
 
     async def latest(self) -> int | None:
         """Return the step of the latest checkpoint, if there is one."""
@@ -68,13 +72,13 @@ class Series:
     async def history(self, before: int | None = None, **options: Any) -> list[int]:
         """Return the steps that `alist` gives."""
         bound = None if before is None else self.config(before)
-        return [
-            each.metadata["step"] async for each in self.saver.alist(self.config(), before=bound, **options)
-        ]
+        checkpoints = self.saver.alist(self.config(), before=bound, **options)
+        return [saved.metadata["step"] async for saved in checkpoints]
 
     async def written(self, step: int) -> list[Any]:
         """Return the values of a step's pending writes, in order."""
-        return [value for _, _, value in (await self.get(step)).pending_writes or []]
+        found = await self.get(step)
+        return [value for _task_id, _channel, value in found.pending_writes or []]
 
 
 def step_of(checkpoint_id: str) -> int:

@@ -16,6 +16,12 @@ async def test_scenario_passes(name, profile):
     assert (outcome.status, outcome.detail) == ("passed", "")
 
 
+@pytest.mark.parametrize("name", ["ties", "backfill"])
+async def test_the_case_arises_at_other_seeds(name):
+    outcomes = [await on_emulator(name, "hostile", seed=seed) for seed in range(1, 7)]
+    assert {outcome.status for outcome in outcomes} == {"passed"}
+
+
 @pytest.mark.parametrize(
     "name", ["ties", "backfill", "delayed-write", "limits-across-pages", "before-boundaries"]
 )

@@ -2,15 +2,22 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
+from types import ModuleType
 
 from ..harness import Harness
 from . import expiry, limits, maintenance, memories, ordering, outages, resuming, users, writes
 
 Scenario = Callable[[Harness], Awaitable[None]]
 
-SCENARIOS: dict[str, Scenario] = {
-    name.replace("_", "-"): function
-    for module in (ordering, writes, resuming, limits, outages, expiry, users, maintenance, memories)
-    for name, function in vars(module).items()
-    if inspect.iscoroutinefunction(function) and function.__module__ == module.__name__ and name[0] != "_"
-}
+
+def _scenarios_in(*modules: ModuleType) -> dict[str, Scenario]:
+    scenarios: dict[str, Scenario] = {}
+    for module in modules:
+        for name, member in vars(module).items():
+            is_own = inspect.iscoroutinefunction(member) and member.__module__ == module.__name__
+            if is_own and not name.startswith("_"):
+                scenarios[name.replace("_", "-")] = member
+    return scenarios
+
+
+SCENARIOS = _scenarios_in(ordering, writes, resuming, limits, outages, expiry, users, maintenance, memories)

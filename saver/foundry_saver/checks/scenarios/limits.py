@@ -18,9 +18,11 @@ async def deep_subgraphs(harness: Harness) -> None:
         node = line(None, Plain, {name: node})
     config = harness.thread()
     await line(harness.saver(), Plain, {"top": node}).ainvoke({"log": []}, config)
-    spaces = [each.config["configurable"]["checkpoint_ns"] async for each in harness.saver().alist(config)]
-    deepest = [part.partition(":")[0] for part in max(spaces, key=len).split("|")]
-    expect("the deepest namespace", deepest, ["top", *names[:-1]])
+    history = harness.saver().alist(config)
+    namespaces = [saved.config["configurable"]["checkpoint_ns"] async for saved in history]
+    deepest = max(namespaces, key=len)
+    nodes = [level.partition(":")[0] for level in deepest.split("|")]
+    expect("the nodes in the deepest namespace", nodes, ["top", *names[:-1]])
     graph = line(harness.saver(), Plain, {"top": node})
     await graph.ainvoke(Command(resume="yes"), config)
     expect("the log", await log_of(graph, config), ["yes"])
@@ -29,11 +31,11 @@ async def deep_subgraphs(harness: Harness) -> None:
 async def long_names(harness: Harness) -> None:
     """Long thread ids and namespaces that differ only at the end stay apart."""
     thread = Series(harness.saver(), harness.thread("🧵" * 50))
-    first, second = thread.within("n" * 300 + "1"), thread.within("n" * 300 + "2")
-    for series, value in ((first, 1), (second, 2)):
+    by_value = {value: thread.within("n" * 300 + str(value)) for value in (1, 2)}
+    for value, series in by_value.items():
         await series.put(0, {"value": value})
         await series.write(0, "t" * 300, [("c" * 300, value)])
-    for series, value in ((first, 1), (second, 2)):
+    for value, series in by_value.items():
         found = await series.through(harness.saver()).get()
         expect("the config", found.config, series.config(0))
         expect("the state", found.checkpoint["channel_values"], {"value": value})
@@ -42,17 +44,16 @@ async def long_names(harness: Harness) -> None:
 
 async def large_state(harness: Harness) -> None:
     """A checkpoint, its metadata and a write may each pass 1 MB, and leave no parts behind."""
-    noise, text = random.Random(0).randbytes(1_200_000), "compressible " * 100_000
+    noise = random.Random(0).randbytes(1_200_000)
+    text = "compressible " * 100_000
     series = Series(harness.saver(), harness.thread())
     await series.put(0, {"noise": noise})
     await series.write(0, "task", [("noise", noise), ("text", text)])
     await series.put(1, note=noise)
     series = series.through(harness.saver())
-    expect(
-        "the state is intact", (await series.get(0)).checkpoint["channel_values"] == {"noise": noise}, True
-    )
-    expect("the writes are intact", await series.written(0) == [noise, text], True)
-    expect("the metadata is intact", (await series.get(1)).metadata.get("note") == noise, True)
+    expect("the state", (await series.get(0)).checkpoint["channel_values"], {"noise": noise})
+    expect("the writes", await series.written(0), [noise, text])
+    expect("the metadata", (await series.get(1)).metadata.get("note"), noise)
     await series.put(2)
     await series.saver.aprune([thread_id(series.thread)])
     expect("items after a prune", len(await harness.listed(series.thread)), 1)

@@ -2,43 +2,46 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable
 
 from ...client.concurrency import gather
 from ...format import cursors
-from ...format.entries import Entry
 from ..harness import Harness
 from ..series import Series, step_of
 from ..verdicts import Inconclusive, expect
 
 TRIES = 12
+NEVER_MISORDERED = f"the store did not list a wrong checkpoint first in {TRIES} tries"
 
 
 async def ties(harness: Harness) -> None:
     """Of twelve checkpoints that share seconds, the last is latest."""
-
-    async def write(series: Series, attempt: int) -> None:
+    for attempt in range(TRIES):
+        series = Series(harness.saver(), harness.thread())
+        await series.put_each(range(10))
         # A store that breaks ties by arrival shows them only when two writes cross.
-        await series.put_each([*range(10), *([10, 11] if attempt < 3 else [11, 10])])
-
-    series = await _misordered(harness, write, lambda first, latest: first.created_at == latest.created_at)
-    await _compare(harness, series, range(12))
-    expect("the exact lookup of step 11", (await series.get(11)).checkpoint["channel_values"], {"step": 11})
+        await series.put_each([10, 11] if attempt < 3 else [11, 10])
+        if 0 in await _misplaced_by_seconds(harness, series):
+            await _compare(harness, series, range(12))
+            exact = await series.get(11)
+            expect("the exact lookup of step 11", exact.checkpoint["channel_values"], {"step": 11})
+            return
+    raise Inconclusive(NEVER_MISORDERED)
 
 
 async def backfill(harness: Harness) -> None:
     """Old checkpoints that are stored later do not become latest."""
-
-    async def write(series: Series, attempt: int) -> None:
-        await series.put_each([3, 4, 5])
+    for attempt in range(TRIES):
+        # Each try differs from the last, since a store may give like threads a like order.
+        steps = range(6 + attempt)
+        old, recent = steps[:-3], steps[-3:]
+        series = Series(harness.saver(), harness.thread())
+        await series.put_each(random.Random(attempt).sample(recent, len(recent)))
         await harness.next_second()
-        await series.put_each([0, 1, 2])
-
-    await _compare(
-        harness,
-        await _misordered(harness, write, lambda first, latest: first.created_at > latest.created_at),
-        range(6),
-    )
+        await series.put_each(old)
+        if any(seconds > 0 for seconds in await _misplaced_by_seconds(harness, series)):
+            await _compare(harness, series, steps)
+            return
+    raise Inconclusive(NEVER_MISORDERED)
 
 
 async def delayed_write(harness: Harness) -> None:
@@ -104,7 +107,7 @@ async def namespaces(harness: Harness) -> None:
     await root.put_each([2, 0])
     expect("latest of the root and the child", (await root.latest(), await child.latest()), (2, 5))
     expect("the root's history, limit 1", await root.history(limit=1), [2])
-    everything = [each.metadata["step"] async for each in root.saver.alist(root.thread)]
+    everything = [saved.metadata["step"] async for saved in root.saver.alist(root.thread)]
     expect("history with no namespace named", everything, [5, 2, 1, 0])
 
 
@@ -127,7 +130,8 @@ async def few_fetches(harness: Harness) -> None:
     series = series.through(harness.saver())
     journal.clear()
     await series.get(3)
-    expect("exact history", len([each async for each in series.saver.alist(series.config(3))]), 1)
+    exact_history = [saved async for saved in series.saver.alist(series.config(3))]
+    expect("checkpoints in the history of one ID", len(exact_history), 1)
     expect("scans", sum(entry.tags.get("kind") == "checkpoint" for entry in journal), 0)
     journal.clear()
     await series.history(limit=2)
@@ -158,6 +162,7 @@ async def vanished_cursor(harness: Harness) -> None:
 
 
 async def _two_pages(harness: Harness) -> Series:
+    """Store 110 checkpoints. The latest is stored first, so that it is listed on the second page."""
     series = Series(harness.saver(), harness.thread())
     await series.put(109)
     await harness.next_second()
@@ -166,27 +171,25 @@ async def _two_pages(harness: Harness) -> Series:
     return series
 
 
-async def _misordered(
-    harness: Harness, write: Callable[[Series, int], Awaitable[None]], is_case: Callable[[Entry, Entry], bool]
-) -> Series:
-    """Write threads until the store lists one with something other than its greatest ID first."""
-    for attempt in range(TRIES):
-        series = Series(harness.saver(), harness.thread())
-        await write(series, attempt)
-        listed = await harness.listed(series.thread, "checkpoint")
-        latest = max(listed, key=lambda entry: entry.checkpoint_id, default=None)
-        if latest is not None and listed[0] != latest and is_case(listed[0], latest):
-            return series
-    raise Inconclusive(f"the store did not list a wrong checkpoint first in {TRIES} tries")
+async def _misplaced_by_seconds(harness: Harness, series: Series) -> list[int]:
+    """For each checkpoint that is listed ahead of the latest, return how many seconds later it was stored."""
+    listed = await harness.listed(series.thread, "checkpoint")
+    latest = max(listed, key=lambda entry: entry.checkpoint_id, default=None)
+    if latest is None:
+        return []
+    ahead = listed[: listed.index(latest)]
+    return [entry.created_at - latest.created_at for entry in ahead]
 
 
 async def _compare(harness: Harness, series: Series, steps: range) -> None:
     listed = [step_of(entry.checkpoint_id) for entry in await harness.listed(series.thread, "checkpoint")]
     series = series.through(harness.saver())
     history = await series.history()
-    harness.notes += [
-        f"{who} {' '.join(f'{step:2}' for step in order)}"
-        for who, order in (("the store lists:", listed), ("the saver gives:", history))
-    ]
+    harness.notes.append(f"the store lists: {_aligned(listed)}")
+    harness.notes.append(f"the saver gives: {_aligned(history)}")
     expect("latest", await series.latest(), steps[-1])
     expect("history", history, list(reversed(steps)))
+
+
+def _aligned(steps: list[int]) -> str:
+    return " ".join(f"{step:2}" for step in steps)
