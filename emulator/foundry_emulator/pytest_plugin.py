@@ -125,8 +125,11 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = outcome.get_result()
     if report.failed and _EMULATOR in item.stash:
         emulator = item.stash[_EMULATOR]
-        profile = shlex.quote(item.config.getoption("foundry_profile"))
-        lines = [f"Replay with --foundry-seed={emulator.seed} --foundry-profile={profile}"]
+        replay = f"Replay with --foundry-seed={emulator.seed}"
+        profile = _settings_of(item)["profile"]
+        if isinstance(profile, str):  # A marker may hold a `Profile`, which has no name.
+            replay += f" --foundry-profile={shlex.quote(profile)}"
+        lines = [replay]
         lines += [str(entry) for entry in list(emulator.journal)[-JOURNAL_TAIL:]]
         report.sections.append(("foundry emulator", "\n".join(lines)))
 

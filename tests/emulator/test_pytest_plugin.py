@@ -117,6 +117,7 @@ def test_the_sdk_is_optional(suite, monkeypatch):
 
 def test_a_failure_prints_the_seed_and_the_journals_tail(suite):
     source = """
+@pytest.mark.foundry(profile="insertion")
 async def test_fails(foundry_emulator):
     for number in range(30):
         await Client.of(foundry_emulator).get(f"k{number}")
@@ -125,7 +126,7 @@ async def test_fails(foundry_emulator):
     result = suite(source, "--foundry-seed=41")
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(
-        ["Replay with --foundry-seed=41 --foundry-profile=hosted", "* get_item 's' 'k10' -> 404"],
+        ["Replay with --foundry-seed=41 --foundry-profile=insertion", "* get_item 's' 'k10' -> 404"],
         consecutive=True,
     )
     result.stdout.fnmatch_lines(["* 'k29' -> 404"])

@@ -5,8 +5,9 @@ changes that. So three of its attributes are overridden on the class, which also
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 from unittest.mock import patch
 from weakref import WeakSet
@@ -44,20 +45,23 @@ def _patchers(emulator: BaseEmulator) -> list[Any]:
             _DIRECTED_CLIENTS.add(client)
         original_init(client, name, credential, endpoint, **options)
 
-    endpoint = storage.FoundryStorageEndpoint.from_endpoint(emulator.endpoint)
-    stand_in = storage.FoundryStorageClient(emulator.credential, endpoint, transport=emulator.transport())
-    overrides = {"_local_backend": None, "_endpoint": endpoint, "_client": stand_in._client}
+    @cache  # It is made on first use, since the SDK logs warnings that would puzzle those who never call it.
+    def stand_in() -> object:
+        endpoint = storage.FoundryStorageEndpoint.from_endpoint(emulator.endpoint)
+        return storage.FoundryStorageClient(emulator.credential, endpoint, transport=emulator.transport())
+
     patchers: list[Any] = [patch.object(client_type, "__init__", init)]
-    for name, value in overrides.items():
-        patchers.append(patch.object(client_type, name, _override(name, value), create=True))
+    for name in ("_local_backend", "_endpoint", "_client"):
+        patchers.append(patch.object(client_type, name, _override(name, stand_in), create=True))
     return patchers
 
 
-def _override(name: str, value: object) -> property:
-    """Return a property that hides a client's own attribute, and keeps it for when the redirection ends."""
+def _override(name: str, stand_in: Callable[[], object]) -> property:
+    """Return a property that gives the stand-in's attribute, and keeps a client's own for afterwards."""
 
     def get(client: object) -> object:
-        return vars(client)[name] if client in _DIRECTED_CLIENTS else value
+        source = client if client in _DIRECTED_CLIENTS else stand_in()
+        return vars(source).get(name)  # The stand-in has no local backend, and so gives None for that.
 
     def keep(client: object, own_value: object) -> None:
         vars(client)[name] = own_value
