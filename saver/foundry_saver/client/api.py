@@ -11,13 +11,15 @@ from urllib.parse import quote, urlencode
 from ..errors import StoreRefusedError
 from .caller import Caller
 from .concurrency import Work
-from .connection import Connection, Json, Reply, Request
+from .connection import Connection
 from .failures import with_request_id
-from .paging import pages
-from .prefetch import PAGES_AT_ONCE, Cursor, Prefetch
+from .paging import PAGE_SIZE, pages
+from .prefetch import PAGES_AT_ONCE, Cursors, LastListing, Prefetch, parse_cursors
+from .wire import Json, Reply, Request
+
+__all__ = ["MAX_CONCURRENT_REQUESTS", "PAGE_SIZE", "Client", "NoSuchStore"]
 
 MAX_CONCURRENT_REQUESTS = 16  # More would cost a new saver more in TLS handshakes than they would gain.
-PAGE_SIZE = 100
 
 
 class NoSuchStore(Exception):
@@ -36,7 +38,7 @@ class Client:
         self._background = background
         self._turns = asyncio.Semaphore(MAX_CONCURRENT_REQUESTS)
         # The two are a first page, and one other listing.
-        self._page_turns = asyncio.Semaphore(PAGES_AT_ONCE + 2)
+        self._page_turns = asyncio.Semaphore(PAGES_AT_ONCE + 4)
 
     def in_background(
         self, subject: Hashable, name: str, key: Hashable, job: Callable[["Client"], Work[None]]
@@ -87,18 +89,54 @@ class Client:
         """Delete an item, if it is there and has the given etag."""
         _body(await self._send("DELETE", _path(store, key), if_match=if_match), unless=[404, 412])
 
-    def list_keys(
-        self, store: str, tags: Mapping[str, str], prefetch: Prefetch | None = None
+    async def list_keys(
+        self, store: str, tags: Mapping[str, str], cursors_key: str | None = None
     ) -> AsyncGenerator[list[Json]]:
-        """Yield pages of entries, in which one may repeat or lack the tags that were asked for."""
-        return pages(partial(self._page, f"{_path(store)}/items:keys", tags), prefetch)
+        """Yield pages of entries, in which one may repeat or lack the tags that were asked for.
 
-    async def cursor_at(
-        self, store: str, tags: Mapping[str, str], start: Cursor | None, count: int
-    ) -> Cursor | None:
-        """Return the cursor that is `count` entries after `start`. `count` is at most a page."""
-        page = await self._page(f"{_path(store)}/items:keys", tags, start and start.after, count)
-        return Cursor.ending(page) if page else None
+        A listing that this connection has made before fetches its pages side by side. So does a first one,
+        if `cursors_key` names the item that `store_cursors` wrote.
+        """
+
+        async def load() -> list[str]:
+            item = await self.get_item(store, cursors_key or "")
+            return parse_cursors(item.get("value") or {}) if item else []
+
+        listing = self._listing(store, tags)
+        last = self._connection.listings.get(listing)
+        fetch = partial(self._page, f"{_path(store)}/items:keys", tags)
+        prefetch = Prefetch(fetch, last.cursors if last else None, load if cursors_key else None)
+        async for page in pages(prefetch.page):
+            yield page
+        cursors = prefetch.cursors()
+        if cursors.values or last or cursors_key:
+            self._connection.listings[listing] = LastListing(cursors, self.caller)
+
+    def store_cursors(
+        self, subject: Hashable, store: str, tags: Mapping[str, str], key: str, item_tags: Mapping[str, str]
+    ) -> None:
+        """Store the cursors of the caller's last listing by `tags`, in the background, if they are new."""
+        listing = self._listing(store, tags)
+        last = self._connection.listings.get(listing)
+        # A cursor names an item, so one caller's must not be stored for another.
+        if last is None or last.cursors.is_stored or last.caller != self.caller:
+            return
+        cursors = Cursors(last.cursors.values, is_stored=True)
+        self._connection.listings[listing] = LastListing(cursors, self.caller)
+
+        async def job(client: Client) -> None:
+            if cursors.values:
+                await client.put_item(store, key, {"cursors": cursors.values}, item_tags)
+                page = await client._page(f"{_path(store)}/items:keys", tags, None, size=1)
+                if page and page["data"]:  # Otherwise all was deleted meanwhile, and this must not be left.
+                    return
+            await client.delete_item(store, key)
+
+        self.in_background(subject, "update of page cursors", key, job)
+
+    def _listing(self, store: str, tags: Mapping[str, str]) -> Hashable:
+        """Identify a listing. A host gives each turn a new call id, so that is left out."""
+        return store, tuple(tags.items()), self.caller.user_id
 
     async def _page(
         self, path: str, tags: Mapping[str, str], cursor: str | None, size: int = PAGE_SIZE

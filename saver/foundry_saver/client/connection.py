@@ -3,11 +3,12 @@
 import asyncio
 import json
 import uuid
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 from azure.core.rest import HttpRequest
+from cachetools import LRUCache
 
 from ..errors import SaverError
 from . import failures
@@ -16,9 +17,13 @@ from .embedded import mention_sdk_files
 from .endpoint import Endpoint
 from .jobs import Jobs
 from .pipeline import Pipeline
+from .prefetch import LastListing
 from .retries import Retries
+from .wire import Json, Reply, Request
 
-Json = dict[str, Any]
+__all__ = ["Connection", "Json"]
+
+CURSORS_BYTES = 4 << 20
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
 HEADERS = {
@@ -26,25 +31,6 @@ HEADERS = {
     "Accept-Encoding": "gzip",  # aiohttp would offer more encodings than azure-core can decode.
     "User-Agent": "foundry-statestore",
 }
-
-
-class Request(NamedTuple):
-    """A request's path and query are relative to the endpoint."""
-
-    method: str
-    path: str
-    query: str
-    headers: Mapping[str, str]
-    body: Json | None
-    scope: Hashable  # Requests with the same scope share an outage.
-
-
-class Reply(NamedTuple):
-    """A reply is the store's answer, which may be a refusal."""
-
-    status: int
-    body: Json
-    request_id: str
 
 
 class Connection:
@@ -55,6 +41,7 @@ class Connection:
         self.loop: asyncio.AbstractEventLoop | None = None  # If this is set, work on another is refused.
         self.date: str | None = None  # The Date header of the latest reply tells the service's time.
         self.jobs = Jobs()
+        self.listings: LRUCache[Hashable, LastListing] = LRUCache(CURSORS_BYTES, LastListing.size_bytes)
         self._headers = HEADERS | endpoint.headers
         self._retries = Retries(self.sleep, repeatable=repeatable)
         self.pause = self._retries.pause

@@ -4,36 +4,35 @@ A cursor names an item, which may vanish before the next page is asked for. The 
 400 or, worse, an empty last page. Either way the listing goes back a page, and then to the start.
 """
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from ..errors import StoreUnavailableError
-from .connection import Json
-from .prefetch import Fetch, Prefetch
+from .wire import Json
 
+PAGE_SIZE = 100
 MAX_SETBACKS = 12
 
+# Gives the page after a cursor, or None if the store refuses the cursor.
+Fetch = Callable[[str | None], Awaitable[Json | None]]
 
-async def pages(fetch: Fetch, prefetch: Prefetch | None = None) -> AsyncGenerator[list[Json]]:
+
+async def pages(fetch: Fetch) -> AsyncGenerator[list[Json]]:
     """Yield the entries of each page. An entry repeats if the listing had to go back."""
     trail: list[str] = []
     ended_abruptly_after: str | None = None
     setbacks = 0
-    in_hand = await prefetch.first_page(fetch) if prefetch else None
     while setbacks <= MAX_SETBACKS:
         cursor = trail[-1] if trail else None
-        page, in_hand = in_hand or await fetch(cursor), None
+        page = await fetch(cursor)
         if page is not None:
             if page["data"] or setbacks:  # Otherwise the pages before it could pass for the whole.
                 yield page["data"]
+            following = page.get("last_id")
             if not page["has_more"]:
                 # An empty page is believed once its cursor has been listed a second time.
                 if page["data"] or cursor in (None, ended_abruptly_after):
-                    if prefetch:
-                        prefetch.last_page(page)
                     return
-            elif (following := page.get("last_id")) and following not in trail:
-                if prefetch and (ahead := await prefetch.page_after(page, fetch)):
-                    following, in_hand = ahead
+            elif following and following not in trail:
                 trail.append(following)
                 continue
         setbacks += 1

@@ -1,110 +1,146 @@
-"""All of a listing's pages are asked for at once, from the cursors that it had the last time.
+"""A long listing's pages are fetched side by side, from cursors that an earlier listing left.
 
-A cursor is a guess. The page after it is used only once the listing itself has reached the very item that
-the cursor named, so a guess that is stale, refused or another user's costs time and changes no answer.
+Those cursors are guesses: their items may be gone, or another user's. So they are less than a page apart, and
+a page that was fetched ahead is used only when it begins inside the page before. Nothing can lie between two
+pages that overlap, so a wrong guess costs a request and changes no answer.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
+from .caller import Caller
 from .concurrency import both, gather
-from .connection import Json
+from .paging import PAGE_SIZE, Fetch
+from .wire import Json
 
-PAGES_AT_ONCE = 64
-FULL = 0.88  # Cursors further apart than this share of a page leave too little room for new items.
+PAGES_AT_ONCE = 60
+MAX_CURSORS = 1024
+MAX_CURSOR_LENGTH = 512
 
-# It gives the page after a cursor, or None if the store refuses the cursor.
-Fetch = Callable[[str | None], Awaitable[Json | None]]
-
-
-class Cursor(NamedTuple):
-    """A cursor names the last item of a page."""
-
-    after: str  # This is one of the store's `last_id`s.
-    item: str  # This tells the item that it named from a later one with the same key.
-
-    @classmethod
-    def ending(cls, page: Json) -> "Cursor | None":
-        """Return the cursor at the end of a page, unless the store's cursors name no item."""
-        for entry in page["data"][-1:]:
-            if (last_id := page.get("last_id")) and last_id in (entry.get("id"), entry.get("key")):
-                return cls(last_id, _identity(entry))
-        return None
+# Distances between cursors, as shares of a page. The rest of the page is room for new items.
+SPACING = 0.85
+WIDEST_GAP = 0.9
+WIDEST_FIRST_GAP = 0.7  # New items mostly land at the start.
 
 
-# It counts the entries from the start of a listing, and from each cursor, to the next cursor.
-Spans = dict[Cursor | None, int]
+class Cursors(NamedTuple):
+    """The cursors that one listing leaves for the next."""
+
+    values: Sequence[str]
+    is_stored: bool  # Whether a new process would find them.
+
+
+class LastListing(NamedTuple):
+    """What a connection remembers of a listing."""
+
+    cursors: Cursors
+    caller: Caller
+
+    def size_bytes(self) -> int:
+        """Estimate the memory that this takes."""
+        return 1024 + 200 * len(self.cursors.values)
+
+
+def parse_cursors(value: Json) -> list[str]:
+    """Return the cursors in a stored item's value, without any that could not be sent."""
+    cursors = value.get("cursors")
+    if not isinstance(cursors, list):
+        return []
+    return [
+        cursor
+        for cursor in cursors[:MAX_CURSORS]
+        if isinstance(cursor, str) and 0 < len(cursor) <= MAX_CURSOR_LENGTH and cursor.isprintable()
+    ]
 
 
 class Prefetch:
-    """A prefetch serves one listing, and notes the cursors that would serve the next.
+    """Serves the pages of one listing, and chooses the cursors for the next.
 
-    `load` gives cursors to try when there are none yet, or when those given lead nowhere.
+    Args:
+        fetch: Asks the store for a page.
+        remembered: What this process's last such listing left, if there was one.
+        load: Reads the stored cursors. It is called if none are remembered, or if those lead nowhere.
     """
 
     def __init__(
-        self,
-        guesses: Sequence[Cursor] | None,
-        load: Callable[[], Awaitable[Sequence[Cursor]]],
-        page_size: int,
+        self, fetch: Fetch, remembered: Cursors | None, load: Callable[[], Awaitable[list[str]]] | None
     ) -> None:
-        self.spans: Spans = {None: 0}
-        self.page_size = page_size
-        self._longest = 0
-        self._guesses = guesses
-        self._load: Callable[[], Awaitable[Sequence[Cursor]]] | None = load
-        self._pages: dict[Cursor, Json | None] = {}
+        self._fetch = fetch
+        self._load = load
+        self._guesses = [remembered] if remembered else []
+        self._tried: set[str] = set()
+        self._ahead: dict[str, Json] = {}  # By the key of each page's first entry.
+        self._previous: Json | None = None
+        self._listed: list[Json] = []
+        self._page_size = 0
+        self._cursor_field = "key"
 
-    async def first_page(self, fetch: Fetch) -> Json | None:
-        """Fetch the first page, and the guessed ones beside it."""
-        ahead = self._reload() if self._guesses is None else self._fetch(fetch, self._guesses)
-        return (await both(fetch(None), ahead))[0]
+    async def page(self, cursor: str | None) -> Json | None:
+        """Return the page after a cursor, as `fetch` would."""
+        previous = self._previous
+        if previous and cursor and cursor == previous.get("last_id"):
+            overlapping = self._beginning_inside(previous)
+            if overlapping:
+                return self._serve(overlapping, without=previous["data"])
+        page, _ = await both(self._fetch(cursor), self._look_ahead(is_first_page=cursor is None))
+        return self._serve(page, without=()) if page else None
 
-    async def page_after(self, page: Json, fetch: Fetch) -> tuple[str, Json] | None:
-        """Return a fetched page that follows this one, with its cursor, or None if there is none."""
-        self._longest = max(self._longest, len(page["data"]))
-        self.page_size = self._longest or self.page_size
-        if not self._reached(page):
-            await self._reload()
-        for count, cursor in self._reached(page):
-            if cursor not in self._pages and self._guesses:
-                await self._fetch(fetch, self._guesses[self._guesses.index(cursor) :])
-            following, self._pages[cursor] = self._pages[cursor], None  # Each page serves once.
-            if following and following["data"]:
-                self._note(count, cursor)
-                return cursor.after, following
-        self._note(len(page["data"]), Cursor.ending(page))
+    def cursors(self) -> Cursors:
+        """Return the cursors for the next listing. Old ones stay while they serve, to save storing others."""
+        page_size = self._page_size or PAGE_SIZE
+        in_order = list(dict.fromkeys(entry.get(self._cursor_field) or "" for entry in self._listed))
+        for guess in self._guesses:
+            if _covers(guess.values, in_order, page_size):
+                return guess
+        spacing = int(SPACING * page_size)
+        if not spacing or _covers([], in_order, page_size):
+            return Cursors([], is_stored=not any(guess.values for guess in self._guesses))
+        return Cursors(in_order[:-1:spacing][:MAX_CURSORS], is_stored=False)
+
+    def _beginning_inside(self, previous: Json) -> Json | None:
+        """Take the fetched page that overlaps this one and reaches furthest past it."""
+        if not self._ahead:
+            return None
+        keys = {entry["key"] for entry in previous["data"]}
+        for entry in reversed(previous["data"]):
+            page = self._ahead.pop(entry["key"], None)
+            # The same key is not enough: it may have been deleted, and made again at another place.
+            if page and page["data"][0] == entry and page["data"][-1]["key"] not in keys:
+                return page
         return None
 
-    def last_page(self, page: Json) -> None:
-        """Note where the listing ended."""
-        left = len(page["data"])
-        for count, cursor in self._reached(page)[:1] if left > FULL * self.page_size else ():
-            self._note(count, cursor)
-            left -= count
-        self._note(left, None)
+    def _serve(self, page: Json, without: Sequence[Json]) -> Json:
+        self._previous = page
+        if page["has_more"]:
+            self._page_size = max(self._page_size, len(page["data"]))
+        # The specification says that a cursor is an item's id, and the service is reported to use its key.
+        if page["data"] and page.get("last_id") == page["data"][-1].get("id"):
+            self._cursor_field = "id"
+        served = {entry["key"] for entry in without}
+        entries = [entry for entry in page["data"] if entry["key"] not in served]
+        self._listed += entries
+        return page | {"data": entries}
 
-    def _reached(self, page: Json) -> list[tuple[int, Cursor]]:
-        """Return the guesses that name an entry of this page, best first, each with its position."""
-        by_item = {cursor.item: cursor for cursor in self._guesses or ()}
-        counted = enumerate(map(_identity, page["data"]), 1) if by_item else ()
-        reached = [(count, by_item[item]) for count, item in counted if item in by_item]
-        return sorted(reached, key=lambda each: (each[0] > FULL * self.page_size, -each[0]))
-
-    def _note(self, count: int, cursor: Cursor | None) -> None:
-        self.spans[next(reversed(self.spans))] += count
-        if cursor:
-            self.spans.setdefault(cursor, 0)
-
-    async def _reload(self) -> None:
-        if load := self._load:
-            self._load = None
-            self._guesses = list(dict.fromkeys([*await load(), *(self._guesses or ())]))
-
-    async def _fetch(self, fetch: Fetch, cursors: Sequence[Cursor]) -> None:
-        wanted = [cursor for cursor in cursors if cursor not in self._pages][:PAGES_AT_ONCE]
-        self._pages.update(zip(wanted, await gather(fetch(cursor.after) for cursor in wanted), strict=True))
+    async def _look_ahead(self, *, is_first_page: bool) -> None:
+        """Use a round trip that must be made anyway: try more guesses, or else load the stored ones."""
+        untried = [cursor for guess in self._guesses for cursor in guess.values if cursor not in self._tried]
+        if untried:
+            wanted = untried[:PAGES_AT_ONCE]
+            self._tried.update(wanted)
+            for page in await gather(map(self._fetch, wanted)):
+                if page and page["data"]:
+                    self._ahead[page["data"][0]["key"]] = page
+        elif self._load and not (is_first_page and self._guesses):
+            load, self._load = self._load, None
+            self._guesses.insert(0, Cursors(await load(), is_stored=True))
 
 
-def _identity(entry: Json) -> str:
-    return f"{entry.get('created_at')} {entry.get('id') or entry.get('key')}"
+def _covers(cursors: Sequence[str], in_order: list[str], page_size: int) -> bool:
+    """Tell whether pages from these cursors would overlap from end to end, with room to spare."""
+    wanted = set(cursors)
+    places = [place for place, cursor in enumerate(in_order, 1) if cursor in wanted]
+    if len(places) < len(wanted):
+        return False
+    first_gap, *gaps = (end - start for start, end in pairwise([0, *places, len(in_order)]))
+    return first_gap <= WIDEST_FIRST_GAP * page_size and max(gaps, default=0) <= WIDEST_GAP * page_size

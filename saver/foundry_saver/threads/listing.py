@@ -8,9 +8,8 @@ from functools import cached_property
 from ..client.concurrency import gather
 from ..client.connection import Json
 from ..client.prefetch import PAGES_AT_ONCE
-from ..format import names, tasks
+from ..format import cursors, names, tasks
 from ..format.entries import CheckpointRef, Entry, Filter, Kind, newest_first
-from . import cursors
 from .thread import Thread
 
 EVERYTHING = Filter()
@@ -20,13 +19,15 @@ async def pages(thread: Thread, wanted: Filter, *, any_format: bool = False) -> 
     """Yield the entries that match, in no particular order and perhaps repeated."""
 
     async def start() -> tuple[list[Json] | None, AsyncGenerator[list[Json]]]:
-        rest = thread.client.list_keys(thread.store_name, wanted.tags, prefetch)
+        rest = thread.client.list_keys(thread.store_name, wanted.tags, cursors_key)
         return await anext(rest, None), rest
 
+    ns = wanted.ns or ""  # A listing of every namespace borrows the root's cursors.
+    has_cursors = wanted.kind == Kind.CHECKPOINT and names.outlasts_its_call(ns)
+    cursors_key = cursors.key(ns) if has_cursors else None
     vanished: set[str] = set()
     while True:
         known = len(vanished)
-        prefetch = cursors.prefetch_for(thread, wanted.ns) if wanted.kind == Kind.CHECKPOINT else None
         page, rest = await thread.store.reading(thread.client, start)
         async with aclosing(rest):
             while page is not None:
@@ -35,10 +36,17 @@ async def pages(thread: Thread, wanted: Filter, *, any_format: bool = False) -> 
                     entry.require_known_format()
                 yield entries
                 page = await anext(rest, None)
-        if prefetch and wanted.ns is not None:
-            cursors.remember(thread, wanted.ns, prefetch)
         if len(vanished) == known:  # If an item vanished, a prune is at work, so there are newer ones.
             return
+
+
+def store_cursors(thread: Thread, ns: str) -> None:
+    """Let a new process list a namespace's checkpoints side by side. Only writers call this."""
+    if names.outlasts_its_call(ns):
+        listed = Filter(Kind.CHECKPOINT, ns).tags
+        thread.client.store_cursors(
+            thread.address, thread.store_name, listed, cursors.key(ns), cursors.tags_of(ns)
+        )
 
 
 async def _with_tags(thread: Thread, entries: list[Entry], vanished: set[str]) -> list[Entry]:

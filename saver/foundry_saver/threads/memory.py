@@ -7,15 +7,12 @@ guess until the caller's own request confirms it, and forgetting costs requests 
 import logging
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
-from ..client.api import PAGE_SIZE
 from ..client.caller import Caller
-from ..client.prefetch import Cursor, Spans
 from ..client.stores import Store
 from ..format import names
 from ..format.entries import Entry
@@ -30,7 +27,6 @@ MAX_BYTES = 64 << 20  # Records have half of this, steps a quarter, and stores a
 # These are what one of each takes, with room to spare.
 STEP_BYTES = 4096
 STORE_BYTES = 2048
-CURSOR_BYTES = 512
 OVERHEAD_BYTES = 1024
 
 
@@ -39,15 +35,6 @@ class LastListing:
     """How a namespace's checkpoints last listed, brought up to date with this saver's own puts."""
 
     latest_id: str = ""
-    spans: Spans | None = None  # This is None until they have been listed.
-    listed_by: Caller | None = None
-    stored_cursors: Sequence[Cursor] = ()
-    page_size: int = PAGE_SIZE
-
-    @property
-    def cursors(self) -> list[Cursor]:
-        """The cursors at which its pages began."""
-        return list(filter(None, self.spans or ()))
 
 
 class Memory:
@@ -57,7 +44,7 @@ class Memory:
         self.listings_lack_tags = False
         # Only a caller whose own listing showed a digest can ask for that record.
         self.records: LRUCache[str | None, Record] = LRUCache(MAX_BYTES // 2, _record_bytes)
-        self._listings: LRUCache[tuple[Address, str], LastListing] = LRUCache(MAX_BYTES // 8, _listing_bytes)
+        self._listings: LRUCache[tuple[Address, str], LastListing] = LRUCache(MAX_BYTES // 8 // STORE_BYTES)
         self._stores: LRUCache[tuple[str, ...], Store] = LRUCache(MAX_BYTES // 8 // STORE_BYTES)
         self._recent_steps: OrderedDict[Step, None] = OrderedDict()
         self._activities: WeakValueDictionary[tuple[Caller, Address], Activity] = WeakValueDictionary()
@@ -92,15 +79,10 @@ class Memory:
     def last_listing(self, address: Address, ns: str) -> LastListing:
         """Return how a namespace last listed. That of one call of a subgraph is not worth remembering."""
         if not names.outlasts_its_call(ns):
-            return LastListing(spans={None: 0})
+            return LastListing()
         if (known := self._listings.get((address, ns))) is None:
             known = self._listings[address, ns] = LastListing()
         return known
-
-    def keep_listing(self, address: Address, ns: str, known: LastListing) -> None:
-        """Weigh a listing again, after its cursors have changed."""
-        if names.outlasts_its_call(ns) and _listing_bytes(known) <= self._listings.maxsize:
-            self._listings[address, ns] = known
 
     def keep_record(self, digest: str | None, record: Record) -> None:
         """Remember a record, unless it would push out many others."""
@@ -118,7 +100,3 @@ class Memory:
 
 def _record_bytes(record: Record) -> int:
     return OVERHEAD_BYTES + record.size_bytes + len(getattr(record, "ancestors", None) or "")
-
-
-def _listing_bytes(known: LastListing) -> int:
-    return OVERHEAD_BYTES + CURSOR_BYTES * (len(known.spans or ()) + len(known.stored_cursors))

@@ -17,10 +17,10 @@ from ..client.connection import Json
 from ..format import channels, names, tags
 from ..format.entries import Filter, Kind
 from ..format.records import CheckpointRecord, WriteRecord
-from . import cursors, refusals
+from . import refusals
 from .delta.read import likely_ancestors, roll_up_if_due
 from .items import store
-from .listing import scan
+from .listing import scan, store_cursors
 from .runs import Position, config_of
 from .task_writes import store_task
 from .thread import Thread
@@ -119,8 +119,9 @@ class _NewCheckpoint:
 
     async def _keep_up(self, described: Json, now: int | None) -> None:
         thread, step = self._thread, self._step
-        starts_run = step.began_at == self._parent.checkpoint_id
-        cursors.count_put(thread, names.fit(step.ns), step.checkpoint_id, starts_run=starts_run)
+        known = thread.memory.last_listing(thread.address, names.fit(step.ns))
+        known.latest_id = max(known.latest_id, step.checkpoint_id)
+        store_cursors(thread, names.fit(step.ns))
         if self._unstored:
             roll_up_if_due(thread, step, self._unstored)
         await renew_if_due(thread, described, now, step.place)

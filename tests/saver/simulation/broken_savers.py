@@ -96,11 +96,10 @@ def looks_for_the_latest_on_one_page(patch):
 
 
 def trusts_a_guessed_cursor(patch):
-    def reached(original, self, page):
-        untried = [guess for guess in self._guesses or () if self._pages.get(guess)]
-        return original(self, page) or list(enumerate(untried[:1], 1))
+    def any_page(original, self, previous):
+        return original(self, previous) or (self._ahead.popitem()[1] if self._ahead else None)
 
-    wrap(patch, Prefetch, "_reached", reached)
+    wrap(patch, Prefetch, "_beginning_inside", any_page)
 
 
 def ends_a_listing_at_a_vanished_cursor(patch):

@@ -1,7 +1,5 @@
 """Remembered and stored page cursors change the speed of a listing, and never its result."""
 
-from itertools import pairwise
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,10 +8,10 @@ from foundry_emulator import Profile
 from foundry_saver import acting_as
 from foundry_saver.checks.series import Series
 from foundry_saver.client.paging import pages
-from foundry_saver.client.prefetch import Cursor, Prefetch
+from foundry_saver.client.prefetch import Cursors, Prefetch
 from foundry_saver.format import cursors
 from foundry_saver.format.entries import Kind
-from foundry_saver.threads.cursors import respaced
+from foundry_saver.format.items import Item
 from tests.saver.waves import Conversation
 
 SMALL = Profile(max_page_size=5)
@@ -90,13 +88,13 @@ async def test_two_users_on_one_thread_id_keep_their_own_history_and_speed(threa
     [
         {},
         {"cursors": "x"},
-        {"cursors": [1, [], ["a"], [None, None], ["", ""], ["x" * 9000, "y"], ["a\nb", "c"], ["a", "b"]]},
-        {"cursors": [[f"/{number}", str(number)] for number in range(5000)]},
+        {"cursors": [1, [], None, "", "x" * 9000, "a\nb", "a"]},
+        {"cursors": [[f"/{number}", str(number)] for number in range(5000)]},  # as earlier releases
     ],
 )
 async def test_a_malformed_item_of_cursors_is_harmless(thread, emulator, value):
     series = await listed_once(thread, emulator)
-    await thread.directly(lambda own: own.put(cursors.lay_out("", [])._replace(value=value)))
+    await thread.directly(lambda own: own.put(Item(cursors.key(""), value, cursors.tags_of(""))))
     emulator.journal.clear()
     assert await series.through(thread.new_saver()).latest() == 58
     assert len(emulator.journal) < 20
@@ -155,11 +153,8 @@ def entry(key, born):
 async def test_any_guesses_give_a_whole_listing(data, size, refuses):
     keys = data.draw(st.lists(st.integers(0, 20), unique=True))
     listed = [entry(key, 1) for key in keys]
-    guessed = st.lists(st.builds(entry, st.integers(0, 25), st.integers(0, 1)), max_size=12)
-    remembered, stored = (
-        [Cursor.ending({"data": [each], "last_id": each["key"]}) for each in data.draw(guessed)]
-        for _ in range(2)
-    )
+    guessed = st.lists(st.integers(0, 25).map(str), max_size=12)
+    remembered, stored = data.draw(guessed), data.draw(guessed)
 
     async def fetch(cursor):
         if cursor and int(cursor) not in keys:
@@ -171,37 +166,44 @@ async def test_any_guesses_give_a_whole_listing(data, size, refuses):
     async def load():
         return stored
 
-    found = [each async for page in pages(fetch, Prefetch(remembered or None, load, size)) for each in page]
-    assert {each["key"] for each in found} == set(map(str, keys))
+    prefetch = Prefetch(fetch, Cursors(remembered, False) if remembered else None, load)
+    assert {each["key"] async for page in pages(prefetch.page) for each in page} == set(map(str, keys))
 
 
-async def test_a_page_is_not_used_after_its_cursor_was_made_again_elsewhere():
+def pages_of(listed, cursor, size):
+    rest = listed[[each["key"] for each in listed].index(cursor) + 1 :] if cursor else listed
+    return {"data": rest[:size], "has_more": len(rest) > size, "last_id": rest[:size][-1]["key"]}
+
+
+async def test_a_page_is_not_used_after_its_first_item_was_made_again_elsewhere():
     """The guessed page is answered while `2` is the oldest but one, and the first page once it is new."""
-    old, new = (
-        [entry(key, 1) for key in (5, 4, 3, 2, 1)],
-        [entry(2, 9), *(entry(key, 1) for key in (5, 4, 3, 1))],
-    )
-    answers = iter([new, old, new, new, new, new])
+    old = [entry(key, 1) for key in (5, 4, 3, 2, 1)]
+    new = [entry(2, 9), *(entry(key, 1) for key in (5, 4, 3, 1))]
+    answers = iter([new, old, new, new])
 
     async def fetch(cursor):
-        listed = next(answers)
-        rest = listed[[each["key"] for each in listed].index(cursor) + 1 :] if cursor else listed
-        return {"data": rest[:1], "has_more": len(rest) > 1, "last_id": rest[0]["key"]}
+        return pages_of(next(answers), cursor, 2)
 
-    async def load():
-        return []
-
-    guess = Cursor.ending({"data": [entry(2, 1)], "last_id": "2"})
-    found = [each["key"] async for page in pages(fetch, Prefetch([guess], load, 1)) for each in page]
-    assert found == ["2", "5", "4", "3", "1"]
+    prefetch = Prefetch(fetch, Cursors(["3"], False), None)
+    assert [each["key"] async for page in pages(prefetch.page) for each in page] == list("25431")
 
 
-@given(st.lists(st.integers(1, 100), min_size=1, max_size=20))
-def test_respacing_leaves_room_in_every_page_and_moves_only_what_it_must(sizes):
-    starts = [sum(sizes[:number]) for number in range(len(sizes))]
-    wanted = list(respaced(dict(zip(starts, sizes, strict=True)), 100))
-    positions = [start + count for start, count, _ in wanted]
-    assert positions[0] == 0
-    assert [b - a for a, b in pairwise([*positions, sum(sizes)])] == [size for *_, size in wanted]
-    assert all(0 < size <= 88 for *_, size in wanted)
-    assert {start for start, size in zip(starts, sizes, strict=True) if size <= 88} <= set(positions)
+@given(st.integers(1, 2000), st.integers(0, 29))
+async def test_a_listing_that_has_grown_a_little_needs_only_its_guessed_pages(length, added):
+    listed, asked = [entry(key, 1) for key in range(length)], []
+
+    async def fetch(cursor):
+        asked.append(cursor)
+        return pages_of(listed, cursor, 100)
+
+    async def list_with(remembered):
+        prefetch = Prefetch(fetch, remembered, None)
+        assert [each async for page in pages(prefetch.page) for each in page] == listed
+        return prefetch.cursors()
+
+    left = await list_with(None)
+    assert await list_with(left) is left
+    listed[:0] = [entry(f"new {key}", 2) for key in range(added)]
+    asked.clear()
+    await list_with(left)
+    assert asked == [None, *left.values]

@@ -147,6 +147,7 @@ def held_by_saver(emulator):
 
 async def test_memory_stops_growing_with_the_threads_in_use(emulator, monkeypatch):
     monkeypatch.setattr(memory, "MAX_BYTES", 256 << 10)
+    monkeypatch.setattr("foundry_saver.client.connection.CURSORS_BYTES", 16 << 10)
     saver = Waves(emulator).saver(keep_last=2)
 
     async def held_after(threads):
