@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar, TypeVarTuple
@@ -18,6 +18,20 @@ CALLER_LOOP: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("caller_l
 # The simulation sets this, since a seed cannot schedule other threads.
 SINGLE_THREADED = ContextVar("single_threaded", default=False)
 
+MAX_CONCURRENT_REQUESTS = 64  # A fan-out of 300 reopened no faster with more.
+MAX_CONCURRENT_HEAVY_REQUESTS = 16
+
+
+class Limits:
+    """Bounds the requests that one call has in flight."""
+
+    def __init__(self) -> None:
+        self.requests = asyncio.Semaphore(MAX_CONCURRENT_REQUESTS)
+        # A store that throttles or fails gets fewer at once.
+        self.retries = asyncio.Semaphore(MAX_CONCURRENT_HEAVY_REQUESTS)
+        # Many large bodies would share the bandwidth so thinly that all of them timed out.
+        self.large_bodies = asyncio.Semaphore(MAX_CONCURRENT_HEAVY_REQUESTS)
+
 
 async def gather(works: Iterable[Awaitable[T]]) -> list[T]:
     """Return all the results, in order. The first failure cancels the rest, so none is left running."""
@@ -28,16 +42,46 @@ async def gather(works: Iterable[Awaitable[T]]) -> list[T]:
     try:
         return await asyncio.gather(*tasks)
     except BaseException:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await _cancel(tasks)
         raise
+
+
+async def gather_stream(works: AsyncIterable[Awaitable[T]]) -> list[T]:
+    """Do as `gather` does, but start each work as it arrives."""
+    tasks = []
+    try:
+        async for work in works:
+            tasks.append(asyncio.ensure_future(work))
+        return await asyncio.gather(*tasks)
+    except BaseException:
+        await _cancel(tasks)
+        raise
+
+
+async def _cancel(tasks: Sequence[asyncio.Future[T]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def both(first: Awaitable[A], second: Awaitable[B]) -> tuple[A, B]:
     """Do as `gather` does, for two results of different types."""
     results: list[Any] = await gather([first, second])
     return results[0], results[1]
+
+
+def finish(work: Work[T]) -> T:
+    """Run a coroutine that never waits, with no event loop.
+
+    This lets logic for sync and async callers be written once: as a coroutine, which for a sync caller
+    makes only blocking calls.
+    """
+    try:
+        work.send(None)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise AssertionError("Work for a sync caller has nothing to wait for.")
 
 
 async def off_loop(function: Callable[[*Args], T], *args: *Args) -> T:

@@ -4,6 +4,8 @@ import asyncio
 import json
 import uuid
 from collections.abc import Hashable
+from contextlib import nullcontext
+from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import Self
 
@@ -12,7 +14,7 @@ from cachetools import LRUCache
 
 from ..errors import SaverError
 from . import failures
-from .concurrency import off_loop
+from .concurrency import Limits, off_loop
 from .embedded import mention_sdk_files
 from .endpoint import Endpoint
 from .jobs import Jobs
@@ -24,6 +26,7 @@ from .wire import Json, Reply, Request
 __all__ = ["Connection", "Json"]
 
 CURSORS_BYTES = 4 << 20
+LARGE_BODY_BYTES = 128 << 10
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
 HEADERS = {
@@ -38,8 +41,12 @@ class Connection:
 
     def __init__(self, endpoint: Endpoint, *, repeatable: bool = False) -> None:
         self.endpoint = endpoint
-        self.loop: asyncio.AbstractEventLoop | None = None  # If this is set, work on another is refused.
-        self.date: str | None = None  # The Date header of the latest reply tells the service's time.
+        self.loop: asyncio.AbstractEventLoop | None = None  # Work on another, as after a fork, is refused.
+        self.date: str | None = None  # The Date header of the latest reply.
+        self.has_found_endpoint = False
+        # The embedded emulator is our own, and needs no check.
+        self.keeps_users_apart = endpoint.database is not None
+        self.checking_users = asyncio.Lock()
         self.jobs = Jobs()
         self.listings: LRUCache[Hashable, LastListing] = LRUCache(CURSORS_BYTES, LastListing.size_bytes)
         self._headers = HEADERS | endpoint.headers
@@ -49,11 +56,18 @@ class Connection:
         self._sdk_prefix: str | None = None
         self._closed = False
 
+    def now(self) -> float | None:
+        """Return the service's time at its latest reply, in Unix seconds, or None if it has not told."""
+        try:
+            return parsedate_to_datetime(self.date or "").timestamp()
+        except ValueError:
+            return None
+
     def warn_of_sdk_files(self, start_of_names: str) -> None:
         """On opening an embedded database, log if the Azure SDK's files hold such stores and it does not."""
         self._sdk_prefix = start_of_names
 
-    async def send(self, request: Request) -> Reply:
+    async def send(self, request: Request, limits: Limits) -> Reply:
         """Send a request until the store answers it, or the retries are used up."""
         pipeline = await self._pipeline()
         request_id = str(uuid.uuid4())
@@ -64,33 +78,36 @@ class Connection:
             headers["Content-Type"] = "application/json"
             content = _ENCODER.encode(request.body).encode()
         prepare = partial(HttpRequest, request.method, url, headers=headers, content=content)
+        is_large = content is not None and len(content) > LARGE_BODY_BYTES
         try:
-            status, answer, self.date = await self._retries.run(
-                lambda timeout_seconds: _attempt(pipeline, prepare(), timeout_seconds),
-                scope=request.scope,
-                writes=request.method != "GET",
-                salt=request.path,
-                label=f"{request.method} request {request_id}",
-            )
+            async with limits.large_bodies if is_large else nullcontext():
+                status, answer, self.date = await self._retries.run(
+                    lambda timeout_seconds: _attempt(pipeline, prepare(), timeout_seconds),
+                    turns=limits.retries,
+                    scope=request.scope,
+                    writes=request.method != "GET",
+                    salt=request.path,
+                    label=f"{request.method} request {request_id}",
+                )
         except SaverError as error:
             failures.with_request_id(error, request_id)
             raise
+        if status < 300:
+            self.has_found_endpoint = True
         return Reply(status, answer, request_id)
 
     async def release(self) -> None:
-        """Wait for background work, and close what was opened. A later request opens it again."""
+        """Wait for background work, and close the sockets. A later request opens new ones."""
         await self.jobs.all_finished()
-        opening, self._opening = self._opening, None
-        if opening:
-            (opened,) = await asyncio.gather(opening, return_exceptions=True)
-            if isinstance(opened, Pipeline):
-                await opened.aclose()
+        # The embedded emulator stays open, since Python may refuse it a new thread while it exits.
+        if not self.endpoint.database:
+            await self._close_pipeline()
 
     async def aclose(self) -> None:
         """Wait for background work, and close for good."""
         await self.jobs.all_finished()
         self._closed = True
-        await self.release()
+        await self._close_pipeline()
         if self.endpoint.transport:
             await self.endpoint.transport.close()
 
@@ -99,6 +116,13 @@ class Connection:
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+    async def _close_pipeline(self) -> None:
+        opening, self._opening = self._opening, None
+        if opening:
+            (opened,) = await asyncio.gather(opening, return_exceptions=True)
+            if isinstance(opened, Pipeline):
+                await opened.aclose()
 
     async def _pipeline(self) -> Pipeline:
         if self._closed or self.loop not in (None, asyncio.get_running_loop()):
@@ -123,13 +147,13 @@ async def _attempt(
     pipeline: Pipeline, request: HttpRequest, timeout_seconds: float | None
 ) -> tuple[int, Json, str | None]:
     try:
-        async with asyncio.timeout(timeout_seconds):
-            response = await pipeline.run(request)
+        response = await pipeline.run(request, timeout_seconds)
         status, content = response.http_response.status_code, response.http_response.content
     except failures.NETWORK_ERRORS as error:
         raise failures.from_exception(error) from None
     body = _decode(content)
-    if failure := failures.from_status(response, body or {}):
+    failure = failures.from_status(response, body or {})
+    if failure:
         raise failure
     if body is None and status < 300:
         raise failures.Transient("a reply that is not a JSON object")

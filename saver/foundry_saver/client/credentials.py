@@ -14,18 +14,17 @@ credential that has connected, and the half-made loop prints a traceback when it
 import asyncio
 import inspect
 import pickle
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
-from azure.core.credentials import AccessToken, TokenCredential
-from azure.core.credentials_async import AsyncTokenCredential
+from azure.core.credentials import AccessToken, TokenProvider
+from azure.core.credentials_async import AsyncTokenProvider
 
 from ..errors import ConfigurationError
 from .concurrency import CALLER_LOOP, off_loop
 
-Credential = AsyncTokenCredential | TokenCredential
+Credential = AsyncTokenProvider | TokenProvider
 
 BLOCKED_LOOP_SECONDS = 1
 
@@ -37,7 +36,12 @@ class UserCredential:
         self._credential: Any = credential
         self._loop: asyncio.AbstractEventLoop | None = None  # It last answered on this one.
         self._pickled: bytes | None = None
-        self._is_async = inspect.iscoroutinefunction(getattr(credential, "get_token", None))
+        method = getattr(credential, "get_token", None) or getattr(credential, "get_token_info", None)
+        if method is None:
+            raise ConfigurationError(
+                f"A credential needs get_token or get_token_info, which a {type(credential).__name__} lacks."
+            )
+        self._is_async = inspect.iscoroutinefunction(method)
         if self._is_async:
             with suppress(RuntimeError):
                 self._loop = asyncio.get_running_loop()
@@ -46,7 +50,7 @@ class UserCredential:
 
     async def get_token(self, *scopes: str, **options: Any) -> AccessToken:
         """Try the caller's loop, the one that last answered and the current one, and then the copy."""
-        ask: Callable[[], Any] = partial(self._credential.get_token, *scopes, **options)
+        ask = partial(_ask, self._credential, scopes, options)
         if not self._is_async:
             return cast(AccessToken, await off_loop(ask))
         failure: Exception | None = None
@@ -82,10 +86,17 @@ async def _responds(loop: asyncio.AbstractEventLoop) -> bool:
     return answered.is_set()
 
 
+def _ask(credential: Any, scopes: tuple[str, ...], options: dict[str, Any]) -> Any:
+    """Call whichever of azure-core's two protocols the credential has."""
+    if hasattr(credential, "get_token"):
+        return credential.get_token(*scopes, **options)
+    return credential.get_token_info(*scopes, options=options)
+
+
 async def _ask_once(credential: Any, scopes: tuple[str, ...], options: dict[str, Any]) -> AccessToken:
     try:
-        token: AccessToken = await credential.get_token(*scopes, **options)
+        token: AccessToken = await _ask(credential, scopes, options)
         return token
     finally:
-        if close := getattr(credential, "close", None):
-            await close()
+        if hasattr(credential, "close"):
+            await credential.close()

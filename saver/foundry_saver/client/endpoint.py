@@ -1,8 +1,10 @@
 """An endpoint says which State Store to talk to, and with which credential and transport."""
 
+import logging
 import os
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
@@ -16,9 +18,13 @@ from .credentials import Credential, UserCredential
 
 Transport = AsyncHttpTransport[Any, Any]
 
-__all__ = ["EMBEDDED", "Credential", "Endpoint", "StorageEndpoint", "Transport"]
+__all__ = ["EMBEDDED", "NEVER_EXPIRES", "Credential", "Endpoint", "StorageEndpoint", "Transport"]
+
+logger = logging.getLogger("foundry_saver")
 
 EMBEDDED = "embedded"  # This stands in place of an address.
+NEVER_EXPIRES = -1
+HOSTED_TTL_SECONDS = 30 * 86_400
 _IN_PROCESS_URL = "https://emulator.invalid/api/projects/local/storage/state_stores"
 _AGENT_SCOPE = re.compile(r"(/api/projects/[^/]+/agents/[^/]+)(/endpoint)?$")
 
@@ -80,6 +86,11 @@ class Endpoint:
         return self.url == _IN_PROCESS_URL
 
     @property
+    def default_ttl_seconds(self) -> int:
+        """A developer's own file keeps threads until they are deleted, as `SqliteSaver` does."""
+        return NEVER_EXPIRES if self.database else HOSTED_TTL_SECONDS
+
+    @property
     def address(self) -> str:
         """This is the endpoint as a user would write it."""
         return self.url.removesuffix("/state_stores").removesuffix("/storage")
@@ -89,6 +100,26 @@ class Endpoint:
         """Every request to this endpoint needs these headers."""
         agent_scoped = self.url.endswith("/endpoint/state_stores")
         return {"Foundry-Features": "StateStores=V1Preview"} if agent_scoped else {}
+
+    def announce(self) -> None:
+        """Log where state goes, once in a process. A user who gave a transport knows."""
+        if self.database and self.is_default and os.environ.get("FOUNDRY_PROJECT_ENDPOINT"):
+            _log_once(
+                logging.WARNING,
+                f"State is kept in the local file {self.database}, which a container loses when it stops. "
+                "FOUNDRY_PROJECT_ENDPOINT is ignored, as FOUNDRY_HOSTING_ENVIRONMENT is not set. "
+                "To keep state in that project, pass its address as endpoint.",
+            )
+        elif self.database:
+            _log_once(logging.INFO, f"State is kept in the local file {self.database}.")
+        elif not self.transport:
+            parts = urlsplit(self.address)
+            _log_once(logging.INFO, f"State is kept in State Store at {parts.hostname}{parts.path}.")
+
+
+@cache
+def _log_once(level: int, message: str) -> None:
+    logger.log(level, "%s", message)
 
 
 def _stores_url(endpoint: str) -> str:

@@ -5,25 +5,34 @@ Azure's exceptions and the store's own messages may quote an address, a token or
 
 import errno
 import math
+import os
 import socket
 import ssl
 import zlib
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from azure.core.exceptions import AzureError, ClientAuthenticationError
+from azure.core.exceptions import (
+    AzureError,
+    ClientAuthenticationError,
+    ServiceRequestError,
+    ServiceResponseError,
+)
 from azure.core.pipeline import PipelineResponse
 from azure.core.pipeline.policies import AsyncRetryPolicy
+
+from foundry_emulator import EmulatorError
 
 from ..errors import AccessDeniedError, ConfigurationError, SaverError, StoreUnavailableError
 
 E = TypeVar("E", bound=SaverError)
 
-NETWORK_ERRORS = (AzureError, OSError, zlib.error)
+NETWORK_ERRORS = (AzureError, OSError, zlib.error, EmulatorError)
 
 # These failures last until someone acts. They are keyed by the code in the error reply.
 _LASTING = {
     "disk_full": "its disk is full. Free some space there",
+    "damaged": "it is damaged. Restore it from a backup, or move it aside to start anew",
     "disk_error": "its disk reported an I/O error. Check the disk, and any quota",
     "read_only": "it is read-only. Make the file and its folder writable",
 }
@@ -50,10 +59,9 @@ class Transient(Exception):
 def from_exception(error: Exception) -> SaverError | Transient:
     """Interpret what a transport or a credential raised."""
     if isinstance(error, ClientAuthenticationError):
-        return AccessDeniedError(
-            f"No token for State Store could be had ({type(error).__name__}). "
-            "Sign in, or give a credential that works here."
-        )
+        return _from_credential(error)
+    if isinstance(error, EmulatorError):
+        return ConfigurationError(str(error))
     inner = getattr(error, "inner_exception", None) or error
     inner = getattr(inner, "os_error", inner)  # aiohttp wraps what the socket raised.
     if isinstance(inner, ssl.SSLCertVerificationError):
@@ -81,12 +89,13 @@ def from_status(response: PipelineResponse[Any, Any], body: dict[str, Any]) -> S
             f"State Store denied access (HTTP {status}). Check that the identity has a role "
             "on the project and, in a hosted agent, that the call is made while serving a request."
         )
-    if status < 500 and status not in (408, 429):
+    if not _may_pass(status):
         return None
     error = body.get("error")
-    if reason := _LASTING.get(str(error.get("code")) if isinstance(error, dict) else ""):
+    code = str(error.get("code")) if isinstance(error, dict) else ""
+    if code in _LASTING:
         return StoreUnavailableError(
-            f"The emulator's database cannot be written, because {reason}. "
+            f"The emulator's database cannot be used, because {_LASTING[code]}. "
             "The embedded one is in AGENTSERVER_STATE_ROOT, or else ~/.agentserver."
         )
     wait_seconds = _retry_after_seconds(response)
@@ -106,6 +115,29 @@ def with_request_id(error: E, request_id: str) -> E:
     error.request_id = request_id
     error.args = (f"{error} Request id: {request_id}.",)
     return error
+
+
+def _may_pass(status: int) -> bool:
+    return status >= 500 or status in (408, 429)
+
+
+def _from_credential(error: ClientAuthenticationError) -> SaverError | Transient:
+    """Tell an identity service that is down from a program that has not signed in."""
+    if error.status_code:
+        is_down = _may_pass(error.status_code)
+    else:
+        # A chain such as DefaultAzureCredential hides the cause. A platform's identity needs no sign-in.
+        is_unreachable = isinstance(error.__cause__, ServiceRequestError | ServiceResponseError)
+        is_down = is_unreachable or "IDENTITY_ENDPOINT" in os.environ
+    if is_down:
+        return Transient(
+            "the identity service gave no token",
+            "Try again later. If it lasts, check the program's identity.",
+        )
+    return AccessDeniedError(
+        f"No token for State Store could be had ({type(error).__name__}). "
+        "Sign in, or give a credential that works here."
+    )
 
 
 def _retry_after_seconds(response: PipelineResponse[Any, Any]) -> float:

@@ -33,14 +33,14 @@ class Jobs:
 
     async def finished(self, subject: Hashable, name: str | None = None) -> None:
         """Wait for a subject's jobs, or only for those of one name."""
-        for own, queue in list(self._queues.get(subject, {}).items()):
-            if name in (None, own):
+        for own_name, queue in list(self._queues.get(subject, {}).items()):
+            if name in (None, own_name):
                 await asyncio.wait([queue.task])
 
     async def all_finished(self) -> None:
         """Wait until no job is left."""
-        while running := self._running():
-            await asyncio.wait(running)
+        while self._running():
+            await asyncio.wait(self._running())
 
     def _running(self) -> list[asyncio.Task[None]]:
         # A task that was cancelled before it began leaves its queue behind.

@@ -1,11 +1,17 @@
 """A pipeline sends requests through azure-core, and owns whatever had to be opened for that."""
 
+import asyncio
 from contextlib import AsyncExitStack
 from typing import Any
-from urllib.request import getproxies
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from azure.core.pipeline import AsyncPipeline, PipelineResponse
-from azure.core.pipeline.policies import AsyncBearerTokenCredentialPolicy, DistributedTracingPolicy
+from azure.core.pipeline.policies import (
+    AsyncBearerTokenCredentialPolicy,
+    CustomHookPolicy,
+    DistributedTracingPolicy,
+)
 from azure.core.rest import HttpRequest
 from azure.core.settings import settings
 
@@ -13,8 +19,10 @@ from ..errors import ConfigurationError
 from .concurrency import CALLER_LOOP
 from .embedded import open_embedded, stand_in
 from .endpoint import Endpoint, Transport
+from .failures import Transient
 
 SCOPE = "https://ai.azure.com/.default"
+SIGN_IN_SECONDS = 300  # A person may have to answer in a browser.
 
 
 class Pipeline:
@@ -22,6 +30,7 @@ class Pipeline:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._resources = AsyncExitStack()
+        self._options: dict[str, Any] = {}
         credential = endpoint.credential or (
             stand_in() if endpoint.is_in_process else self._default_credential()
         )
@@ -32,16 +41,32 @@ class Pipeline:
         if endpoint.credential:
             self._for_async = self._authorized(credential)
 
-    async def run(self, request: HttpRequest) -> PipelineResponse[Any, Any]:
-        """Send a request once, with a token."""
-        return await (self._for_async if CALLER_LOOP.get() else self._for_sync).run(request)
+    async def run(self, request: HttpRequest, timeout_seconds: float | None) -> PipelineResponse[Any, Any]:
+        """Send a request once. Its time starts when it has a token, so that a slow sign-in can finish."""
+        pipeline = self._for_async if CALLER_LOOP.get() else self._for_sync
+        if timeout_seconds is None:
+            return await pipeline.run(request, **self._options)
+        has_token = False
+
+        def start_clock(_: object) -> None:
+            nonlocal has_token
+            has_token = True
+            deadline.reschedule(asyncio.get_running_loop().time() + timeout_seconds)
+
+        try:
+            async with asyncio.timeout(SIGN_IN_SECONDS) as deadline:
+                return await pipeline.run(request, raw_request_hook=start_clock, **self._options)
+        except TimeoutError:
+            if has_token:
+                raise
+            raise Transient("signing in did not finish in time", "Check the credential.") from None
 
     async def aclose(self) -> None:
         """Close what the pipeline opened itself, and nothing that the user gave it."""
         await self._resources.aclose()
 
     def _authorized(self, credential: Any) -> AsyncPipeline[Any, Any]:
-        policies: list[Any] = [AsyncBearerTokenCredentialPolicy(credential, SCOPE)]
+        policies: list[Any] = [AsyncBearerTokenCredentialPolicy(credential, SCOPE), CustomHookPolicy()]
         if settings.tracing_enabled():
             policies.append(DistributedTracingPolicy())
         return AsyncPipeline(self.transport, policies)
@@ -51,8 +76,11 @@ class Pipeline:
             return open_embedded(endpoint.database, self._resources)
         from azure.core.pipeline.transport import AioHttpTransport
 
-        # With its environment settings on, aiohttp looks for a proxy in a thread on every request.
-        transport: Transport = AioHttpTransport(use_env_settings="https" in getproxies())
+        # Left to read the environment, aiohttp looks for a proxy in a thread on every request, and fails
+        # if .netrc has a password for the host. So the proxy is looked up here, once.
+        if not proxy_bypass(urlsplit(endpoint.url).netloc):
+            self._options["proxy"] = getproxies().get("https")
+        transport: Transport = AioHttpTransport(use_env_settings=False)
         self._resources.push_async_callback(transport.close)
         return transport
 

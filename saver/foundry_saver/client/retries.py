@@ -3,15 +3,19 @@
 Every request is retried, POST included. A write whose reply was lost therefore comes back as a conflict
 with itself, and whoever sent it must look at what is stored before concluding anything.
 
+azure-core's retry policy is not used, because it judges each request alone, and these must act together.
 LangGraph goes on running steps while their writes fail, and then waits for each in turn. So once a request
 has used up its tries, those that follow it closely, for the same caller and store, get only a few.
+Throttling uses up no tries, and only some of a call's requests are retried at once.
 """
 
+import asyncio
 import logging
 import time
 import uuid
 import zlib
 from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from cachetools import TTLCache
@@ -30,6 +34,29 @@ class Budget(NamedTuple):
     seconds: float  # This leaves out the waits that the store asks for.
     asked_seconds: float  # This counts those waits.
     attempt_seconds: float
+
+
+@dataclass(slots=True)
+class Used:
+    """How much of its budget a request has used."""
+
+    failures: int = 0
+    seconds: float = 0
+    asked_seconds: float = 0
+
+    def add(self, failure: Transient, seconds: float) -> None:
+        """Count a try that failed after so many seconds."""
+        self.failures += 0 if failure.throttled else 1
+        self.seconds += seconds
+        self.asked_seconds += failure.wait_seconds
+
+    def exceeds(self, budget: Budget) -> bool:
+        """Tell whether the request is to be given up."""
+        return (
+            self.failures >= budget.failures
+            or self.seconds >= budget.seconds
+            or self.asked_seconds > budget.asked_seconds
+        )
 
 
 MAX_FAILURES = 10
@@ -70,40 +97,54 @@ class Retries:
         self,
         attempt: Callable[[float | None], Awaitable[T]],
         *,
+        turns: asyncio.Semaphore,
         scope: Hashable,
         writes: bool,
         salt: str,
         label: str,
     ) -> T:
-        """Try until an attempt succeeds. `attempt` is given its timeout, and `label` is for the log."""
-        failures, spent_seconds, asked_seconds = 0, 0.0, 0.0
-        while True:
-            started, budget = self._now(), self._budget(scope)
-            try:
-                result = await attempt(None if self._repeatable else budget.attempt_seconds)
-            except Transient as raised:
-                failure = raised
-            else:
-                # Reads may work while writes do not, so a read does not end an outage of writes.
-                if scope in self._outages and (writes or not self._outages.get(scope)):
-                    self._outages.pop(scope, None)
-                return result
-            failures += not failure.throttled
-            spent_seconds += self._now() - started
-            asked_seconds += failure.wait_seconds
-            budget = self._budget(scope)
-            if (
-                failures >= budget.failures
-                or spent_seconds >= budget.seconds
-                or asked_seconds > budget.asked_seconds
-            ):
-                self._outages[scope] = writes or self._outages.get(scope, False)
-                raise failure.lasting()
-            doublings = 0 if budget is BUDGET_IN_OUTAGE else max(failures - 1, 0)
-            seconds = self._backoff_seconds(doublings, f"{failures}{salt}", failure.wait_seconds)
-            logger.info("Retrying %s in %.2f s: %s.", label, seconds, failure)
-            await self._sleep(seconds)
-            spent_seconds += seconds - failure.wait_seconds
+        """Try until an attempt succeeds.
+
+        Args:
+            attempt: Makes one try, with the timeout that it is given.
+            turns: Is held from the first retry to the last.
+            scope: Requests with the same scope share an outage.
+            writes: Whether the request changes anything.
+            salt: Gives the request a jitter of its own.
+            label: Names the request in the log.
+        """
+        used = Used()
+        has_turn = False
+        try:
+            while True:
+                started = self._now()
+                try:
+                    result = await attempt(None if self._repeatable else self._budget(scope).attempt_seconds)
+                except Transient as raised:
+                    failure = raised
+                else:
+                    self._end_outage(scope, writes)
+                    return result
+                used.add(failure, self._now() - started)
+                budget = self._budget(scope)
+                if used.exceeds(budget):
+                    self._outages[scope] = writes or self._outages.get(scope, False)
+                    raise failure.lasting()
+                doublings = 0 if budget is BUDGET_IN_OUTAGE else max(used.failures - 1, 0)
+                seconds = self._backoff_seconds(doublings, f"{used.failures}{salt}", failure.wait_seconds)
+                logger.info("Retrying %s in %.2f s: %s.", label, seconds, failure)
+                await self._sleep(seconds)
+                used.seconds += seconds - failure.wait_seconds
+                if not has_turn:
+                    has_turn = await turns.acquire()
+        finally:
+            if has_turn:
+                turns.release()
+
+    def _end_outage(self, scope: Hashable, writes: bool) -> None:
+        """Reads may work while writes do not, so a read does not end an outage of writes."""
+        if scope in self._outages and (writes or not self._outages.get(scope)):
+            self._outages.pop(scope, None)
 
     def _budget(self, scope: Hashable) -> Budget:
         if scope in self._outages:

@@ -6,20 +6,26 @@ import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from .concurrency import SINGLE_THREADED, Work
 from .connection import Connection
 from .endpoint import Endpoint
-from .loop import Runner
 from .redirection import Redirection
+from .runner import Runner
 
 S = TypeVar("S")
 T = TypeVar("T")
 
 
+class Call(Protocol):
+    """Runs work on the background loop. `Session.call_for` makes one."""
+
+    def __call__(self, work: Work[T]) -> Work[T]: ...
+
+
 class Session(Generic[S]):
-    """A session owns a connection and its loop. It opens on first use, and again after a close or a fork.
+    """A session owns a connection. It opens on first use, and again after a close or a fork.
 
     `make_state` builds whatever its user keeps for as long as one connection lasts. Work made from the
     state of a connection that has since been closed raises a `SaverError` at its first request.
@@ -38,14 +44,15 @@ class Session(Generic[S]):
         return self._open().state
 
     def run(self, work: Work[T]) -> T:
-        """Run work on the session's loop, and block until it ends."""
+        """Run work on the background loop, and block until it ends."""
         runner = self._open().runner
         assert runner
         return runner.run(work)
 
     async def arun(self, work: Work[T]) -> T:
-        """Run work on the session's loop, and await its result."""
-        if runner := self._open().runner:
+        """Run work on the background loop, and await its result."""
+        runner = self._open().runner
+        if runner:
             return await runner.arun(work)
         token = SINGLE_THREADED.set(True)
         try:
@@ -53,41 +60,50 @@ class Session(Generic[S]):
         finally:
             SINGLE_THREADED.reset(token)
 
+    def call_for(self, *, is_async: bool) -> Call:
+        """Return `arun`, or for a sync caller a form of `run` that suits `finish`."""
+
+        async def blocking(work: Work[T]) -> T:
+            return self.run(work)
+
+        return self.arun if is_async else blocking
+
     def close(self) -> None:
         """Wait for calls in progress and for background work, then close the connection."""
-        if (opened := self._take()) and opened.runner:
-            opened.runner.stop().result()
+        opened = self._take()
+        if opened and opened.runner:
+            opened.runner.close().result()
 
     async def aclose(self) -> None:
         """Do as `close` does, without blocking the event loop."""
-        if opened := self._take():
-            await (asyncio.wrap_future(opened.runner.stop()) if opened.runner else opened.connection.aclose())
+        opened = self._take()
+        if opened and opened.runner:
+            # A caller that is cancelled must not leave the connection half closed.
+            await asyncio.shield(asyncio.wrap_future(opened.runner.close()))
+        elif opened:
+            await opened.connection.aclose()
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def _redirected(self) -> "Session[S] | None":
-        """Return the session that takes this one's place while a `Redirection` is active."""
-        if self.endpoint.is_default and (redirection := Redirection.active()):
+    def _in_effect(self) -> "Session[S]":
+        """Return this session, or the one that takes its place while a `Redirection` is active."""
+        redirection = Redirection.active() if self.endpoint.is_default else None
+        if redirection:
             return redirection.substitute(self, partial(Session, make_state=self._make_state))
-        return None
+        return self
 
     def _open(self) -> "_Opened[S]":
-        if substitute := self._redirected():
-            return substitute._open()
-        pid = os.getpid()
-        with self._locks.setdefault(pid, threading.Lock()):
-            if pid not in self._opened:
-                connection = Connection(self.endpoint, repeatable=self.uses_callers_loop)
-                self._opened[pid] = _Opened(connection, self._make_state(connection), self.uses_callers_loop)
-            return self._opened[pid]
+        session, pid = self._in_effect(), os.getpid()
+        with session._locks.setdefault(pid, threading.Lock()):
+            if pid not in session._opened:
+                session._opened[pid] = _Opened(session)
+            return session._opened[pid]
 
     def _take(self) -> "_Opened[S] | None":
-        if substitute := self._redirected():
-            return substitute._take()
-        pid = os.getpid()
-        with self._locks.setdefault(pid, threading.Lock()):
-            return self._opened.pop(pid, None)
+        session, pid = self._in_effect(), os.getpid()
+        with session._locks.setdefault(pid, threading.Lock()):
+            return session._opened.pop(pid, None)
 
 
 class SessionOwner:
@@ -120,9 +136,10 @@ class SessionOwner:
 
 
 class _Opened(Generic[S]):
-    def __init__(self, connection: Connection, state: S, uses_callers_loop: bool) -> None:
-        self.connection = connection
-        self.state = state
-        self.runner = None if uses_callers_loop else Runner(connection)
+    def __init__(self, session: Session[S]) -> None:
+        self.connection = Connection(session.endpoint, repeatable=session.uses_callers_loop)
+        self.state = session._make_state(self.connection)
+        self.runner = None if session.uses_callers_loop else Runner(self.connection)
         if self.runner:
-            weakref.finalize(self, self.runner.stop).atexit = False
+            weakref.finalize(self, self.runner.abandon).atexit = False
+        session.endpoint.announce()

@@ -7,12 +7,15 @@ from typing import TypeVar
 
 from ..errors import StoreRefusedError, StoreUnavailableError
 from .api import Client, NoSuchStore
-from .concurrency import both, gather
-from .connection import Json
+from .concurrency import MAX_CONCURRENT_HEAVY_REQUESTS, both, gather
+from .endpoint import NEVER_EXPIRES
+from .users import require_users_apart
+from .wire import Json
+
+__all__ = ["NEVER_EXPIRES", "Store", "find_store", "get_with_parts"]
 
 T = TypeVar("T")
 
-NEVER_EXPIRES = -1
 CREATION_TRIES = 3
 
 
@@ -47,51 +50,63 @@ class Store:
 
     async def find(self, client: Client) -> Json | None:
         """Look the store up anew."""
+        await self.check_user(client)
         return self.accept(await find_store(client, self.names))
 
     async def reading(self, client: Client, read: Callable[[], Awaitable[T]]) -> T:
         """Run `read`. The store's settings are checked beside the first read, which saves a round trip."""
+        await self.check_user(client)
         if self.described:
             return await read()
         if len(self.names) == 1:
-            return (await both(self._look(client), read()))[1]
+            _, result = await both(self._look(client), read())
+            return result
         await self._look(client)
         return await read()
 
     async def writing(self, client: Client, write: Callable[[Json], Awaitable[T]]) -> T:
         """Run `write` on a store that exists, and from the top if another process deletes the store."""
+        await self.check_user(client)
         for _ in range(CREATION_TRIES):
-            if described := self.described or await self._create(client):
+            described = self.described or await self._create(client)
+            if described:
                 try:
                     return await write(described)
                 except NoSuchStore:
                     self.described = None
         raise StoreUnavailableError("The store was deleted each time it was created. Try again.")
 
+    async def check_user(self, client: Client) -> None:
+        """Raise if the caller names a user whom the service would take for someone else."""
+        if self.fields["user_isolation"]:
+            await require_users_apart(client)
+
     async def _look(self, client: Client) -> None:
-        # Finding none says nothing, because a write may have created the store meanwhile.
-        if described := await find_store(client, self.names):
+        described = await find_store(client, self.names)
+        if described:  # Finding none says nothing, because a write may have created the store meanwhile.
             self.accept(described)
 
     async def _create(self, client: Client) -> Json | None:
         async with self._creating:
             if not self.described and len(self.names) > 1:
                 await self._look(client)
-            return self.described or self.accept(
-                await client.create_store({"name": self.name, **self.fields})
-                or await client.get_store(self.name)
-            )
+            if self.described:
+                return self.described
+            created = await client.create_store({"name": self.name, **self.fields})
+            return self.accept(created or await client.get_store(self.name))
 
 
 async def find_store(client: Client, names: Sequence[str]) -> Json | None:
     """Describe the first of these stores that exists. The service may refuse any name but the last."""
     for name in names:
         try:
-            if described := await client.get_store(name):
-                return described
+            described = await client.get_store(name)
         except StoreRefusedError:
             if name == names[-1]:
                 raise
+            continue
+        if described:
+            return described
     return None
 
 
@@ -103,12 +118,19 @@ async def get_with_parts(
     Parts are deleted after their item is deleted or replaced. So when one is missing, the item is fetched
     again. If it still names the same parts, it is damaged, and None stands in place of them.
     """
+    turns = asyncio.Semaphore(MAX_CONCURRENT_HEAVY_REQUESTS)
+
+    async def get_part(part_key: str) -> T | None:
+        async with turns:
+            return await get(part_key)
+
     item = await get(key)
     while item is not None:
         keys = part_keys(item)
-        parts = [part for part in await gather(map(get, keys)) if part is not None]
+        parts = [part for part in await gather(map(get_part, keys)) if part is not None]
         if len(parts) == len(keys):
             return item, parts
-        if (item := await get(key)) is not None and part_keys(item) == keys:
+        item = await get(key)
+        if item is not None and part_keys(item) == keys:
             return item, None
     return None

@@ -13,10 +13,10 @@ from array import array
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import date
+from datetime import UTC, date, datetime
 from datetime import time as time_of_day
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 from uuid import UUID
@@ -33,6 +33,8 @@ VERSION, VERSION_WITH_PACKED_VECTORS = "1", "2"
 MAX_TEXT_BYTES = 128 << 10  # This fits in an item even if the store escapes every character.
 # These tag a namespace's first label, its first two, and so on. Only plain names are known to filter.
 DEPTH_TAGS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth")
+
+CURSORS_TAGS = {"kind": "cursors", "fmt": VERSION}
 
 _WRITE_ID_LENGTH = 32
 
@@ -87,6 +89,11 @@ class MemoryRecord:
         return value
 
     @property
+    def times(self) -> tuple[datetime, datetime]:
+        """When the memory was created, and when it was last put."""
+        return datetime.fromtimestamp(self.created_at, UTC), datetime.fromtimestamp(self.updated_at, UTC)
+
+    @property
     def dims(self) -> int:
         """The length of each vector, or 0 if there is none."""
         return len(self.vectors[0]) if self.vectors else 0
@@ -114,6 +121,11 @@ class MemoryPart(NamedTuple):
 def store_name(prefix: str) -> str:
     """Return a name with no slash, which is therefore no thread's under any prefix."""
     return names.fit(f"memories:{quote(prefix, safe='')}", names.MAX_NAME_LENGTH)
+
+
+def cursors_key(prefix: Labels) -> str:
+    """Return the key of the item that holds the page cursors of the memories under a prefix."""
+    return f"cursors/{names.digest(_text(prefix[: len(DEPTH_TAGS)]))}"
 
 
 def new_write() -> str:
@@ -157,7 +169,11 @@ def to_json(value: object, what: str = "A memory's value") -> str:
 
 def stored_size(record: MemoryRecord) -> int:
     """Return the length of the memory's text and vectors, before any compression."""
-    return len(record.text) + math.ceil(len(record.vectors) * record.dims * 4 / 3) * 4 + bool(record.vectors)
+    if not record.vectors:
+        return len(record.text)
+    vector_bytes = len(record.vectors) * record.dims * 4
+    base64_length = math.ceil(vector_bytes / 3) * 4
+    return len(record.text) + len("\n") + base64_length
 
 
 def require_storable(record: MemoryRecord) -> MemoryRecord:
@@ -194,7 +210,9 @@ def lay_out(record: MemoryRecord) -> tuple[dict[str, Any], list[dict[str, str]]]
     value: dict[str, Any] = {} if record.fields is None else {"index": record.fields}
     optional = {"dims": record.dims, "created_at": record.created_at, "updated_at": record.updated_at}
     value |= {name: number for name, number in optional.items() if number}
-    lines = {"json": record.text} | ({"vectors": encode_vectors(record.vectors)} if record.vectors else {})
+    lines = {"json": record.text}
+    if record.vectors:
+        lines["vectors"] = encode_vectors(record.vectors)
     if stored_size(record) <= MAX_TEXT_BYTES:
         return value | lines, []
     packed = packing.pack("\n".join(lines.values()).encode())
@@ -210,11 +228,9 @@ def assemble(item: Mapping[str, Any], parts: Sequence[Mapping[str, Any]]) -> Mem
         else:
             text, vectors = value["json"], value.get("vectors", "")
         match json.loads(text):
-            case [list(labels), str(key), dict()] if (
-                name := MemoryName(tuple(labels), key)
-            ).item_key == item["key"]:
+            case [list(labels), str(key), dict()] if MemoryName(tuple(labels), key).item_key == item["key"]:
                 return MemoryRecord(
-                    name,
+                    MemoryName(tuple(labels), key),
                     text,
                     value.get("index"),
                     decode_vectors(vectors, value.get("dims", 0)),
@@ -234,7 +250,7 @@ def is_memory(item: Mapping[str, Any]) -> bool:
 
 
 def reservation() -> tuple[dict[str, Any], dict[str, str]]:
-    """Return the value and tags of an item that stands in for a large memory until its parts are stored."""
+    """Return the value and tags of an item that holds a new memory's key until the memory replaces it."""
     return {"reserved": True, "write": new_write()}, {"kind": "reservation", "fmt": VERSION}
 
 
@@ -251,15 +267,24 @@ def was_only_renewed(before: Mapping[str, Any], after: Mapping[str, Any]) -> boo
     return "renewal" in before["value"] and before["value"]["renewal"] == after["value"].get("renewal")
 
 
+def has_overtaken(began: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> bool:
+    """Tell whether a put that began after the write id `began` landed between two looks at an item."""
+    # A renewal, a reindex and an import keep an old value, and its time.
+    is_put = "reserved" not in after["value"] and "updated_at" not in after["value"]
+    write = write_of(after)
+    return is_put and write != write_of(before) and len(write) == _WRITE_ID_LENGTH and write > began
+
+
 def write_of(item: Mapping[str, Any]) -> str:
     """Return the id of the write that stored an item."""
     return str(item["value"].get("write"))
 
 
-def parts_of(item: Mapping[str, Any]) -> list[MemoryPart]:
-    """Return the parts that a memory's item needs."""
-    replaces, count = str(item["value"].get("replaces")), len(packing.part_keys(item["value"].get("packed")))
-    return [MemoryPart(item["key"], replaces, write_of(item), number) for number in range(count)]
+def part_keys(item: Mapping[str, Any]) -> list[str]:
+    """Return the keys of the parts that a memory's item needs."""
+    replaces = str(item["value"].get("replaces"))
+    count = len(packing.part_keys(item["value"].get("packed")))
+    return [MemoryPart(item["key"], replaces, write_of(item), number).key for number in range(count)]
 
 
 def tags_of(name: MemoryName, value: Mapping[str, Any]) -> dict[str, str]:
@@ -270,8 +295,8 @@ def tags_of(name: MemoryName, value: Mapping[str, Any]) -> dict[str, str]:
         # One tag holds both, since a listing may show some tags and not others.
         "write": f"{value.get('write')}@{value.get('updated_at', '')}",
     }
-    for depth in range(len(DEPTH_TAGS)):
-        tags |= tags_under(name.namespace[: depth + 1])
+    for depth in range(len(name.namespace[: len(DEPTH_TAGS)]) + 1):
+        tags |= tags_under(name.namespace[:depth])
     spelled = {"ns": _text(name.namespace), "key": _text(name.key)}
     return tags | {tag: text for tag, text in spelled.items() if names.length(text) <= names.MAX_TAG_LENGTH}
 
@@ -279,7 +304,9 @@ def tags_of(name: MemoryName, value: Mapping[str, Any]) -> dict[str, str]:
 def tags_under(prefix: Labels) -> dict[str, str]:
     """Return the tags that every memory under this prefix has."""
     tagged = prefix[: len(DEPTH_TAGS)]
-    return {"kind": "memory"} | ({DEPTH_TAGS[len(tagged) - 1]: names.digest(_text(tagged))} if tagged else {})
+    if not tagged:
+        return {"kind": "memory"}
+    return {"kind": "memory", DEPTH_TAGS[len(tagged) - 1]: names.digest(_text(tagged))}
 
 
 def tags_of_parts(item_key: str) -> dict[str, str]:
@@ -290,33 +317,60 @@ def tags_of_parts(item_key: str) -> dict[str, str]:
 class ListedMemory:
     """A listing shows these facts of a memory. A fact is None if the listing left out its tag."""
 
+    __slots__ = ("dims", "entry", "item_key", "name", "namespace", "tags", "write")
+
     def __init__(self, entry: Mapping[str, Any]) -> None:
         self.entry = entry
         self.tags: Mapping[str, str] = entry.get("tags") or {}
         self.item_key: str = entry["key"]
-        self.renewed_at: int = entry["updated_at"]
-        labels, key = self._parsed("ns"), self._parsed("key")
-        self.namespace = tuple(map(str, labels)) if isinstance(labels, list) else None
-        is_named = self.namespace is not None and isinstance(key, str)
-        self.name = MemoryName(self.namespace or (), str(key)) if is_named else None
-        write, _, updated_at = self.tags.get("write", "").partition("@")
-        self.write = write or None
-        self.updated_at = (int(updated_at) if updated_at.isdecimal() else self.renewed_at) if write else None
-        self.dims = int(dims) if (dims := self.tags.get("dims", "")).isdecimal() else None
+        self.namespace = _namespace_in(self.tags.get("ns", ""))
+        self.name: MemoryName | None = None
+        key = _parsed(self.tags.get("key", ""))
+        if self.namespace is not None and isinstance(key, str):
+            self.name = MemoryName(self.namespace, key)
+        self.write = self.tags.get("write", "").partition("@")[0] or None
+        dims = self.tags.get("dims", "")
+        self.dims = int(dims) if dims.isdecimal() else None
+
+    @property
+    def renewed_at(self) -> int:
+        """When its expiry last began."""
+        return int(self.entry["updated_at"])
+
+    @property
+    def updated_at(self) -> int | None:
+        """When it was last put."""
+        if self.write is None:
+            return None
+        seconds = self.tags["write"].partition("@")[2]
+        return int(seconds) if seconds.isdecimal() else self.renewed_at
 
     def may_be_under(self, prefix: Labels, tags: Mapping[str, str]) -> bool:
         """Apply `tags_under(prefix)` again, since the listing may have ignored its filter."""
-        return (
-            self.item_key.startswith("memory/")
-            and all(self.tags.get(tag, wanted) == wanted for tag, wanted in tags.items())
-            and (self.namespace is None or self.namespace[: len(prefix)] == prefix)
-        )
+        for tag, wanted in tags.items():
+            if self.tags.get(tag, wanted) != wanted:
+                return False
+        is_elsewhere = self.namespace is not None and self.namespace[: len(prefix)] != prefix
+        return self.item_key.startswith("memory/") and not is_elsewhere
 
-    def _parsed(self, tag: str) -> object:
-        try:
-            return json.loads(self.tags[tag])
-        except (KeyError, ValueError):
-            return None
+
+@lru_cache(1024)  # Many memories share a namespace.
+def _namespace_in(tag: str) -> Labels | None:
+    labels = _parsed(tag)
+    return tuple(map(str, labels)) if isinstance(labels, list) else None
+
+
+def _parsed(tag: str) -> object:
+    try:
+        return json.loads(tag)
+    except ValueError:
+        return None
+
+
+def may_be_memory(entry: Mapping[str, Any]) -> bool:
+    """Tell a memory, in whatever format, from the items that serve one."""
+    is_reservation = (entry.get("tags") or {}).get("kind") == "reservation"
+    return not is_reservation and not entry["key"].startswith(("part/", "cursors/"))
 
 
 def listed_part(entry: Mapping[str, Any]) -> MemoryPart | None:

@@ -4,6 +4,7 @@ As in `InMemoryStore`, the reads of a batch see none of its writes, and the last
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 from langgraph.store.base import GetOp, Item, ListNamespacesOp, Op, PutOp, Result, SearchOp
 
@@ -33,33 +34,44 @@ class Batch:
     ) -> list[Result]:
         """Do the work, once `puts` have their vectors. A query with no vector in `queries` is ignored."""
 
-        async def answer(place: int) -> Result:
-            match op := self._reads[place]:
-                case GetOp():
-                    return await _get(memories, op)
-                case SearchOp():
-                    query = queries.get(op.query or "")
-                    return await searching.search(memories, op, self._filters[place], query, newest_first)
-            return await searching.list_namespaces(memories, op)
+        read = partial(self._read, memories, queries, newest_first)
+        if not (self.puts or self._deletes):
+            return await read()
+        if self._reads and not self._reads_could_see_writes():
+            results, _ = await both(read(), self._write(memories))
+            return results
+        results = await read()
+        await self._write(memories)
+        return results
 
-        async def read() -> list[Result]:
-            return await memories.reading(lambda: gather(map(answer, self._reads))) if self._reads else []
+    async def _read(
+        self, memories: Memories, queries: Mapping[str, Vector], newest_first: bool
+    ) -> list[Result]:
+        results: list[Result] = [None] * self._length
 
-        def write_each() -> Work[list[object]]:
-            deletes = (memories.delete(name.item_key) for name in self._deletes)
-            return gather([*map(memories.put, self.puts), *deletes])
+        async def answer(place: int) -> None:
+            op = self._reads[place]
+            if isinstance(op, GetOp):
+                results[place] = await _get(memories, op)
+            elif isinstance(op, SearchOp):
+                query = queries.get(op.query or "")
+                results[place] = await searching.search(
+                    memories, op, self._filters[place], query, newest_first
+                )
+            else:
+                results[place] = await searching.list_namespaces(memories, op)
 
-        async def write() -> None:
-            if self.puts or self._deletes:
-                await memories.writing(write_each, create=bool(self.puts))
+        if self._reads:
+            await memories.reading(lambda: gather(map(answer, self._reads)))
+        return results
 
-        if self._reads and (self.puts or self._deletes) and not self._reads_could_see_writes():
-            results, _ = await both(read(), write())
-        else:
-            results = await read()
-            await write()
-        by_place = dict(zip(self._reads, results, strict=True))
-        return [by_place.get(place) for place in range(self._length)]
+    async def _write(self, memories: Memories) -> None:
+        def write_all() -> Work[list[object]]:
+            puts = [memories.put(record) for record in self.puts]
+            deletes = [memories.delete(name.item_key) for name in self._deletes]
+            return gather([*puts, *deletes])
+
+        await memories.writing(write_all, create=bool(self.puts))
 
     def _reads_could_see_writes(self) -> bool:
         written = {*self._deletes, *(record.name for record in self.puts)}
@@ -100,7 +112,8 @@ def _write(op: PutOp, ttl_minutes: float | None) -> tuple[MemoryName, MemoryReco
     name = _name(op)
     if op.value is None:
         return name, None
-    if op.ttl != ttl_minutes:
+    # None stands for the store's own TTL, since LangGraph's server passes it for a put that names none.
+    if op.ttl not in (None, ttl_minutes):
         raise ConfigurationError(
             f"State Store gives all memories one TTL, here {ttl_minutes}, so a put cannot have ttl={op.ttl}. "
             "Make a FoundryStore with that default_ttl and another store_name_prefix."
@@ -113,11 +126,12 @@ def _name(op: GetOp | PutOp) -> MemoryName:
 
 
 async def _get(memories: Memories, op: GetOp) -> Item | None:
-    if (record := await memories.get(MemoryName(op.namespace, op.key).item_key)) is None:
+    record = await memories.get(MemoryName(op.namespace, op.key).item_key)
+    if record is None:
         return None
     if op.refresh_ttl:
         memories.renew_soon(record, record.renewed_at)
-    created, updated = searching.times_of(record)
+    created, updated = record.times
     return Item(
         namespace=op.namespace, key=op.key, value=record.value, created_at=created, updated_at=updated
     )

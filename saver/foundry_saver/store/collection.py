@@ -1,7 +1,6 @@
 """One store of the service holds all the memories under a prefix. All callers share what is known of it."""
 
 from collections.abc import Hashable
-from email.utils import parsedate_to_datetime
 
 from cachetools import LRUCache
 
@@ -11,7 +10,7 @@ from ..errors import ConfigurationError
 from ..format.memories import MemoryRecord, store_name
 
 CACHE_BYTES = 64 << 20
-# A renewal writes the whole memory again, and makes a put of a large one try again. So a read renews a
+# A renewal writes the whole memory again, and makes a put that overlaps it try again. So a read renews a
 # memory only once it has used up this share of its TTL, or these seconds.
 RENEWAL_SHARE, RENEWAL_SECONDS = 0.01, 60
 
@@ -23,7 +22,8 @@ class Collection:
         self, connection: Connection, prefix: str, user_isolation: bool, item_ttl_seconds: int
     ) -> None:
         self.connection = connection
-        self.user_isolation, self.item_ttl_seconds = user_isolation, item_ttl_seconds
+        self.user_isolation = user_isolation
+        self.item_ttl_seconds = item_ttl_seconds
         fields = {
             "user_isolation": user_isolation,
             "item_ttl_seconds": item_ttl_seconds,
@@ -46,16 +46,16 @@ class Collection:
         """Tell whether a read should renew an item. Only the service's own clock can tell its age."""
         if not self.expires:
             return False
-        try:
-            age = parsedate_to_datetime(self.connection.date or "").timestamp() - renewed_at
-        except ValueError:
-            return True
-        return age >= min(self.item_ttl_seconds * RENEWAL_SHARE, RENEWAL_SECONDS)
+        now = self.connection.now()
+        return now is None or now - renewed_at >= min(self.item_ttl_seconds * RENEWAL_SHARE, RENEWAL_SECONDS)
 
     def _check(self, described: Json) -> None:
-        if (isolated := bool(described.get("user_isolation"))) != self.user_isolation:
-            setting = f"user_isolation={isolated}"
-        elif (seconds := described.get("item_ttl_seconds") or self.item_ttl_seconds) != self.item_ttl_seconds:
+        """Refuse a store that would share memories, or expire them, otherwise than the user asked."""
+        is_isolated = bool(described.get("user_isolation"))
+        seconds = described.get("item_ttl_seconds") or self.item_ttl_seconds
+        if is_isolated != self.user_isolation:
+            setting = f"user_isolation={is_isolated}"
+        elif seconds != self.item_ttl_seconds:
             setting = "no ttl" if seconds == NEVER_EXPIRES else f"a default_ttl of {seconds / 60:g} minutes"
         else:
             return

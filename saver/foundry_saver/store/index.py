@@ -2,19 +2,29 @@
 
 import math
 import operator
+import sys
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from langchain_core.embeddings import Embeddings
 from langgraph.store.base import IndexConfig, ensure_embeddings, get_text_at_path
 
+from ..client.concurrency import gather
 from ..errors import ConfigurationError
 from ..format.memories import MemoryRecord, Vector, require_storable
 
+if sys.version_info >= (3, 12):
+    from math import sumprod
+else:
+
+    def sumprod(first: Iterable[float], second: Iterable[float]) -> float:
+        """Return the dot product."""
+        return sum(map(operator.mul, first, second))
+
 
 class Index:
-    """An index is a checked `IndexConfig`. It calls the model in the caller's own thread or loop."""
+    """A checked `IndexConfig`."""
 
     def __init__(self, config: IndexConfig) -> None:
         if not isinstance(config, dict) or type(config.get("dims")) is not int or config["dims"] < 1:
@@ -22,27 +32,72 @@ class Index:
         fields = config.get("fields") or ["$"]
         if not isinstance(fields, list | tuple) or not all(isinstance(path, str) for path in fields):
             raise ConfigurationError('The fields of index must be a list of paths, such as ["text"].')
-        if not (isinstance(embed := config.get("embed"), Embeddings | str) or callable(embed)):
+        embed = config.get("embed")
+        if not (isinstance(embed, Embeddings | str) or callable(embed)):
             raise ConfigurationError("index needs embed: an Embeddings, a function or a model's name.")
-        self.dims, self.embeddings, self._fields = config["dims"], ensure_embeddings(config["embed"]), fields
+        self.dims = config["dims"]
+        self.model = ensure_embeddings(config["embed"])
+        self._fields = fields
 
     def __deepcopy__(self, memo: object) -> "Index":
         return self  # A model's client often cannot be copied.
 
-    def embed(self, records: Sequence[MemoryRecord]) -> list[MemoryRecord]:
+    def texts_of(self, record: MemoryRecord) -> list[str]:
+        """Return the distinct texts of a memory that are to be embedded."""
+        paths = self._fields if record.fields is None else record.fields
+        if not paths:
+            return []
+        value = record.value
+        return list(dict.fromkeys(text for path in paths for text in get_text_at_path(value, path)))
+
+
+class Embedder:
+    """Calls an index's model where the caller is, since the model's connections belong there.
+
+    For a sync caller it uses the model's sync methods, and never waits.
+    """
+
+    def __init__(self, index: Index, *, is_async: bool) -> None:
+        self.dims = index.dims
+        self._index = index
+        self._is_async = is_async
+
+    async def of_queries(self, queries: Sequence[str]) -> dict[str, Vector]:
+        """Return the vector of each query."""
+        model = self._index.model
+        if self._is_async:
+            vectors = await gather(map(model.aembed_query, queries))
+        else:
+            vectors = [model.embed_query(query) for query in queries]
+        return self._by_text(queries, vectors)
+
+    async def with_vectors(self, records: Sequence[MemoryRecord]) -> list[MemoryRecord]:
         """Return the memories with their vectors, which take one call to the model."""
-        texts, distinct = self._texts(records)
-        vectors = self.embeddings.embed_documents(list(distinct)) if distinct else []
-        return self._attach(records, texts, distinct, vectors)
+        texts_of_records = [self._index.texts_of(record) for record in records]
+        distinct = list(dict.fromkeys(text for texts in texts_of_records for text in texts))
+        by_text = self._by_text(distinct, await self._of_documents(distinct))
+        return [
+            require_storable(replace(record, vectors=[by_text[text] for text in texts]))
+            for record, texts in zip(records, texts_of_records, strict=True)
+        ]
 
-    async def aembed(self, records: Sequence[MemoryRecord]) -> list[MemoryRecord]:
-        """Do as `embed` does, through the model's async method."""
-        texts, distinct = self._texts(records)
-        vectors = await self.embeddings.aembed_documents(list(distinct)) if distinct else []
-        return self._attach(records, texts, distinct, vectors)
+    async def _of_documents(self, texts: list[str]) -> list[list[float]]:
+        if not texts:
+            return []
+        if self._is_async:
+            return await self._index.model.aembed_documents(list(texts))
+        return self._index.model.embed_documents(list(texts))
 
-    def checked(self, numbers: Iterable[float]) -> Vector:
-        """Return the model's numbers as a vector, or raise if they cannot be one."""
+    def _by_text(self, texts: Sequence[str], vectors: Sequence[Iterable[float]]) -> dict[str, Vector]:
+        if len(vectors) != len(texts):
+            raise ConfigurationError(
+                f"The embedding model gave {len(vectors)} vectors for {len(texts)} texts. "
+                "It must give one for each."
+            )
+        return {text: self._checked(numbers) for text, numbers in zip(texts, vectors, strict=True)}
+
+    def _checked(self, numbers: Iterable[float]) -> Vector:
+        """Refuse a vector that would be stored, and then spoil every ranking."""
         vector = array("f", numbers)
         if len(vector) != self.dims:
             raise ConfigurationError(
@@ -53,42 +108,16 @@ class Index:
             raise ConfigurationError("The embedding model gave a vector that holds NaN or an infinity.")
         return vector
 
-    def _texts(self, records: Sequence[MemoryRecord]) -> tuple[list[list[str]], list[str]]:
-        """Return the texts of each memory, and all of them without repeats."""
-        texts = []
-        for record in records:
-            paths = self._fields if record.fields is None else record.fields or []
-            value = record.value if paths else None
-            texts.append(
-                list(dict.fromkeys(text for path in paths for text in get_text_at_path(value, path)))
-            )
-        return texts, list(dict.fromkeys(text for own in texts for text in own))
 
-    def _attach(
-        self,
-        records: Sequence[MemoryRecord],
-        texts: list[list[str]],
-        distinct: list[str],
-        vectors: Sequence[Iterable[float]],
-    ) -> list[MemoryRecord]:
-        if len(vectors) != len(distinct):
-            raise ConfigurationError(
-                f"The embedding model gave {len(vectors)} vectors for {len(distinct)} texts. "
-                "It must give one for each."
-            )
-        by_text = dict(zip(distinct, map(self.checked, vectors), strict=True))
-        return [
-            require_storable(replace(record, vectors=[by_text[text] for text in own]))
-            for record, own in zip(records, texts, strict=True)
-        ]
-
-
-def scores(query: Vector, records: Iterable[MemoryRecord]) -> list[float]:
-    """Return, for each memory, the greatest cosine similarity between the query and one of its vectors."""
-    numbers, query_norm = list(query), math.hypot(*query)
+def scorer(query: Vector) -> Callable[[MemoryRecord], float]:
+    """Return a function that gives the greatest cosine similarity of the query and a memory's vectors."""
+    numbers = list(query)
+    query_norm = math.hypot(*query)
 
     def cosine(vector: Vector, norm: float) -> float:
-        return sum(map(operator.mul, numbers, vector)) / (norm * query_norm) if norm and query_norm else 0.0
+        if not norm or not query_norm:
+            return 0.0
+        return sumprod(numbers, vector) / (norm * query_norm)
 
     def score(record: MemoryRecord) -> float:
         if record.dims != len(query):
@@ -98,4 +127,4 @@ def scores(query: Vector, records: Iterable[MemoryRecord]) -> list[float]:
             )
         return max(map(cosine, record.vectors, record.norms))
 
-    return list(map(score, records))
+    return score

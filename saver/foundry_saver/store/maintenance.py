@@ -12,11 +12,15 @@ from .memories import Memories
 
 async def find_memories(connection: Connection, client: Client, prefix: str) -> Memories | None:
     """Return None if no memory was ever put under the prefix."""
-    if (described := await client.get_store(layout.store_name(prefix))) is None:
+    described = await client.get_store(layout.store_name(prefix))
+    if described is None:
         return None
-    isolated, ttl = bool(described.get("user_isolation")), described.get("item_ttl_seconds") or NEVER_EXPIRES
-    collection = Collection(connection, prefix, isolated, ttl)
+    is_isolated = bool(described.get("user_isolation"))
+    collection = Collection(
+        connection, prefix, is_isolated, described.get("item_ttl_seconds") or NEVER_EXPIRES
+    )
     collection.store.accept(described)
+    await collection.store.check_user(client)
     return Memories(collection, client)
 
 
@@ -38,9 +42,10 @@ async def erase(memories: Memories, *, apply: bool) -> tuple[int, int]:
 
     Return the number of memories, and that of items, since a failed write may leave parts with no memory.
     """
-    listed = await memories.entries({})
-    own = [entry["key"] for entry in listed if not layout.listed_part(entry)]
-    parts = [entry["key"] for entry in listed if layout.listed_part(entry)]
-    for keys in (own, parts) if apply else ():  # In this order, a memory that is left is whole.
-        await memories.remove_items(keys)
-    return len(own), len(listed)
+    entries = await memories.entries({})
+    own = [entry["key"] for entry in entries if layout.may_be_memory(entry)]
+    others = [entry["key"] for entry in entries if not layout.may_be_memory(entry)]
+    if apply:  # In this order, a memory that is left is whole.
+        await memories.remove_items(own)
+        await memories.remove_items(others)
+    return len(own), len(entries)

@@ -32,25 +32,31 @@ def namespace_matches(condition: MatchCondition, namespace: Labels) -> bool:
 
 def fixed_start(conditions: tuple[MatchCondition, ...]) -> Labels:
     """Return the longest prefix that every match must have."""
-    paths = [(*each.path, "*") for each in conditions if each.match_type == "prefix"]
+    paths = [(*condition.path, "*") for condition in conditions if condition.match_type == "prefix"]
     return max((path[: path.index("*")] for path in paths), key=len, default=())
 
 
 def _fields_test(fields: dict[str, Any]) -> Test:
     tests = {path: _test(wanted) for path, wanted in fields.items()}
-    return lambda value: (
-        isinstance(value, dict) and all(test(next(_at(value, path), None)) for path, test in tests.items())
-    )
+
+    def all_match(value: Any) -> bool:
+        if not isinstance(value, dict):
+            return False
+        return all(test(next(_at(value, path), None)) for path, test in tests.items())
+
+    return all_match
 
 
 def _at(value: Any, path: str) -> Iterator[Any]:
     """Yield what a dotted path may name. A key that is spelled like the whole path comes first."""
-    if isinstance(value, dict):
-        if path in value:
-            yield value[path]
-        for key in value if "." in path else ():
+    if not isinstance(value, dict):
+        return
+    if path in value:
+        yield value[path]
+    if "." in path:
+        for key in value:
             if path.startswith(f"{key}."):
-                yield from _at(value[key], path[len(key) + 1 :])
+                yield from _at(value[key], path.removeprefix(f"{key}."))
 
 
 def _test(wanted: Any) -> Test:

@@ -1,16 +1,19 @@
-"""This module makes the requests that read and write memories.
+"""The requests that read and write memories.
 
-A memory changes in one request, to its own item. A large one stores its parts first, under keys that no
-other write has, and then replaces the item on condition that it is still the one seen before. So an item
-that exists has its parts, and the parts of a write that can no longer land are safe to delete.
+A memory changes in one request, to its own item, on condition that the item is still the one seen before.
+A try that timed out may land long after its retry, and without the condition it would undo whatever was put
+or deleted since. For the same reason a new memory first takes its key with an item that reads as absent.
+
+A large memory stores its parts first, under keys that no other write has. So an item that exists has its
+parts, and the parts of a write that can no longer land are safe to delete.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from ..client.api import Client, NoSuchStore
+from ..client.api import MAX_CONFLICTS, Client, NoSuchStore
 from ..client.concurrency import Work, both, gather, off_loop
 from ..client.connection import Json
 from ..client.stores import get_with_parts
@@ -21,11 +24,9 @@ from .collection import Collection
 
 T = TypeVar("T")
 
-MAX_ATTEMPTS = 20
-
 
 class Memories:
-    """One caller reads and writes their memories through this handle."""
+    """One caller's handle on their memories."""
 
     def __init__(self, collection: Collection, client: Client) -> None:
         self.collection = collection
@@ -41,6 +42,7 @@ class Memories:
         store = self.collection.store
         if create:
             return await store.writing(self._client, lambda _: write())
+        await store.check_user(self._client)
         if store.described or await store.find(self._client):
             with suppress(NoSuchStore):
                 return await write()
@@ -49,51 +51,97 @@ class Memories:
     async def entries(self, tags: Mapping[str, str]) -> list[Json]:
         """List the caller's items of any kind. The service may ignore `tags`."""
         pages = self._client.list_keys(self._store, tags)
-        return list({entry["key"]: entry async for page in pages for entry in page}.values())
+        by_key = {entry["key"]: entry async for page in pages for entry in page}
+        return list(by_key.values())
+
+    async def pages(self, prefix: Labels) -> AsyncIterator[list[ListedMemory]]:
+        """Yield each memory under the prefix once, and perhaps a few others whose tags do not tell."""
+        tags = layout.tags_under(prefix)
+        seen: set[str] = set()
+        async for entries in self._client.list_keys(self._store, tags, layout.cursors_key(prefix)):
+            page = [ListedMemory(entry) for entry in entries if entry["key"] not in seen]
+            seen.update(listed.item_key for listed in page)
+            yield [listed for listed in page if listed.may_be_under(prefix, tags)]
 
     async def listed(self, prefix: Labels) -> list[ListedMemory]:
-        """List every memory under the prefix, and perhaps a few others whose tags do not tell."""
-        tags = layout.tags_under(prefix)
-        listed = map(ListedMemory, await self.entries(tags))
-        return [each for each in listed if each.may_be_under(prefix, tags)]
+        """Return all that `pages` yields."""
+        return [listed async for page in self.pages(prefix) for listed in page]
+
+    def store_cursors(self, prefix: Labels) -> None:
+        """Let a new process fetch the pages of the last listing of this prefix side by side."""
+        key = layout.cursors_key(prefix)
+        self._client.store_cursors(key, self._store, layout.tags_under(prefix), key, layout.CURSORS_TAGS)
 
     async def get(self, item_key: str) -> MemoryRecord | None:
         """Fetch a memory, or return None if there is none."""
         found = await self._fetch(item_key)
-        return found and await _assemble(*found)
+        return await _assemble(*found) if found else None
 
-    async def read(self, listed: Sequence[ListedMemory]) -> dict[ListedMemory, MemoryRecord]:
+    async def read(self, wanted: Iterable[ListedMemory]) -> dict[ListedMemory, MemoryRecord]:
         """Return those that still exist, from the cache where the listing shows that it is up to date."""
-        cache = self.collection.cache
-        records = {
-            each: record for each in listed if (record := cache.get(self._cache_key(each.entry, each.write)))
-        }
+        records: dict[ListedMemory, MemoryRecord] = {}
+        uncached = []
+        for listed in wanted:
+            cached = self.collection.cache.get(self._version(listed.entry, listed.write))
+            if cached:
+                records[listed] = cached
+            else:
+                uncached.append(listed)
 
-        async def fetch(each: ListedMemory) -> None:
-            if found := await self._fetch(each.item_key):
-                record = records[each] = await _assemble(*found)
-                # The memory may have changed since it was listed, so the key comes from what was fetched.
-                self.collection.remember(self._cache_key(found[0], each.write and record.write), record)
+        async def fetch(listed: ListedMemory) -> None:
+            found = await self._fetch(listed.item_key)
+            if found:
+                item, parts = found
+                record = records[listed] = await _assemble(item, parts)
+                # The memory may have changed since it was listed, so the version is of what was fetched.
+                self.collection.remember(self._version(item, record.write if listed.write else None), record)
 
-        await gather(fetch(each) for each in listed if each not in records)
+        await gather(map(fetch, uncached))
         return records
 
     async def put(self, record: MemoryRecord) -> bool:
         """Store a memory. One that came from a read replaces only itself, and gives False if it cannot."""
-        key, is_small = record.name.item_key, layout.stored_size(record) <= layout.MAX_TEXT_BYTES
-        value, parts = layout.lay_out(record) if is_small else await off_loop(layout.lay_out, record)
-        if parts or record.write:
-            stored = await self._put_conditionally(record, value, parts)
-            await self._remove_unused(key, await self._parts(key))
-            return stored
-        value["write"] = layout.new_write()
-        tags = layout.tags_of(record.name, value)
-        await self._replace(key, self._client.put_item(self._store, key, value, tags))
-        return True
+        is_small = layout.stored_size(record) <= layout.MAX_TEXT_BYTES
+        value, contents = layout.lay_out(record) if is_small else await off_loop(layout.lay_out, record)
+        key = record.name.item_key
+        began = layout.new_write()
+        old = await self._client.get_item(self._store, key) if record.write else await self._reserve(key)
+        own = None
+        for conflicts in range(MAX_CONFLICTS):
+            if record.write and (old is None or layout.write_of(old) != record.write):
+                await self._remove_parts_of(own)
+                return False
+            old = old or await self._reserve(key)
+            if old is None:
+                continue
+            own = own or await self._store_parts(key, value, contents, replacing=old)
+            if await self._swap(old, own, layout.tags_of(record.name, own["value"])):
+                return True
+
+            await self._client.pause(conflicts, began)
+            before, old = old, await self._client.get_item(self._store, key)
+            if old and layout.write_of(old) == layout.write_of(own):
+                await self._remove_unused(key, await self._parts(key))
+                return True  # It conflicted with itself, after a lost reply.
+            # Readers may renew the old memory more often than the parts can be sent, so those are kept.
+            if old and layout.was_only_renewed(before, old):
+                continue
+            await self._remove_parts_of(own)
+            own = None
+            if old and not record.write and layout.has_overtaken(began, before, old):
+                return True  # The later put would have replaced it anyway.
+        await self._remove_parts_of(own)
+        raise _contended()
 
     async def delete(self, item_key: str) -> None:
         """Delete a memory, and then its parts."""
-        await self._replace(item_key, self._client.delete_item(self._store, item_key))
+        for conflicts in range(MAX_CONFLICTS):
+            old, parts = await both(self._client.get_item(self._store, item_key), self._parts(item_key))
+            if old is None or await self._client.delete_item(self._store, item_key, if_match=old["etag"]):
+                await self._remove_unused(item_key, parts)
+                return
+            await self._client.pause(conflicts, item_key)
+        raise _contended()
 
     async def remove_items(self, keys: Iterable[str]) -> None:
         """Delete items of any kind, side by side."""
@@ -108,60 +156,59 @@ class Memories:
         if self.collection.is_due(renewed_at):
             self._client.in_background(record.write, "renewal of a memory", None, renew)
 
-    def _cache_key(self, entry: Mapping[str, Any], write: str | None) -> Hashable:
+    def _version(self, entry: Mapping[str, Any], write: str | None) -> Hashable:
         """Identify a version by its write's random id, or else by caller and ETag, as ETags can repeat."""
-        version = write or (self._client.caller, entry["etag"], entry["created_at"], entry["updated_at"])
-        return entry["key"], version
+        if write:
+            return entry["key"], write
+        return entry["key"], self._client.caller, entry["etag"], entry["created_at"], entry["updated_at"]
 
     async def _fetch(self, item_key: str) -> tuple[Json, list[Json]] | None:
         """Return a memory's item and its parts."""
-        get = partial(self._client.get_item, self._store)
-        found = await get_with_parts(get, item_key, lambda item: [part.key for part in layout.parts_of(item)])
-        if found is None or not layout.is_memory(found[0]):
+        found = await get_with_parts(partial(self._client.get_item, self._store), item_key, layout.part_keys)
+        if found is None:
             return None
         item, parts = found
+        if not layout.is_memory(item):
+            return None
         if parts is not None:
             return item, parts
         if self.collection.expires:
             return None  # Parts are written first, and so expire first.
         raise layout.damaged(item, "is missing one of its parts")
 
-    async def _replace(self, item_key: str, change: Work[object]) -> None:
-        _, parts = await both(change, self._parts(item_key))
-        await self._remove_unused(item_key, parts)
+    async def _reserve(self, key: str) -> Json | None:
+        """Return the item at a key, which is a new reservation if the key was free, or None after a race."""
+        value, tags = layout.reservation()
+        created, found = await both(
+            self._client.create_item(self._store, key, value, tags), self._client.get_item(self._store, key)
+        )
+        return created | {"value": value, "is_new": True} if created else found
 
-    async def _put_conditionally(self, record: MemoryRecord, value: Json, contents: Sequence[Json]) -> bool:
-        client, store, key = self._client, self._store, record.name.item_key
-        before, old = None, await client.get_item(store, key)
-        own: Json = {}
-        parts: list[MemoryPart] = []
-        for attempt in range(MAX_ATTEMPTS):
-            if record.write and (old is None or layout.write_of(old) != record.write):
-                return False
-            if old is None:
-                # A plain create will not do: if its reply were lost, a retry could undo a later delete.
-                await client.create_item(store, key, *layout.reservation())
-                old = await client.get_item(store, key)
-                continue
-            # Readers may renew the old memory more often than the parts can be sent, so those are kept.
-            if not (before and layout.was_only_renewed(before, old)):
-                await self._remove(parts)
-                own = value | {"replaces": layout.write_of(old), "write": layout.new_write()}
-                parts = layout.parts_of({"key": key, "value": own})
-                await gather(
-                    client.put_item(store, part.key, content, layout.tags_of_parts(key))
-                    for part, content in zip(parts, contents, strict=True)
-                )
-            if await client.put_item(store, key, own, layout.tags_of(record.name, own), if_match=old["etag"]):
-                return True
-            await client.pause(attempt, key)
-            before, old = old, await client.get_item(store, key)
-            if old and layout.write_of(old) == own["write"]:
-                return True  # It conflicted with itself, after a lost reply.
-        await self._remove(parts)
-        raise StoreUnavailableError("Other writers kept replacing this memory. Try again.")
+    async def _store_parts(self, key: str, value: Json, contents: Sequence[Json], replacing: Json) -> Json:
+        """Begin a write, and return the item that would finish it."""
+        value = value | {"write": layout.new_write()}
+        if contents:
+            value["replaces"] = layout.write_of(replacing)
+        own = {"key": key, "value": value}
+        await gather(
+            self._client.put_item(self._store, part_key, content, layout.tags_of_parts(key))
+            for part_key, content in zip(layout.part_keys(own), contents, strict=True)
+        )
+        return own
+
+    async def _swap(self, old: Json, own: Json, tags: Mapping[str, str]) -> bool:
+        """Replace an item if it has not changed, and delete the parts that this leaves unused."""
+        key = own["key"]
+        storing = self._client.put_item(self._store, key, own["value"], tags, if_match=old["etag"])
+        if old.get("is_new") and not layout.part_keys(own):
+            return bool(await storing)
+        stored, parts = await both(storing, self._parts(key))
+        if stored:
+            await self._remove_unused(key, parts)
+        return bool(stored)
 
     async def _parts(self, item_key: str) -> list[MemoryPart]:
+        """List a memory's parts, with those that failed writes have left."""
         listed = map(layout.listed_part, await self.entries(layout.tags_of_parts(item_key)))
         return [part for part in listed if part and part.item_key == item_key]
 
@@ -169,27 +216,34 @@ class Memories:
         """Delete those that no write can still need. `parts` must have been listed before this call."""
         if parts:
             item = await self._client.get_item(self._store, item_key)
-            current = item and layout.write_of(item)
-            await self._remove([part for part in parts if current not in (part.write, part.replaces)])
+            current = layout.write_of(item) if item else None
+            await self.remove_items(part.key for part in parts if current not in (part.write, part.replaces))
 
-    async def _remove(self, parts: Sequence[MemoryPart]) -> None:
-        await self.remove_items(part.key for part in parts)
+    async def _remove_parts_of(self, own: Json | None) -> None:
+        if own:
+            await self.remove_items(layout.part_keys(own))
 
     async def _renew(self, record: MemoryRecord) -> None:
         def rewrite(found: Json, value: Json, tags: dict[str, str]) -> Work[object]:
             return self._client.put_item(self._store, found["key"], value, tags, if_match=found["etag"])
 
-        found = await self._fetch(key := record.name.item_key)
-        if found and self.collection.is_due(found[0]["updated_at"]):
-            item, parts = found
+        key = record.name.item_key
+        found = await self._fetch(key)
+        if found is None:
+            return
+        item, parts = found
+        if self.collection.is_due(item["updated_at"]):
             await gather(rewrite(part, part["value"], layout.tags_of_parts(key)) for part in parts)
-            await rewrite(item, value := layout.renewed(item), layout.tags_of(record.name, value))
+            value = layout.renewed(item)
+            await rewrite(item, value, layout.tags_of(record.name, value))
 
 
 async def _assemble(item: Json, parts: Sequence[Json]) -> MemoryRecord:
     values = [part["value"] for part in parts]
-    return (
-        await off_loop(layout.assemble, item, values)
-        if "packed" in item["value"]
-        else layout.assemble(item, values)
-    )
+    if "packed" in item["value"]:
+        return await off_loop(layout.assemble, item, values)
+    return layout.assemble(item, values)
+
+
+def _contended() -> StoreUnavailableError:
+    return StoreUnavailableError("Other writers kept replacing this memory. Try again.")

@@ -1,37 +1,38 @@
 """Memories get new vectors a group at a time, so that a reindex which fails keeps what it has done."""
 
-from collections.abc import Sequence
+from functools import partial
 
 from ..client.concurrency import gather
-from ..format.memories import Labels, ListedMemory, MemoryRecord
+from ..client.session import Call
+from ..format.memories import Labels, MemoryRecord
+from .index import Embedder
 from .memories import Memories
 
 GROUP_SIZE = 100
 
 
-class Reindexing:
-    """These are the steps of one reindex. The store calls the model between `read` and `write`."""
+async def reindex(memories: Memories, embedder: Embedder, call: Call, prefix: Labels, force: bool) -> int:
+    """Return the number of memories whose vectors were stored.
 
-    def __init__(self, memories: Memories, prefix: Labels, dims: int, force: bool) -> None:
-        self._memories, self._prefix, self._dims, self._force = memories, prefix, dims, force
-        self._had_vectors: set[str] = set()
-        self.written = 0
+    This runs where its caller does, as the model must. `call` does each request on the connection's loop.
+    """
 
-    async def groups(self) -> list[list[ListedMemory]]:
-        """List the memories that may need new vectors, in groups."""
-        listed = await self._memories.reading(lambda: self._memories.listed(self._prefix))
-        due = [each for each in listed if self._force or each.dims != self._dims]
-        return [due[start : start + GROUP_SIZE] for start in range(0, len(due), GROUP_SIZE)]
+    def is_due(dims: int | None) -> bool:
+        return force or dims != embedder.dims
 
-    async def read(self, group: Sequence[ListedMemory]) -> list[MemoryRecord]:
-        """Fetch a group, and return those that do need them."""
-        records = (await self._memories.read(group)).values()
-        self._had_vectors = {record.write for record in records if record.vectors}
-        due = (record for record in records if self._force or record.dims != self._dims)
-        return [record for record in due if record.name.is_under(self._prefix)]
+    listing = await call(memories.reading(partial(memories.listed, prefix)))
+    due = [listed for listed in listing if is_due(listed.dims)]
+    stored = 0
+    for start in range(0, len(due), GROUP_SIZE):
+        records = await call(memories.read(due[start : start + GROUP_SIZE]))
+        old = [record for record in records.values() if is_due(record.dims) and record.name.is_under(prefix)]
+        new = await embedder.with_vectors(old)
+        changed = [after for before, after in zip(old, new, strict=True) if before.vectors or after.vectors]
+        stored += await call(_replace(memories, changed))
+    return stored
 
-    async def write(self, records: Sequence[MemoryRecord]) -> None:
-        """Store memories with their new vectors, unless they have changed since they were read."""
-        changed = [record for record in records if record.vectors or record.write in self._had_vectors]
-        stored = await self._memories.writing(lambda: gather(map(self._memories.put, changed)), create=False)
-        self.written += sum(stored or ())
+
+async def _replace(memories: Memories, records: list[MemoryRecord]) -> int:
+    """Store those that nobody has put or deleted since they were read, and count them."""
+    were_stored = await memories.writing(lambda: gather(map(memories.put, records)), create=False)
+    return sum(were_stored or ())

@@ -1,103 +1,133 @@
 """A search lists the memories under its prefix, puts them in order, and reads until its page is full."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from langgraph.store.base import ListNamespacesOp, SearchItem, SearchOp
 
-from ..client.concurrency import off_loop
+from ..client.concurrency import MAX_CONCURRENT_REQUESTS, gather_stream, off_loop
 from ..format.memories import Labels, ListedMemory, MemoryName, MemoryRecord, Vector, recency
 from . import index, matching
 from .memories import Memories
-
-FILTERED_BATCH = 32  # A filter reads at least this many values at a time, since it cannot know which match.
 
 
 @dataclass(slots=True)
 class _Candidate:
     listed: ListedMemory
     name: MemoryName
-    recency: tuple[int, str]
-    record: MemoryRecord | None
+    record: MemoryRecord | None  # None until it has been read.
     score: float | None = None
+
+    def recency(self) -> tuple[tuple[int, str], MemoryName]:
+        if self.record:
+            return recency(self.record.updated_at, self.record.write), self.name
+        return recency(self.listed.updated_at or 0, self.listed.write or ""), self.name
+
+
+class _Match(NamedTuple):
+    candidate: _Candidate
+    record: MemoryRecord
+    value: dict[str, Any]
 
 
 async def search(
     memories: Memories, op: SearchOp, matches: matching.Test, query: Vector | None, newest_first: bool
 ) -> list[SearchItem]:
     """Return one page of results, ranked by `query` if there is one."""
-    candidates = await _candidates(memories, op.namespace_prefix, query is not None, newest_first)
+
+    def must_read(listed: ListedMemory) -> bool:
+        """Tell whether the listing alone cannot put a memory in its place."""
+        needs_vectors = query is not None and listed.dims != 0
+        needs_time = newest_first and listed.write is None
+        return listed.name is None or needs_vectors or needs_time
+
+    candidates = await _candidates(memories, op.namespace_prefix, must_read)
     if newest_first:
-        candidates.sort(key=lambda each: (each.recency, each.name), reverse=True)
+        candidates.sort(key=_Candidate.recency, reverse=True)
     else:
-        candidates.sort(key=lambda each: each.name)
+        candidates.sort(key=attrgetter("name"))
     if query is not None:
         candidates = await off_loop(_ranked, candidates, query)
 
-    skip = op.offset if op.filter else 0  # Without a filter, what is skipped need not be read.
-    start = op.offset - skip
-    selected: list[tuple[_Candidate, MemoryRecord, dict[str, Any]]] = []
-    while start < len(candidates) and (missing := skip + op.limit - len(selected)) > 0:
-        batch = candidates[start : start + (max(missing, FILTERED_BATCH) if op.filter else missing)]
-        start += len(batch)
-        read = await memories.read([each.listed for each in batch if not each.record])
-        for each in batch:
-            if (record := each.record or read.get(each.listed)) and matches(value := record.value):
-                selected.append((each, record, value))
-
-    page = selected[skip : skip + op.limit]
-    for each, record, _ in page if op.refresh_ttl else ():
-        memories.renew_soon(record, each.listed.renewed_at)
-    return [
-        SearchItem(record.name.namespace, record.name.key, value, *times_of(record), each.score)
-        for each, record, value in page
-    ]
+    results = []
+    for candidate, record, value in await _page(memories, candidates, op, matches):
+        if op.refresh_ttl:
+            memories.renew_soon(record, candidate.listed.renewed_at)
+        namespace, key = record.name
+        results.append(SearchItem(namespace, key, value, *record.times, candidate.score))
+    return results
 
 
 async def list_namespaces(memories: Memories, op: ListNamespacesOp) -> list[Labels]:
     """Return one page of the namespaces that meet the conditions, in order."""
     conditions = op.match_conditions or ()
-    listed = await memories.listed(matching.fixed_start(conditions))
-    read = await memories.read([each for each in listed if each.namespace is None])
-    namespaces = {each.namespace for each in listed} | {record.name.namespace for record in read.values()}
+    prefix = matching.fixed_start(conditions)
+    listing = await memories.listed(prefix)
+    memories.store_cursors(prefix)
+    records = await memories.read(listed for listed in listing if listed.namespace is None)
+    namespaces = {listed.namespace for listed in listing if listed.namespace is not None}
+    namespaces.update(record.name.namespace for record in records.values())
     selected = {
         namespace[: op.max_depth]
         for namespace in namespaces
-        if namespace is not None and all(matching.namespace_matches(each, namespace) for each in conditions)
+        if all(matching.namespace_matches(condition, namespace) for condition in conditions)
     }
     return sorted(selected)[op.offset : op.offset + op.limit]
 
 
-def times_of(record: MemoryRecord) -> tuple[datetime, datetime]:
-    """Return when the memory was created, and when it was last put."""
-    return datetime.fromtimestamp(record.created_at, UTC), datetime.fromtimestamp(record.updated_at, UTC)
+async def _candidates(
+    memories: Memories, prefix: Labels, must_read: Callable[[ListedMemory], bool]
+) -> list[_Candidate]:
+    """List the memories under a prefix. Those that must be read are read while later pages are listed."""
 
+    async def in_page(page: list[ListedMemory]) -> list[_Candidate]:
+        records = await memories.read(filter(must_read, page))
+        candidates = [_Candidate(listed, record.name, record) for listed, record in records.items()]
+        for listed in page:
+            if listed.name and not must_read(listed):
+                candidates.append(_Candidate(listed, listed.name, None))
+        return candidates
 
-async def _candidates(memories: Memories, prefix: Labels, ranks: bool, needs_time: bool) -> list[_Candidate]:
-    """Read only those memories that the listing alone cannot put in order."""
-
-    def must_read(each: ListedMemory) -> bool:
-        return not each.name or (ranks and each.dims != 0) or (needs_time and not each.write)
-
-    listed = await memories.listed(prefix)
-    read = await memories.read(list(filter(must_read, listed)))
-    candidates = []
-    for each in listed:
-        if record := read.get(each):
-            candidates.append(_Candidate(each, record.name, recency(record.updated_at, record.write), record))
-        elif each.name and not must_read(each):
-            candidates.append(
-                _Candidate(each, each.name, recency(each.updated_at or 0, each.write or ""), None)
-            )
-    return [each for each in candidates if each.name.is_under(prefix)]
+    pages = await gather_stream(in_page(page) async for page in memories.pages(prefix))
+    memories.store_cursors(prefix)
+    return [candidate for page in pages for candidate in page if candidate.name.is_under(prefix)]
 
 
 def _ranked(candidates: list[_Candidate], query: Vector) -> list[_Candidate]:
     """Put the closest first, and those with no vector last. Equals keep their order."""
-    embedded = [(each, each.record) for each in candidates if each.record and each.record.vectors]
-    for (each, _), score in zip(
-        embedded, index.scores(query, (record for _, record in embedded)), strict=True
-    ):
-        each.score = score
-    return sorted(candidates, key=lambda each: (each.score is None, -(each.score or 0)))
+    score = index.scorer(query)
+    scored, unscored = [], []
+    for candidate in candidates:
+        if candidate.record and candidate.record.vectors:
+            candidate.score = score(candidate.record)
+            scored.append(candidate)
+        else:
+            unscored.append(candidate)
+    return sorted(scored, key=attrgetter("score"), reverse=True) + unscored
+
+
+async def _page(
+    memories: Memories, candidates: list[_Candidate], op: SearchOp, matches: matching.Test
+) -> list[_Match]:
+    """Read candidates in order until the page is full, since some may be gone or fail the filter."""
+    # Without a filter, what the offset skips need not be read.
+    start, skipped = (0, op.offset) if op.filter else (op.offset, 0)
+    wanted = skipped + op.limit
+    found: list[_Match] = []
+    while start < len(candidates) and len(found) < wanted:
+        count = wanted - len(found)
+        if op.filter:  # There is no telling which match, so a round trip reads all that it can.
+            count = max(count, MAX_CONCURRENT_REQUESTS)
+        batch = candidates[start : start + count]
+        start += count
+        records = await memories.read(candidate.listed for candidate in batch if not candidate.record)
+        for candidate in batch:
+            record = candidate.record or records.get(candidate.listed)
+            if record is None:
+                continue
+            value = record.value
+            if matches(value):
+                found.append(_Match(candidate, record, value))
+    return found[skipped:wanted]

@@ -9,7 +9,7 @@ from langgraph.store.base import BaseStore, IndexConfig, Op, PutOp, Result, TTLC
 
 from ..client.api import Client
 from ..client.caller import Callers
-from ..client.concurrency import gather
+from ..client.concurrency import finish
 from ..client.endpoint import Credential, Endpoint, StorageEndpoint, Transport
 from ..client.session import Session, SessionOwner
 from ..client.stores import NEVER_EXPIRES
@@ -19,9 +19,9 @@ from ..format import names
 from ..format.names import DEFAULT_PREFIX
 from .batches import Batch, labels
 from .collection import Collection
-from .index import Index
+from .index import Embedder, Index
 from .memories import Memories
-from .reindexing import Reindexing
+from .reindexing import reindex
 
 logger = logging.getLogger("foundry_saver")
 
@@ -69,7 +69,8 @@ class FoundryStore(BaseStore, SessionOwner):
         api_version: str = "v1",
         transport: Transport | None = None,
     ) -> None:
-        if not isinstance(store_name_prefix, str) or not (prefix := store_name_prefix.rstrip("/")):
+        prefix = store_name_prefix.rstrip("/") if isinstance(store_name_prefix, str) else ""
+        if not prefix:
             raise ConfigurationError("store_name_prefix must be a string, and must not be empty.")
         names.require_text("store_name_prefix", prefix)
         if not isinstance(user_isolation, bool):
@@ -99,22 +100,11 @@ class FoundryStore(BaseStore, SessionOwner):
         Raises:
             SaverError: An operation is wrong, a memory is damaged, or State Store failed.
         """
-        with traced(_span_name(ops := list(ops))):
-            (memories, batch), queries = self._prepare(ops), {}
-            if index := self._index:
-                queries = {text: index.checked(index.embeddings.embed_query(text)) for text in batch.queries}
-                batch.puts = index.embed(batch.puts)
-            return self._session.run(batch.run(memories, queries, self._newest_first))
+        return finish(self._batch(list(ops), is_async=False))
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         """Do as `batch` does, without blocking the event loop."""
-        with traced(_span_name(ops := list(ops))):
-            (memories, batch), queries = self._prepare(ops), {}
-            if index := self._index:
-                vectors = await gather(map(index.embeddings.aembed_query, batch.queries))
-                queries = dict(zip(batch.queries, map(index.checked, vectors), strict=True))
-                batch.puts = await index.aembed(batch.puts)
-            return await self._session.arun(batch.run(memories, queries, self._newest_first))
+        return await self._batch(list(ops), is_async=True)
 
     def reindex(self, namespace_prefix: tuple[str, ...] = (), *, force: bool = False) -> int:
         """Embed the current user's memories that have no vectors, or vectors of another size.
@@ -133,47 +123,53 @@ class FoundryStore(BaseStore, SessionOwner):
         Raises:
             SaverError: The store has no `index`, a memory is damaged, or State Store failed.
         """
-        with traced("store.reindex"):
-            index, job = self._reindexing(namespace_prefix, force)
-            for group in self._session.run(job.groups()):
-                self._session.run(job.write(index.embed(self._session.run(job.read(group)))))
-            return job.written
+        return finish(self._reindex(namespace_prefix, force, is_async=False))
 
     async def areindex(self, namespace_prefix: tuple[str, ...] = (), *, force: bool = False) -> int:
         """Do as `reindex` does, without blocking the event loop."""
+        return await self._reindex(namespace_prefix, force, is_async=True)
+
+    async def _batch(self, ops: list[Op], *, is_async: bool) -> list[Result]:
+        with traced(_span_name(ops)):
+            batch = Batch(ops, self._ttl_minutes)
+            memories = self._memories()
+            queries = {}
+            if self._index:
+                embedder = Embedder(self._index, is_async=is_async)
+                queries = await embedder.of_queries(batch.queries)
+                batch.puts = await embedder.with_vectors(batch.puts)
+            elif batch.queries or any(record.fields for record in batch.puts):
+                self._warn_of_no_index()
+            call = self._session.call_for(is_async=is_async)
+            return await call(batch.run(memories, queries, self._newest_first))
+
+    async def _reindex(self, prefix: tuple[str, ...], force: bool, *, is_async: bool) -> int:
         with traced("store.reindex"):
-            index, job = self._reindexing(namespace_prefix, force)
-            for group in await self._session.arun(job.groups()):
-                records = await index.aembed(await self._session.arun(job.read(group)))
-                await self._session.arun(job.write(records))
-            return job.written
+            if not self._index:
+                raise ConfigurationError("reindex() needs a FoundryStore that was given an index.")
+            embedder = Embedder(self._index, is_async=is_async)
+            call = self._session.call_for(is_async=is_async)
+            return await reindex(self._memories(), embedder, call, labels(prefix), force)
 
     def _memories(self) -> Memories:
         collection = self._session.state()
         caller = self._callers.current(collection.connection.endpoint)
         return Memories(collection, Client(collection.connection, caller))
 
-    def _prepare(self, ops: list[Op]) -> tuple[Memories, Batch]:
-        batch = Batch(ops, self._ttl_minutes)
-        wants_index = batch.queries or any(record.fields for record in batch.puts)
-        if wants_index and not (self._index or self._has_warned):
+    def _warn_of_no_index(self) -> None:
+        if not self._has_warned:
             self._has_warned = True
             logger.warning(
                 "This FoundryStore has no index, so it ignores a search's query and embeds nothing. "
                 "Give it index= to search by meaning."
             )
-        return self._memories(), batch
-
-    def _reindexing(self, prefix: tuple[str, ...], force: bool) -> tuple[Index, Reindexing]:
-        if not self._index:
-            raise ConfigurationError("reindex() needs a FoundryStore that was given an index.")
-        return self._index, Reindexing(self._memories(), labels(prefix), self._index.dims, force)
 
 
 def _ttl_seconds(ttl: TTLConfig) -> int:
     if not isinstance(ttl, dict) or not set(ttl) <= set(_TTL_SETTINGS):
         raise ConfigurationError(f"ttl must be a dict with any of {', '.join(_TTL_SETTINGS)}.")
-    if (minutes := ttl.get("default_ttl")) is None:
+    minutes = ttl.get("default_ttl")
+    if minutes is None:
         return NEVER_EXPIRES
     if type(minutes) not in (int, float) or not 0 < minutes * 60 < 2**31 - 1:
         raise ConfigurationError("default_ttl must be a number of minutes above 0 and under 68 years.")
@@ -183,5 +179,7 @@ def _ttl_seconds(ttl: TTLConfig) -> int:
 def _span_name(ops: list[Op]) -> str:
     if len(ops) != 1:
         return "store.batch"
-    is_delete = isinstance(ops[0], PutOp) and ops[0].value is None
-    return f"store.{'delete' if is_delete else _METHODS.get(type(ops[0]).__name__, 'batch')}"
+    (op,) = ops
+    if isinstance(op, PutOp) and op.value is None:
+        return "store.delete"
+    return f"store.{_METHODS.get(type(op).__name__, 'batch')}"

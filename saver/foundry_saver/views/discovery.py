@@ -71,6 +71,7 @@ async def opened(request: ViewRequest, stored: StoredThread) -> AsyncIterator[Li
     """Open a thread as its user, for reading only."""
     endpoint = Endpoint.in_process(request.transport())
     catalog = Catalog(endpoint, stored.prefix, Caller(user_id=stored.user or None))
+    catalog.connection.keeps_users_apart = True  # The check would write, and this transport only reads.
     try:
         expired = await request.expired(stored.name, stored.user)
         yield Listings(request, await catalog.thread_in(stored.store), stored.user, expired)

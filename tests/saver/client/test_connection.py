@@ -45,7 +45,8 @@ THREAD = {"configurable": {"thread_id": "t"}}
 def test_an_explicit_endpoint_is_honoured(emulator, endpoint, base, features, monkeypatch):
     monkeypatch.setenv("FOUNDRY_HOSTING_ENVIRONMENT", "1")
     monkeypatch.setenv("FOUNDRY_PROJECT_ENDPOINT", "https://other.invalid/api/projects/q")
-    with FoundryCheckpointSaver(emulator.credential, endpoint, transport=(spy := Spy(emulator))) as saver:
+    spy = Spy(emulator)
+    with FoundryCheckpointSaver(emulator.credential, endpoint, transport=spy, require_user=False) as saver:
         assert saver.get_tuple(THREAD) is None
     assert spy.requests[0].url.startswith(f"{PROJECT}{base}/state_stores/")
     assert spy.requests[0].headers.get("Foundry-Features") == features
@@ -74,11 +75,20 @@ def test_a_hosted_environment_without_an_endpoint_is_refused(monkeypatch):
         FoundryCheckpointSaver()
 
 
-def test_a_project_endpoint_alone_does_not_leave_the_embedded_database(monkeypatch, state_root):
-    monkeypatch.setenv("FOUNDRY_PROJECT_ENDPOINT", PROJECT)  # as for a model, on a developer's machine
-    with FoundryCheckpointSaver() as saver:
-        assert saver.get_tuple(THREAD) is None
-    assert (state_root / "foundry-statestore.db").exists()
+@pytest.mark.parametrize(("project", "level"), [("", "INFO"), (PROJECT, "WARNING")])
+def test_the_embedded_database_is_logged_once_and_a_project_endpoint_alone_does_not_replace_it(
+    monkeypatch, state_root, caplog, project, level
+):
+    caplog.set_level(logging.INFO, "foundry_saver")
+    monkeypatch.setenv("FOUNDRY_PROJECT_ENDPOINT", project)  # as for a model, on a developer's machine
+    for _ in range(2):
+        with FoundryCheckpointSaver() as saver:
+            assert saver.get_tuple(THREAD) is None
+    database = state_root / "foundry-statestore.db"
+    assert database.exists()
+    assert [(record.levelname, str(database) in record.message) for record in caplog.records] == [
+        (level, True)
+    ]
 
 
 async def test_each_request_has_an_id_of_its_own_and_the_api_version(emulator):
@@ -216,16 +226,21 @@ def test_a_project_may_be_named_storage(emulator):
     assert spy.requests[0].url.startswith(f"{project}/storage/state_stores/")
 
 
-async def test_a_proxy_in_the_environment_is_used(empty_store, monkeypatch):
+async def test_a_proxy_in_the_environment_is_used_whatever_netrc_holds(empty_store, monkeypatch, tmp_path):
     async def refuse(reader, writer):
         asked.append(await reader.readline())
         writer.close()
 
     asked = []
+    (tmp_path / "netrc").write_text("default login anonymous password secret")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     monkeypatch.setattr("foundry_saver.client.retries.MAX_FAILURES", 1)
     async with await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy:
         monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
         async with FoundryCheckpointSaver(Emulator.credential, empty_store.endpoint) as saver:
             with pytest.raises(errors.StoreUnavailableError):
                 await everything(saver)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        async with FoundryCheckpointSaver(Emulator.credential, empty_store.endpoint) as saver:
+            assert await everything(saver) == []
     assert asked[0].startswith(b"CONNECT 127.0.0.1:")

@@ -4,16 +4,20 @@ import asyncio
 import gc
 import threading
 import uuid
+from contextlib import AsyncExitStack
+from types import SimpleNamespace
 from typing import ClassVar
 
 import pytest
-from azure.core.credentials import AccessToken
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from azure.core.credentials import AccessToken, AccessTokenInfo
 from azure.core.exceptions import ClientAuthenticationError
-from azure.identity.aio import ManagedIdentityCredential
+from azure.identity.aio import ChainedTokenCredential, ManagedIdentityCredential
 
-from foundry_saver import AccessDeniedError, ConfigurationError, FoundryCheckpointSaver
+from foundry_saver import AccessDeniedError, ConfigurationError, FoundryCheckpointSaver, StoreUnavailableError
 from foundry_saver.checks.series import Series
-from foundry_saver.client import credentials, retries
+from foundry_saver.client import credentials, pipeline, retries
 
 THREAD = {"configurable": {"thread_id": "t"}}
 
@@ -185,3 +189,82 @@ def test_a_copy_that_stands_in_for_a_credential_is_closed_and_the_original_is_no
         saver.get_tuple(THREAD)
     assert Closable.closed
     assert credential not in Closable.closed
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_credential_may_have_only_get_token_info(emulator, is_async):
+    def get_token_info(*scopes, options=None):
+        return AccessTokenInfo("token", 2**40)
+
+    async def aget_token_info(*scopes, options=None):
+        return get_token_info()
+
+    credential = SimpleNamespace(get_token_info=aget_token_info if is_async else get_token_info)
+    with FoundryCheckpointSaver(credential, transport=emulator.transport()) as saver:
+        assert saver.get_tuple(THREAD) is None
+
+
+def test_what_is_no_credential_is_named(emulator):
+    with pytest.raises(ConfigurationError, match="which a str lacks"):
+        FoundryCheckpointSaver("a key", transport=emulator.transport())
+
+
+class Slow:
+    sign_ins = 0
+
+    async def get_token(self, *scopes, **options):
+        self.sign_ins += 1
+        await asyncio.sleep(0.2)
+        return AccessToken("token", 2**40)
+
+
+async def test_a_sign_in_may_take_longer_than_a_request(emulator, monkeypatch):
+    monkeypatch.setattr(retries, "ATTEMPT_TIMEOUT_SECONDS", 0.1)
+    async with FoundryCheckpointSaver(credential := Slow(), transport=emulator.transport()) as saver:
+        assert await saver.aget_tuple(THREAD) is None
+    assert credential.sign_ins == 1
+
+
+async def test_a_sign_in_that_never_ends_is_named(emulator, monkeypatch):
+    monkeypatch.setattr(pipeline, "SIGN_IN_SECONDS", 0.001)
+    monkeypatch.setattr(retries, "MAX_FAILURES", 1)
+    async with FoundryCheckpointSaver(Slow(), transport=emulator.transport()) as saver:
+        with pytest.raises(StoreUnavailableError, match="signing in did not finish"):
+            await saver.aget_tuple(THREAD)
+
+
+@pytest.fixture
+async def identity_statuses(monkeypatch):
+    """The statuses with which a platform's identity endpoint answers, before it gives tokens."""
+
+    async def answer(request):
+        if statuses:
+            return web.json_response({"error": "no"}, status=statuses.pop())
+        return web.json_response({"access_token": "t", "expires_on": str(2**32), "resource": "r"})
+
+    statuses = []
+    (app := web.Application()).router.add_get("/token", answer)
+    async with TestServer(app, host="127.0.0.1") as server:
+        monkeypatch.setenv("IDENTITY_ENDPOINT", str(server.make_url("/token")))
+        monkeypatch.setenv("IDENTITY_HEADER", "any")
+        yield statuses
+
+
+@pytest.mark.parametrize("is_chained", [False, True])
+async def test_an_outage_of_the_identity_endpoint_is_retried_and_named(
+    emulator, identity_statuses, is_chained
+):
+    def new_saver():
+        credential = ManagedIdentityCredential(retry_total=0)
+        credential = ChainedTokenCredential(credential) if is_chained else credential
+        opened.push_async_callback(credential.close)
+        return FoundryCheckpointSaver(credential, transport=emulator.transport())
+
+    async with AsyncExitStack() as opened:
+        identity_statuses += [503] * 4
+        async with new_saver() as saver:
+            assert await saver.aget_tuple(THREAD) is None
+        identity_statuses += [503] * 100
+        async with new_saver() as saver:
+            with pytest.raises(StoreUnavailableError, match="identity service gave no token"):
+                await saver.aget_tuple(THREAD)

@@ -177,3 +177,30 @@ async def test_a_thread_in_a_newer_format_is_skipped_in_a_listing_and_can_be_del
         assert (level, "'newer'" in message, "Upgrade" in message) == (logging.WARNING, True, True)
         await saver.adelete_thread("newer")
         assert await newer.latest() is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "call"),
+    [
+        (FoundryCheckpointSaver, lambda saver: saver.get_tuple(THREAD)),
+        (FoundryCheckpointSaver, lambda saver: list(saver.list(THREAD))),
+        (FoundryCheckpointSaver, lambda saver: list(saver.list(None))),
+        (FoundryCheckpointSaver, lambda saver: saver.delete_thread("t")),
+        (errors.FoundryStore, lambda store: store.get(("notes",), "k")),
+        (errors.FoundryStore, lambda store: store.search(())),
+        (errors.FoundryStore, lambda store: store.put(("notes",), "k", {})),
+        (errors.FoundryStore, lambda store: store.delete(("notes",), "k")),
+    ],
+)
+def test_a_wrong_project_is_not_an_empty_one(emulator, kind, call):
+    emulator.fault("status", status=404)
+    with kind(transport=emulator.transport()) as own:
+        for _ in range(2):
+            with pytest.raises(errors.ConfigurationError, match="project's name"):
+                call(own)
+
+
+def test_only_the_first_absent_store_costs_a_look_at_the_project(foundry_saver, emulator):
+    for thread_id in "abc":
+        assert foundry_saver.get_tuple({"configurable": {"thread_id": thread_id}}) is None
+    assert [entry.operation for entry in emulator.journal].count("list_stores") == 1

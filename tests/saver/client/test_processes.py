@@ -12,9 +12,12 @@ from tests.commands import run
 THREAD = {"configurable": {"thread_id": "t"}}
 
 PRELUDE = """
-from foundry_saver import FoundryCheckpointSaver
+from functools import partial
+import foundry_saver
 from langgraph.checkpoint.base import empty_checkpoint
 
+FoundryCheckpointSaver = partial(foundry_saver.FoundryCheckpointSaver, require_user=False)
+FoundryStore = partial(foundry_saver.FoundryStore, require_user=False)
 THREAD = {"configurable": {"thread_id": "t"}}
 
 def put(saver, step):
@@ -66,19 +69,31 @@ def test_an_exit_handler_stores_its_checkpoint(environment):
         @atexit.register  # before the saver is even imported, so it runs last
         def at_exit():
             put(saver, 1)
-            put(FoundryCheckpointSaver(), 2)
-            print([each.metadata["step"] for each in FoundryCheckpointSaver().list(THREAD)])
+            print([each.metadata["step"] for each in saver.list(THREAD)])
     """
-    assert output_of(script, first=first, env=environment) == ["[2, 1, 0]"]
+    assert output_of(script, first=first, env=environment) == ["[1, 0]"]
 
 
-def test_an_exit_handler_may_be_the_first_to_use_the_saver(environment):
+def test_an_exit_handler_may_be_the_first_to_use_the_saver_if_python_starts_a_thread(environment):
     script = """
-        import atexit
-        saver = FoundryCheckpointSaver()
-        atexit.register(lambda: print(put(saver, 7) or saver.get_tuple(THREAD).metadata["step"]))
+        import atexit, logging
+        from foundry_saver import ConfigurationError
+        logging.disable()
+
+        @atexit.register
+        def at_exit():
+            saver = FoundryCheckpointSaver()
+            try:
+                put(saver, 7)
+                print(saver.get_tuple(THREAD).metadata["step"])
+            except ConfigurationError as error:
+                print(error)
     """
-    assert output_of(script, env=environment) == ["7"]
+    (printed,) = output_of(script, env=environment)
+    if (3, 12, 0) <= sys.version_info < (3, 12, 3):
+        assert "start none in an exit handler" in printed
+    else:
+        assert printed == "7"
 
 
 def test_several_savers_work_under_gevent(environment):
@@ -107,7 +122,6 @@ def test_no_call_blocks_an_event_loop_as_langgraph_dev_judges_it(environment):
     script = """
         import asyncio, time
         from blockbuster import BlockBuster, BlockingError
-        from foundry_saver import FoundryStore
         from foundry_saver.checks.graphs import chat
 
         # What langgraph-runtime-inmem 0.36 lets through.

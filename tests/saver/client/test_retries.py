@@ -1,13 +1,15 @@
 """Which requests are tried again, how often, and after what wait."""
 
 import logging
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 from itertools import pairwise
 
 import pytest
+from langgraph.store.base import GetOp
 
-from foundry_saver import FoundryCheckpointSaver, StoreUnavailableError, acting_as
+from foundry_saver import FoundryCheckpointSaver, FoundryStore, StoreUnavailableError, acting_as
 from foundry_saver.checks.graphs import Plain, line, says
 from foundry_saver.checks.series import Series
 from foundry_saver.client import retries
@@ -103,6 +105,19 @@ async def test_a_wide_task_gets_through_a_rate_limit(series, emulator):
     throttled = [entry.key for entry in emulator.journal if entry.status == 429]
     assert max(map(throttled.count, throttled)) > retries.MAX_FAILURES
     assert await series.written(0) == list(range(40))
+
+
+async def test_a_store_that_throttles_gets_fewer_requests_at_once(emulator):
+    def throttle(request, response):
+        tries[request.headers["x-ms-client-request-id"]] += 1
+        response.status_code, response.headers = 429, {"Retry-After": "10"}
+
+    tries = Counter()
+    async with FoundryStore(transport=Spy(emulator, throttle)) as store:
+        with pytest.raises(StoreUnavailableError):
+            await store.abatch(GetOp(("notes",), str(key)) for key in range(200))
+    assert 60 < len(tries) < 70
+    assert sum(count > 2 for count in tries.values()) == 16
 
 
 async def test_a_request_that_hangs_is_tried_again(series, emulator, monkeypatch):

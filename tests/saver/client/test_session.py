@@ -18,12 +18,14 @@ from azure.ai.agentserver.core import FoundryAgentRequestContext, reset_request_
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
 
-from foundry_saver import ConfigurationError, FoundryCheckpointSaver, SaverError, acting_as
+from foundry_emulator import shared_loop
+from foundry_saver import ConfigurationError, FoundryCheckpointSaver, FoundryStore, SaverError, acting_as
 from foundry_saver.checks.graphs import Plain, asks, chat, line, log_of, transcript
 from foundry_saver.checks.series import Series
 from foundry_saver.client.api import MAX_CONCURRENT_REQUESTS
 from foundry_saver.client.concurrency import gather
 from tests.commands import run
+from tests.saver.spy import Spy
 
 THREAD = {"configurable": {"thread_id": "t"}}
 
@@ -85,7 +87,8 @@ def test_users_on_many_threads_and_loops_stay_apart(foundry_saver, emulator):
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(converse, range(16))) == [[number, f"me {number}"] for number in range(16)]
-    assert foundry_saver.get_tuple(THREAD) is None
+    with acting_as(user_id="another"):
+        assert foundry_saver.get_tuple(THREAD) is None
 
 
 async def test_an_iterator_keeps_the_identity_of_whoever_made_it(series, emulator):
@@ -215,6 +218,7 @@ def test_closing_closes_a_transport_that_was_given(foundry_server):
 
 
 def test_a_saver_that_is_dropped_stops_its_threads():
+    shared_loop()
     before = set(threading.enumerate())
     FoundryCheckpointSaver().get_tuple(THREAD)
     gc.collect()
@@ -223,11 +227,26 @@ def test_a_saver_that_is_dropped_stops_its_threads():
         assert not thread.is_alive()
 
 
+def test_all_savers_and_stores_work_on_one_loop(emulator):
+    loops = set()
+    spy = Spy(emulator, lambda *_: loops.add(asyncio.get_running_loop()))
+    with FoundryCheckpointSaver(transport=spy) as saver, FoundryStore(transport=spy) as store:
+        saver.get_tuple(THREAD)
+        asyncio.run(store.aget(("notes",), "k"))
+    assert len(loops) == 1
+
+
+def test_a_sync_call_on_that_loop_is_refused_and_does_not_hang(emulator, store):
+    spy = Spy(emulator, lambda *_: store.get(("notes",), "k"))
+    with FoundryCheckpointSaver(transport=spy) as saver, pytest.raises(ConfigurationError, match="blocking"):
+        saver.get_tuple(THREAD)
+
+
 SCRIPT = """
 import os, sys
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import chat
-graph = chat(FoundryCheckpointSaver())
+graph = chat(FoundryCheckpointSaver(require_user=False))
 print(len(graph.invoke({"log": [0]}, {"configurable": {"thread_id": "t"}})["log"]), flush=True)
 if "fork" in sys.argv:
     if os.fork():
@@ -272,7 +291,7 @@ def test_acting_as_refuses_what_would_name_nobody_or_somebody_else(user_id):
 async def test_a_calls_requests_are_bounded(series, emulator):
     await series.put(0)
     with emulator.fault("hold") as hold:
-        writing = asyncio.create_task(series.write(0, "task", [("log", index) for index in range(40)]))
+        writing = asyncio.create_task(series.write(0, "task", [("log", index) for index in range(100)]))
         await asyncio.to_thread(hold.wait)
         await series.saver.aget_tuple(THREAD)  # by its end, the writes have had their turn to start
         assert len(emulator.journal.waiting) <= MAX_CONCURRENT_REQUESTS

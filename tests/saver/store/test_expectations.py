@@ -14,6 +14,7 @@ from langgraph.store.sqlite import SqliteStore
 
 from foundry_emulator import Clock, Emulator, Profile
 from foundry_saver import ConfigurationError, FoundryCheckpointSaver, FoundryStore, acting_as
+from foundry_saver.client import users
 from tests.saver.store.test_search import keys
 from tests.saver.store.test_store import NOTES, noise
 
@@ -153,4 +154,4 @@ def test_require_user_refuses_work_that_lost_its_caller(emulator, kind, call):
             pool.submit(call, own).result()
         assert len(emulator.journal) == 0
         pool.submit(copy_context().run, call, own).result()
-    assert {entry.user for entry in emulator.journal} == {"ada"}
+    assert {entry.user for entry in emulator.journal if entry.store != users.STORE} == {"ada"}

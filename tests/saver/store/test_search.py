@@ -167,7 +167,7 @@ def test_a_repeated_search_costs_the_listing_and_the_changed_memories(new_store,
     writer.batch([PutOp(NOTES, "009", None), PutOp(NOTES, "100", {"text": "note 9"})])
     emulator.journal.clear()
     assert keys(reader.search(NOTES, query="note 9", limit=1)) == ["100"]
-    assert [entry.operation for entry in emulator.journal] == ["list_keys"] * 3 + ["get_item"]
+    assert [entry.operation for entry in emulator.journal] == ["list_keys"] * 4 + ["get_item"]
 
 
 def test_the_cache_is_bounded_and_forgetting_changes_no_answer(new_store, emulator, monkeypatch):

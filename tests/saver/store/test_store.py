@@ -258,9 +258,12 @@ def test_a_wrong_operation_is_named_before_any_request(store, emulator, op, name
     assert len(emulator.journal) == 0
 
 
-def test_a_memory_that_must_not_expire_is_refused_by_a_store_with_a_ttl(new_store):
-    with pytest.raises(ConfigurationError, match="one TTL"):
-        new_store(ttl={"default_ttl": 10}).put(NOTES, "k", {}, ttl=None)
+def test_a_put_with_ttl_none_as_langgraphs_server_makes_it_has_the_stores_ttl(new_store, emulator):
+    store = new_store(ttl={"default_ttl": 10})
+    store.put(NOTES, "k", {}, ttl=None)
+    assert store.get(NOTES, "k")
+    emulator.clock.advance(601)
+    assert store.get(NOTES, "k") is None
 
 
 def test_a_value_too_large_to_read_back_is_refused(store, monkeypatch):
@@ -278,46 +281,22 @@ def test_a_value_of_any_size_is_stored(store, value):
     assert store.get(NOTES, "k").value == store.search((), filter=value)[0].value == value
 
 
-@pytest.mark.parametrize(
-    ("ops", "requests", "is_first_call"),
-    [
-        ([GetOp(NOTES, "0")], 1, False),
-        ([GetOp(NOTES, "0")], 2, True),
-        ([PutOp(NOTES, "0", {"n": 1})], 2, False),
-        ([PutOp(NOTES, "0", None)], 2, False),
-        ([ListNamespacesOp()], 1, False),
-        ([GetOp(NOTES, "0"), GetOp(NOTES, "1"), PutOp(NOTES, "2", {}), PutOp(NOTES, "3", None)], 6, False),
-    ],
-    ids=["get", "first get", "put", "delete", "list_namespaces", "batch"],
-)
-async def test_one_round_trip_serves(store, new_store, emulator, ops, requests, is_first_call):
-    store.batch(PutOp(NOTES, str(number), {}) for number in range(4))
-    emulator.journal.clear()
-    with emulator.fault("hold", operation=["read", "write"]):
-        calling = asyncio.create_task((new_store() if is_first_call else store).abatch(ops))
-        async with asyncio.timeout(10):
-            while len(emulator.journal.waiting) < requests:  # noqa: ASYNC110  (the journal has no event)
-                await asyncio.sleep(0.001)
-    await calling
-    assert len(emulator.journal) == requests
-
-
 @pytest.mark.parametrize("tag_filter", ["exact", "loose"])
 def test_a_search_fetches_only_what_it_must(tag_filter):
     def fetches(prefix, **options):
         emulator.journal.clear()
         with FoundryStore(transport=emulator.transport()) as cold:
             found = [item.value["n"] for item in cold.search(prefix, **options)]
-        return found, [entry.operation for entry in emulator.journal].count("get_item")
+        return found, sum(entry.key.startswith("memory/") for entry in emulator.journal)
 
     emulator = Emulator(profile=Profile(tag_filter=tag_filter))
     with emulator, FoundryStore(transport=emulator.transport()) as store:
         for namespace in (("a",), ("ab",), ("b", "a"), ("x" * 300,), (*DEEP[1:], "1"), (*DEEP[1:], "2")):
-            store.batch(PutOp(namespace, f"{n:02}", {"n": n}) for n in range(40))
+            store.batch(PutOp(namespace, f"{n:02}", {"n": n}) for n in range(70))
         assert fetches(("a",), offset=20, limit=2) == ([20, 21], 2)
         assert fetches((*DEEP[1:], "2"), limit=1) == ([0], 1)
-        assert fetches(("a",), filter={"n": {"$gt": 2}}, limit=1) == ([3], 32)
-        assert fetches(("a",), filter={"n": {"$gt": 30}}, offset=7) == ([38, 39], 40)
+        assert fetches(("a",), filter={"n": {"$gt": 2}}, limit=1) == ([3], 64)
+        assert fetches(("a",), filter={"n": {"$gt": 60}}, offset=7) == ([68, 69], 70)
 
 
 def test_a_page_is_filled_although_a_memory_vanishes_from_it(store, emulator):

@@ -27,7 +27,7 @@ async def drain(iterator):
 async def test_a_run_of_ten_nodes(harness, requests):
     assert (
         await requests(steps(harness.saver(), 10).ainvoke({"log": []}, harness.thread(), durability="sync"))
-        == 37
+        == 38
     )
 
 
