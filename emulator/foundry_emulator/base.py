@@ -20,6 +20,8 @@ from .faults.effects import EFFECTS, Hit
 from .faults.rule import Rule
 from .faults.spec import Effect, Fault
 from .journal import Entry, Journal
+from .loop import run_blocking
+from .paths import embedded_database, is_embedded
 from .profile import Profile
 from .seed import Aliases
 from .service.calls import DEFAULT_USER, WRITES, Call, serialize
@@ -27,7 +29,8 @@ from .service.routing import Services, parse
 from .service.state_store import limits
 from .service.state_store.calls import StoreCall
 from .service.wire import Refusal, Request, Response, stamped
-from .storage.database import Database, blocking
+from .storage import maintenance
+from .storage.database import Database
 from .storage.files import cure
 from .transport import AnyToken, InProcessTransport
 
@@ -80,6 +83,11 @@ class BaseEmulator:
         self._users: dict[str, str] = {}
         self._resets = 0
         path = None if database is None else Path(database).expanduser()
+        if is_embedded(path):
+            self.clock._fix_to_real_time(
+                "The embedded database keeps real time, because a moved clock would expire real threads."
+                f" To move the clock, copy {embedded_database()} and serve the copy with --database."
+            )
         self._database = Database(path, own_thread=own_thread)
         self._service = Services(self._database, self.clock, self.profile, seed)
 
@@ -125,21 +133,25 @@ class BaseEmulator:
             call = StoreCall("create_item", user, store, key, tags or {}, value_json=serialize(dict(value)))
             call.created_at = int(created_at)
             limits.check_item(key, call.tags, call.value_json, self.profile)
-            blocking(self._database.run(self._service.run, call))
+            run_blocking(self._database.run(self._service.run(call)))
         except Refusal as refusal:
             raise EmulatorError(f"Cannot backfill: {refusal}") from None
 
     def snapshot(self) -> Snapshot:
         """Copy the data, the user mapping and the time, so that `restore` can go back to them."""
-        data = blocking(self._database.copy())
-        return Snapshot(data, dict(self._users), self.clock.now(), deepcopy(self._service.places.aliases))
+        with self._database.borrowed() as connection:
+            data = maintenance.copy_into_memory(connection)
+        aliases = run_blocking(self._database.run(self._service.copy_of_aliases()))
+        return Snapshot(data, dict(self._users), self.clock.now(), aliases)
 
     def restore(self, snapshot: Snapshot) -> None:
         """Go back to a snapshot. Rules and the journal stay as they are."""
-        self.clock.set(snapshot._time)
-        blocking(self._database.replace_with(snapshot._data))
+        with self._database.borrowed() as connection:
+            if not self._database.file.is_embedded:
+                self.clock.set(snapshot._time)
+            snapshot._data.backup(connection)
+            self._service.start_from(deepcopy(snapshot._aliases))
         self._users = dict(snapshot._users)
-        self._service.places.aliases = deepcopy(snapshot._aliases)
 
     def reset(self) -> None:
         """Remove all data, users, rules and journal entries, and put the clock back as it began.
@@ -149,20 +161,38 @@ class BaseEmulator:
         self._resets += 1
         self._abandon_rules()
         self._rules = []
-        blocking(self._database.clear())
+        with self._database.borrowed() as connection:
+            maintenance.clear(connection)
+            self._service.start_from(Aliases())
         self._users = {}
-        self._service.places.aliases = Aliases()
         self.journal.clear()
         self.clock.reset()
 
+    def check_database(self) -> list[str]:
+        """Read the whole database, and describe the damage in it. A sound one gives an empty list."""
+        with self._database.borrowed() as connection:
+            return maintenance.complaints(connection)
+
+    def users(self, store_name_start: str = "") -> list[str]:
+        """Name, in order, the users who have items of their own in the stores whose names begin so."""
+        with self._database.borrowed() as connection:
+            return maintenance.users(connection, store_name_start)
+
+    def erase_responses(self, user: str, *, dry_run: bool = False) -> tuple[int, int]:
+        """Delete a user's responses and conversations, with their messages, and return the two counts."""
+        with self._database.borrowed() as connection:
+            if dry_run:
+                return maintenance.count_responses(connection, user)
+            return maintenance.erase_responses(connection, user)
+
     def close(self) -> None:
         """Drop held requests and close the database. Any later use raises `EmulatorError`."""
-        blocking(self.aclose())
+        run_blocking(self.aclose())
 
     async def aclose(self) -> None:
         """Close the emulator as `close` does, without blocking the event loop."""
         self._abandon_rules()
-        await self._database.close()
+        await self._database.run(self._database.close())
 
     def __enter__(self) -> Self:
         return self
@@ -225,21 +255,21 @@ class BaseEmulator:
             for passed, rule in enumerate(rules, 1):
                 tags = call.tags
                 if rule.fault.needs_tags:
-                    tags = await self._database.run(self._service.tags_of, call)
-                if firing := rule.fire(call, tags, self.clock.now(), was_held=rule is successor):
+                    tags = await self._database.run(self._service.tags_of(call))
+                firing = rule.fire(call, tags, self.clock.now(), was_held=rule is successor)
+                if firing:
                     progress.effects.append(rule.fault.effect)
                     proceed = partial(self._run, progress, rules[passed:], rule)
                     return await EFFECTS[rule.fault.effect](Hit(rule, firing, call, self.clock, proceed))
-            return await (call.forward() if call.forward else self._database.run(self._serve, progress))
+            return await (call.forward() if call.forward else self._database.run(self._serve(progress)))
         except Refusal as refusal:
             return refusal.response
         except sqlite3.DatabaseError as error:
-            code, advice = cure(error) or (None, "")
-            message = f"The emulator's database failed: {error}. {advice}".rstrip()
-            return Refusal(500, message, code=code).response
+            code, _ = cure(error) or (None, "")
+            return Refusal(500, self._database.file.describe(error), code=code).response
 
-    def _serve(self, progress: _Progress) -> Response:
-        """Run a call on the database's thread, or drop it if the emulator was reset while it waited."""
+    async def _serve(self, progress: _Progress) -> Response:
+        """Run a call, or drop it if the emulator was reset while it waited."""
         if progress.resets != self._resets:
             return Response(None, delivery="reset")
-        return self._service.run(progress.call)
+        return await self._service.run(progress.call)

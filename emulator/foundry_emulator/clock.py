@@ -1,4 +1,4 @@
-"""The clock is the emulator's source of time. Only the embedded database also goes by real time."""
+"""The clock is the emulator's only source of time."""
 
 import asyncio
 import threading
@@ -19,6 +19,7 @@ class Clock:
         self._frozen = False
         self._offset_seconds = 0.0
         self._start = (self._frozen, self._offset_seconds)
+        self._why_fixed: str | None = None
 
     @classmethod
     def manual(cls, start: float = MANUAL_START) -> Self:
@@ -41,6 +42,7 @@ class Clock:
 
     def set(self, unix_seconds: float) -> None:
         """Move to a time. One outside the years 1970 to 9999 raises `EmulatorError`."""
+        self._require_movable()
         if not 0 <= unix_seconds <= LATEST:
             raise EmulatorError(f"The clock runs from 1970 to 9999 and cannot be set to {unix_seconds}.")
         with self._lock:
@@ -74,7 +76,20 @@ class Clock:
         with self._lock:
             self.set(max(until, self.now()))
 
+    def _fix_to_real_time(self, why: str) -> None:
+        """Refuse every later move with this message, and raise it now if the clock has been moved."""
+        if self._frozen or self._offset_seconds:
+            raise EmulatorError(why)
+        self._why_fixed = why
+
+    def _require_movable(self) -> None:
+        if self._why_fixed:
+            raise EmulatorError(self._why_fixed)
+
     def _switch(self, *, frozen: bool) -> None:
+        if frozen == self._frozen:
+            return
+        self._require_movable()
         with self._lock:
             now = self.now()
             self._frozen = frozen

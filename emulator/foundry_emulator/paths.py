@@ -12,3 +12,7 @@ def state_root() -> Path:
 def embedded_database() -> Path:
     """Return the file that a saver uses when it has no endpoint. `AGENTSERVER_STATE_ROOT` moves it."""
     return state_root() / "foundry-statestore.db"
+
+
+def is_embedded(path: Path | None) -> bool:
+    return path is not None and path.resolve() == embedded_database().resolve()

@@ -3,17 +3,21 @@
 import asyncio
 import os
 import re
+import shutil
 import sqlite3
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from foundry_emulator import Clock, Emulator, EmulatorError
+from foundry_emulator import Clock, Emulator, EmulatorError, run_blocking
 from tests.commands import run
-from tests.emulator.client import Client, ok, refusal
+from tests.emulator.client import Client, Responses, conversations, ok, refusal
+
+FULL = 2  # SQLite's number for `synchronous = FULL`.
 
 
 def execute(path, script):
@@ -44,9 +48,12 @@ def foreign(path):
     execute(path, "CREATE TABLE notes (text); INSERT INTO notes VALUES ('mine')")
 
 
-def overwrite_a_page(path):
-    data = path.read_bytes()
-    path.write_bytes(data[:4096] + b"\xa5" * 4096 + data[8192:])
+def overwrite_the_items(path):
+    with closing(sqlite3.connect(path)) as connection:
+        (page,) = connection.execute("SELECT rootpage FROM sqlite_master WHERE name = 'items'").fetchone()
+    with path.open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"\xa5" * 4096)
 
 
 @pytest.mark.parametrize(
@@ -56,9 +63,8 @@ def overwrite_a_page(path):
         (lambda path: path.write_text("my notes\n" * 100), "not an emulator database"),
         (lambda path: path.write_text("\n"), "not an emulator database"),
         (lambda path: path.write_bytes(path.read_bytes()[:20_000]), "damaged"),
-        (overwrite_a_page, "damaged"),
         (lambda path: execute(path, "DROP TABLE tagged"), "damaged.*lacks tagged"),
-        (lambda path: execute(path, "PRAGMA user_version = 4"), "version 4, newer than 3"),
+        (lambda path: execute(path, "PRAGMA user_version = 5"), "version 5, newer than 4"),
         (lambda path: execute(path, "DROP TABLE responses"), "damaged.*lacks .*responses"),
     ],
     ids=[
@@ -66,7 +72,6 @@ def overwrite_a_page(path):
         "text",
         "one byte",
         "truncated",
-        "overwritten",
         "table dropped",
         "newer",
         "responses dropped",
@@ -87,9 +92,9 @@ def test_a_path_that_cannot_hold_a_file_is_refused(path):
 
 
 def test_an_old_sqlite_is_named(monkeypatch):
-    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
-    monkeypatch.setattr(sqlite3, "sqlite_version", "3.34.1")
-    with pytest.raises(EmulatorError, match=r"SQLite 3\.34\.1.*needs 3\.35"):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 35, 5))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.35.5")
+    with pytest.raises(EmulatorError, match=r"SQLite 3\.35\.5.*needs 3\.36"):
         Emulator()
 
 
@@ -107,6 +112,80 @@ async def test_damage_while_open_is_a_500_that_says_so(path):
         response = await Client.of(emulator).put("other", tags={"a": "1"})
     assert refusal(response) == (500, None)
     assert "database failed" in response.text()
+
+
+async def test_a_damaged_page_is_not_read_on_opening_and_is_named_when_met_or_checked(path):
+    async with Emulator(path) as emulator:
+        assert emulator.check_database() == []
+    overwrite_the_items(path)
+    async with Emulator(path) as emulator:
+        ok(await Client.of(emulator).store("GET"))
+        error = (await Client.of(emulator).get("k")).json()["error"]
+        assert emulator.check_database() != []
+    assert error["code"] == "damaged"
+    assert f"{path}. The file is damaged. Restore a backup" in error["message"]
+
+
+def test_a_commit_waits_for_the_disk(path):
+    with Emulator(path) as emulator, emulator._database.borrowed() as connection:
+        assert connection.execute("PRAGMA synchronous").fetchone()[0] == FULL
+
+
+def bytes_in(folder):
+    return sum(file.stat().st_size for file in folder.iterdir())
+
+
+@pytest.mark.parametrize("earlier_release", [False, True])
+async def test_a_deleted_stores_space_goes_back_to_the_disk_at_once(tmp_path, earlier_release):
+    if earlier_release:
+        shutil.copy(Path(__file__).parent / "stored" / "version_3.db", tmp_path / "a.db")
+    async with Emulator(tmp_path / "a.db") as emulator:
+        client = Client.of(emulator)
+        await client.create_store()
+        ok(await client.put("kept"))
+        ok(await client.create_store("large"))
+        for number in range(8):
+            ok(await client.put(f"k{number}", {"v": "x" * 1_000_000}, store="large"))
+        assert bytes_in(tmp_path) > 8_000_000
+        ok(await client.store("DELETE", "large"))
+        assert bytes_in(tmp_path) < 500_000
+        ok(await client.get("kept"))
+        assert emulator.check_database() == []
+
+
+async def test_a_create_that_races_its_stores_creation_is_never_a_conflict(emulator):
+    client = Client.of(emulator)
+    created, _ = await asyncio.gather(client.create("k"), client.create_store())
+    assert created.status_code in (201, 404)
+
+
+async def test_a_failed_transaction_takes_no_other_request_with_it(client, emulator):
+    with emulator._database.borrowed() as connection:
+        connection.execute("DROP TABLE response_items")
+    doomed = Responses(client).create("r", ["question"])
+    failed, *written = await asyncio.gather(doomed, *(client.put(f"k{number}") for number in range(20)))
+    assert failed.status_code == 500
+    assert len(await client.keys()) == len(list(map(ok, written))) == 20
+    assert (await Responses(client).get("r")).status_code == 404
+
+
+async def test_users_are_listed_and_their_responses_erased(client, emulator):
+    for store, user in [("p/1", "bob"), ("p/2", "ann"), ("P/1", "cy")]:
+        await client.create_store(store, user_isolation=True)
+        ok(await client.sending({"x-ms-user-id": user}).put("k", store=store))
+    ok(await client.put("shared"))
+    assert (emulator.users(), emulator.users("p/")) == (["ann", "bob", "cy"], ["ann", "bob"])
+
+    ann, bob = (Responses(client.sending({"x-ms-user-id": user})) for user in ("ann", "bob"))
+    for responses in (ann, bob):
+        ok(await responses.create("r", ["question"]))
+    ok(await conversations(client, "ann").send("POST"))
+    assert emulator.erase_responses("ann", dry_run=True) == (1, 1)
+    assert emulator.erase_responses("ann") == (1, 1)
+    assert emulator.erase_responses("ann") == (0, 0)
+    assert await ann.items("question") == [None]
+    assert await bob.items("question") != [None]
+    ok(await bob.get("r"))
 
 
 async def test_snapshot_restore_and_reset_reach_others_on_the_file(path):
@@ -128,19 +207,26 @@ async def test_threads_with_loops_of_their_own_share_an_emulator(client):
 
 
 def test_a_loop_that_closes_on_a_running_statement_does_no_harm():
-    emulator = Emulator()
     started, finish = threading.Event(), threading.Event()
+    with Emulator() as emulator:
+        with emulator._database.borrowed() as connection:
+            connection.set_trace_callback(lambda _: (started.set(), finish.wait(10)))
+        loop = asyncio.new_event_loop()
+        request = loop.create_task(Client.of(emulator).get("k"))
+        loop.run_until_complete(asyncio.to_thread(started.wait, 10))
+        request.cancel()
+        loop.run_until_complete(asyncio.wait([request]))
+        loop.close()
+        finish.set()
+        ok(asyncio.run(asyncio.wait_for(Client.of(emulator).create_store(), 5)))
 
-    async def give_up():
-        statement = asyncio.create_task(emulator._database.call(lambda _: (started.set(), finish.wait(10))))
-        await asyncio.to_thread(started.wait, 10)
-        statement.cancel()
-        await asyncio.sleep(0)
 
-    asyncio.run(give_up())
-    finish.set()
-    ok(asyncio.run(asyncio.wait_for(Client.of(emulator).create_store(), 5)))
-    emulator.close()
+def test_a_control_called_on_the_shared_loop_fails_instead_of_hanging(emulator):
+    async def reset():
+        emulator.reset()
+
+    with pytest.raises(EmulatorError, match=r"asyncio\.to_thread"):
+        run_blocking(reset())
 
 
 async def test_a_closed_emulator_says_so(client, emulator):
@@ -152,6 +238,48 @@ async def test_a_closed_emulator_says_so(client, emulator):
 def test_a_script_that_never_closes_the_emulator_exits():
     result = run(sys.executable, "-c", "from foundry_emulator import Emulator; emulator = Emulator()")
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_an_unclosed_file_is_whole_by_itself_after_exit(path):
+    script = """if True:
+        import sys, foundry_emulator
+        emulator = foundry_emulator.Emulator(sys.argv[1])
+        emulator.backfill("s", "late", {}, created_at=0)
+    """
+    result = run(sys.executable, "-W", "error::ResourceWarning", "-c", script, path)
+    assert (result.returncode, result.stderr) == (0, "")
+    with Emulator(shutil.copy(path, path.with_name("copy.db"))) as emulator:
+        ok(asyncio.run(Client.of(emulator).get("late")))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_parent_and_child_go_on_after_forks_amid_requests(path, in_memory, pytestconfig):
+    script = """if True:
+        import asyncio, os, sys, threading
+        from foundry_emulator import Emulator
+        from tests.emulator.client import Client, Responses, ok
+
+        client = Client.of(Emulator(sys.argv[1]))
+        asyncio.run(client.create_store())
+
+        async def write():
+            for number in range(100):
+                ok(await Responses(client).create(f"r{number}", ["question"]))
+
+        writer = threading.Thread(target=asyncio.run, args=[write()])
+        writer.start()
+        for number in range(5):
+            if os.fork() == 0:
+                ok(asyncio.run(client.put(f"child {number}")))
+                os._exit(0)
+            assert os.wait()[1] == 0
+        writer.join()
+        print(sum(key.startswith("child") for key in asyncio.run(client.keys())))
+    """
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script]
+    result = run(*command, ":memory:" if in_memory else path, cwd=pytestconfig.rootpath)
+    assert (result.returncode, result.stderr, result.stdout) == (0, "", "0\n" if in_memory else "5\n")
 
 
 async def work_and_plans(profile, item_count):
@@ -179,7 +307,7 @@ async def work_and_plans(profile, item_count):
             "a rare tag": client.list(limit=5, tags={"all": "1", "few": "3"}),
             "deep page of stores": client.send("GET", query={"limit": 5, "after": deep_store}),
         }
-        connection, statements, steps, work = emulator._database._connection, [], [], {}
+        connection, statements, steps, work = emulator._database.file.connect(), [], [], {}
         connection.set_trace_callback(statements.append)
         connection.set_progress_handler(lambda: steps.append(None), 1)
         for name, request in requests.items():

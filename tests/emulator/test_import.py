@@ -50,8 +50,9 @@ def sdk_file(sdk, folder):
 
 
 @pytest.fixture
-async def embedded(clock):
-    async with Emulator(embedded_database(), clock=clock) as emulator:
+async def embedded(clock, monkeypatch):
+    async with Emulator(embedded_database()) as emulator:
+        monkeypatch.setattr(emulator.clock, "now", clock.now)
         yield Client.of(emulator)
 
 
@@ -96,7 +97,7 @@ async def test_a_thread_paused_under_the_published_saver_arrives_whole(folder, e
     assert (result.returncode, result.stderr) == (0, "")
     assert f"Items: {len(items)} imported, 0 imported before" in result.stdout
     assert state_of(folder) == before
-    assert ok(await embedded.store("GET", store["name"])) == store
+    assert ok(await embedded.store("GET", store["name"])) == store | {"item_ttl_seconds": -1}
     for key, item in items.items():
         found = ok(await embedded.get(key, store["name"]))
         assert [found[field] for field in KEPT_FIELDS] == [item[field] for field in KEPT_FIELDS]

@@ -46,9 +46,9 @@ async def test_a_stored_database_answers_as_it_did_and_gains_the_current_schema(
 def test_a_migration_that_fails_at_its_last_table_changes_nothing(tmp_path, version):
     path = copy_of(version, tmp_path)
     with closing(sqlite3.connect(path)) as connection:
-        connection.execute("CREATE TABLE sessions (mine)")
+        connection.execute("CREATE TABLE old_stores (mine)")
     before = schema(path)
-    with pytest.raises(EmulatorError, match="sessions already exists"):
+    with pytest.raises(EmulatorError, match="old_stores already exists"):
         Emulator(path)
     assert schema(path) == before
 

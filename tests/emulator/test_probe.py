@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from foundry_emulator import Clock, Emulator, EmulatorError, Profile, Report
+from foundry_emulator import Clock, Emulator, EmulatorError, Profile, Report, run_blocking
 from foundry_emulator.probe import questions
 from foundry_emulator.probe.answers import Answer
 from foundry_emulator.probe.client import MAX_REQUESTS
@@ -18,7 +18,6 @@ from foundry_emulator.probe.responses import ScratchResponse
 from foundry_emulator.probe.scratch import ScratchStore
 from foundry_emulator.profile import PROFILES
 from foundry_emulator.service.wire import reply
-from foundry_emulator.storage.database import blocking
 from foundry_emulator.transport import InProcessTransport
 from tests.commands import EMULATOR, run
 from tests.emulator.client import Client, ok
@@ -335,19 +334,19 @@ def test_an_interrupted_probe_deletes_its_store(emulator, foundry_server, number
     command = [*EMULATOR, "probe", "--endpoint", f"{foundry_server.endpoint}/agents/clerk"]
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
         underway.wait(60)
-        assert len(blocking(store_names(emulator))) == 1
+        assert len(run_blocking(store_names(emulator))) == 1
         process.send_signal(number)
         _, errors = process.communicate(timeout=60)
     assert process.returncode == 130
     assert len(errors.splitlines()) == 1
-    assert blocking(store_names(emulator)) == []
+    assert run_blocking(store_names(emulator)) == []
 
 
 def test_a_store_that_cannot_be_deleted_is_named(emulator, foundry_server):
     emulator.fault("status", status=403, operation=["put_item", "delete_store"])
     result = run(*EMULATOR, "probe", env=os.environ | foundry_server.environment())
     assert "403" in one_line_error(result)
-    [name] = blocking(store_names(emulator))
+    [name] = run_blocking(store_names(emulator))
     assert f"the store {name} could not be deleted" in result.stderr
 
 

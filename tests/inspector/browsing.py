@@ -3,12 +3,12 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from foundry_emulator.storage.database import blocking
+from foundry_emulator import run_blocking
 
 
 def put(client, *keys, **fields):
     for key in keys:
-        blocking(client.put(key, **fields))
+        run_blocking(client.put(key, **fields))
 
 
 @contextmanager

@@ -6,8 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from foundry_emulator import Emulator, embedded_database
-from foundry_emulator.storage.database import blocking
+from foundry_emulator import Emulator, embedded_database, run_blocking
 from tests.emulator.client import Client
 from tests.inspector.browsing import events
 
@@ -74,9 +73,9 @@ def emulator(foundry_emulator):
 
 @pytest.fixture
 def client(emulator):
-    """The store "s" is made. Use the client through `blocking`."""
+    """The store "s" is made. Use the client through `run_blocking`."""
     client = Client.of(emulator)
-    blocking(client.create_store(item_ttl_seconds=3600))
+    run_blocking(client.create_store(item_ttl_seconds=3600))
     return client
 
 

@@ -3,27 +3,24 @@
 import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
 from typing import get_args
 
 import pytest
 from playwright.sync_api import expect
 
-from foundry_emulator import Emulator, Profile, embedded_database
+from foundry_emulator import Emulator, Profile, embedded_database, run_blocking
 from foundry_emulator.clock import LATEST, MANUAL_START
 from foundry_emulator.faults.spec import Effect
-from foundry_emulator.storage.database import blocking
 from tests.commands import run
 from tests.emulator.client import Client, Responses
 from tests.inspector.browsing import answer, follow, keys, press, put, search, strike
-from tests.saver.stored_threads import entries, keep
 
 
 @pytest.fixture
 def client_of_file(embedded):
     """The server holds one item, which lasts a day."""
     client = Client.of(embedded.emulator)
-    blocking(client.create_store(item_ttl_seconds=86_400))
+    run_blocking(client.create_store(item_ttl_seconds=86_400))
     put(client, "a")
     return client
 
@@ -73,34 +70,26 @@ def test_a_running_clock_stops_at_the_end_of_9999(page, url, emulator, client):
 def test_the_clock_names_the_file_and_asks_before_items_expire(page, tmp_path):
     with Emulator(tmp_path / "own.db") as emulator, emulator.serve() as server:
         client = Client.of(emulator)
-        blocking(client.create_store(item_ttl_seconds=86_400))
+        run_blocking(client.create_store(item_ttl_seconds=86_400))
         put(client, "a")
         page.goto(f"{server.control_url}/?store=s")
         press(page, "+1 h")  # Nothing expires, so nothing is asked.
         expect(page.locator("#warnings")).to_contain_text("60 min ahead of real time")
         assert f"1 item in {tmp_path / 'own.db'} will have expired" in answer(page, "+1 d", accept=False)
-        assert blocking(client.get("a")).status_code == 200
+        assert run_blocking(client.get("a")).status_code == 200
 
         answer(page, "+1 d", accept=True)
         expect(page.locator("#warnings")).to_contain_text("a program that opens the file itself still reads")
         press(page, "Set the clock back to real time")
         expect(page.locator("#warnings")).to_be_empty()
         expect(page.locator("#clock")).to_be_focused()
-        assert blocking(client.get("a")).status_code == 200
+        assert run_blocking(client.get("a")).status_code == 200
 
 
-def test_a_month_on_the_savers_own_threads_are_only_hidden(page, embedded):
-    keep("kept")
-    stored, client = entries(), Client.of(embedded.emulator)
-    page.goto(f"{embedded.control_url}/threads")
-    page.get_by_label("Time in UTC").fill(f"{datetime.now(UTC) + timedelta(days=31):%Y-%m-%dT%H:%M}")
-    press(page, "Set")
-    expect(page.locator("#warnings")).to_contain_text(f"It hides {len(stored)} items from this server")
-    blocking(client.create_store())
-    assert entries() == stored
-    press(page, "Set the clock back to real time")
-    expect(page.locator("#warnings")).to_be_empty()
-    expect(page.locator("tbody")).to_contain_text("finished")
+def test_the_embedded_databases_clock_has_no_controls(page, embedded):
+    page.goto(embedded.control_url)
+    expect(page.locator("#clock")).to_contain_text("real time")
+    expect(page.locator("#clock button")).to_have_count(0)
 
 
 def test_a_countdown_follows_a_clock_that_is_moved_from_elsewhere_or_runs(page, url, emulator, client):
@@ -154,7 +143,7 @@ def test_a_replaced_hold_releases_only_what_the_new_rule_does_not_match(page, ur
 def test_a_conversations_link_shows_that_conversation_alone(page, url, emulator):
     responses = Responses(Client.of(emulator))
     for number in (1, 10):
-        blocking(responses.create(f"r{number}", conversation=f"conv_{number}"))
+        run_blocking(responses.create(f"r{number}", conversation=f"conv_{number}"))
     page.goto(f"{url}responses?id=r1")
     follow(page, "conv_1")
     expect(page.locator("[data-row]")).to_have_text(["r1"])
@@ -164,7 +153,7 @@ def test_a_conversations_link_shows_that_conversation_alone(page, url, emulator)
 
 @pytest.mark.foundry(profile=Profile(response_ttl_seconds=60))
 def test_responses_count_as_stored_data(page, url, emulator):
-    blocking(Responses(Client.of(emulator)).create("r"))
+    run_blocking(Responses(Client.of(emulator)).create("r"))
     page.goto(url)
     assert "(0 stores, 1 response)" in answer(page, "Reset", accept=False)
     assert "1 response in this server's memory will have expired" in answer(page, "+1 h", accept=True)
@@ -177,9 +166,9 @@ def test_reset_and_a_rule_that_deletes_name_the_file_and_ask(page, embedded, cli
     page.get_by_label("Example rule").select_option(label="vanish")
     assert str(embedded_database()) in answer(page, "Arm", accept=False)
     assert f"{embedded_database()} (1 store, 1 item)" in answer(page, "Reset", accept=False)
-    assert blocking(client.get("a")).status_code == 200
+    assert run_blocking(client.get("a")).status_code == 200
     answer(page, "Reset", accept=True)
-    assert blocking(client.store("GET")).status_code == 404
+    assert run_blocking(client.store("GET")).status_code == 404
 
 
 def test_the_page_says_what_bypasses_it_and_its_lines_bring_the_saver_in(page, embedded):
@@ -213,15 +202,15 @@ def test_a_rule_is_corrected_armed_edited_and_disarmed(page, url, emulator, clie
     rule.fill('{"effect": "status", "status": 5}')
     press(page, "Replace rule 1")
     expect(page.get_by_role("alert")).to_be_visible()
-    assert blocking(client.put("a")).status_code == 429
+    assert run_blocking(client.put("a")).status_code == 429
     rule.fill('{"effect": "status", "status": 500}')
     press(page, "Replace rule 1")
     expect(page.locator(".rule")).to_have_count(2)
-    assert blocking(client.put("a")).status_code == 500
+    assert run_blocking(client.put("a")).status_code == 500
 
     press(page, "Disarm")
     expect(page.locator(".rule :focus")).to_have_text("Disarmed")
-    assert blocking(client.put("a")).status_code == 201
+    assert run_blocking(client.put("a")).status_code == 201
 
 
 def test_arming_twice_arms_the_chosen_rule_once(page, url, emulator):
@@ -258,8 +247,8 @@ def test_requests_are_marked_and_filtered(page, url, emulator, client):
     emulator.fault("lose_reply", key="unlucky")
     with pytest.raises(Exception, match="reset"):
         put(client, "lucky", "unlucky")
-    blocking(client.get("absent"))
-    blocking(client.sending({"x-ms-user-id": "ada"}).get("hers", store="Sales"))
+    run_blocking(client.get("absent"))
+    run_blocking(client.sending({"x-ms-user-id": "ada"}).get("hers", store="Sales"))
     put(client, "k" * 129)
 
     page.goto(f"{url}requests")

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
+from foundry_emulator import run_blocking
 from foundry_emulator.clock import MANUAL_START
 from foundry_emulator.inspector.text import BLOCK_CHARACTERS, blocks
-from foundry_emulator.storage.database import blocking
 from tests.emulator.client import Client
 from tests.inspector.browsing import answer, download, follow, held, keys, press, put, search, strike
 
@@ -19,7 +19,7 @@ from tests.inspector.browsing import answer, download, follow, held, keys, press
 def users(emulator):
     """Make the isolated store "s", and clients for "ada" and "bob"."""
     client = Client.of(emulator)
-    blocking(client.create_store(user_isolation=True))
+    run_blocking(client.create_store(user_isolation=True))
     return [client.sending({"x-ms-user-id": user}) for user in ("ada", "bob")]
 
 
@@ -38,13 +38,13 @@ def test_items_are_in_listing_order_with_ties_and_backfills_marked(page, url, em
     page.goto(url)
     follow(page, "s")
     expect(page.locator("header")).to_contain_text(f"profile {profile}")
-    assert keys(page) == blocking(client.keys("desc"))
+    assert keys(page) == run_blocking(client.keys("desc"))
     assert sorted(keys(page, "tr.tied")) == ["tie-1", "tie-2", "tie-3"]
     expect(page.locator("tr .tie").first).to_have_text("tie of 3")
     assert sorted(keys(page, "tr:has(.backfill)")) == ["old-1", "old-2"]
     assert keys(page, "tr:has(.late)") == []
     follow(page, "Created ↓")
-    assert keys(page) == blocking(client.keys("asc"))
+    assert keys(page) == run_blocking(client.keys("asc"))
 
 
 def test_a_held_write_is_seen_waiting_and_then_marked_late(page, url, emulator, client):
@@ -104,7 +104,7 @@ def test_expiry_and_lag_are_visible_and_looking_changes_nothing(page, url, emula
     assert (outage.fired, len(emulator.journal)) == (0, requests)
     outage.disarm()
     emulator.clock.advance(-3600)
-    assert blocking(client.get("old")).status_code == 200
+    assert run_blocking(client.get("old")).status_code == 200
 
 
 def test_an_items_value_is_read_copied_and_downloaded(page, url, client):
@@ -121,10 +121,10 @@ def test_an_items_value_is_read_copied_and_downloaded(page, url, client):
     assert json.loads(page.locator("#item pre").text_content()) == json.loads(copied) == value
     assert json.loads(download(page)) == value
 
-    blocking(client.delete("a"))
+    run_blocking(client.delete("a"))
     page.reload()
     expect(page.locator("#item")).to_contain_text("does not exist")
-    blocking(client.store("DELETE"))
+    run_blocking(client.store("DELETE"))
     page.reload()
     expect(page.locator("h1")).to_have_text("There is no store s")
 
@@ -152,9 +152,8 @@ def test_blocks_are_short_and_lose_nothing(line_lengths):
 def test_a_value_of_many_megabytes_is_cut_and_downloads_whole(page, url, emulator, client):
     put(client, "a")
     huge = json.dumps({"v": "v" * 3_000_000})
-    blocking(
-        emulator._database.call(lambda connection: connection.execute("UPDATE items SET value = ?", [huge]))
-    )
+    with emulator._database.borrowed() as connection:
+        connection.execute("UPDATE items SET value = ?", [huge])
     page.goto(f"{url}?store=s&key=a")
     expect(page.locator("#item figcaption")).to_contain_text("the first 2,000,000 of 3,000,009 characters")
     assert page.locator("#item pre").text_content() == huge[:2_000_000]
@@ -165,7 +164,7 @@ def test_users_text_stays_text(page, url, emulator):
     text = "</pre>\"'><script>window.ran=1</script><img src=x>&amp;#?{{7*7}} %41+"
     client = Client.of(emulator).sending({"x-ms-user-id": text})
     emulator.fault("latency", seconds=0, key=text)
-    blocking(client.create_store(text, user_isolation=True, description=text))
+    run_blocking(client.create_store(text, user_isolation=True, description=text))
     put(client, text, store=text, value={text: text}, tags={"t": text})
 
     def is_text():
@@ -267,7 +266,7 @@ def test_stores_are_paged_and_found_under_their_whole_names(page, url, emulator,
     put(client, "a", "b")
     for number in range(60):
         emulator.clock.advance(1)
-        blocking(client.create_store(f"Threads/客户/{number}"))
+        run_blocking(client.create_store(f"Threads/客户/{number}"))
     page.goto(url)
     follow(page, "Next")
     follow(page, "s")
@@ -283,13 +282,14 @@ def test_a_store_of_100_000_items_is_shown_a_page_at_a_time(page, url, emulator,
         WITH RECURSIVE numbers(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n < 99998)
         INSERT INTO items (store, owner, key, id, position, version, created_at, updated_at, listed_at,
                            terms, tags, value)
-        SELECT 1, '', 'key-' || n, n, printf('%012d', 1 + n / 1000), 1, 1 + n / 1000, 0, 0, '[]', 'null', '{}'
+        SELECT 1, '', 'key-' || n, n, printf('%012d', 1 + n / 1000), 1, 1 + n / 1000, ?, 0, '[]', 'null', '{}'
         FROM numbers"""
-    blocking(emulator._database.call(lambda connection: connection.execute(fill)))
+    with emulator._database.borrowed() as connection:
+        connection.execute(fill, [emulator.clock.now()])
     emulator.backfill("s", "backfilled", {}, created_at=0)
 
     assert len(page.goto(f"{url}?store=s").body()) < 100_000
-    assert keys(page) == blocking(client.page(limit=50))
+    assert keys(page) == run_blocking(client.page(limit=50))
     follow(page, "Last")
     expect(page.locator(".tools nav")).to_contain_text("99,951\N{EN DASH}100,000 of 100,000")
     expect(page.locator("tr .tie")).to_have_text("tie of 1,000")

@@ -92,12 +92,10 @@ class FrontDoor:
         fields = json_object(await whole_body(exchange.request))
         conversation = validated(InConversation, fields).conversation_id
         response_id = new_id("caresp", beside=str(fields.get("previous_response_id") or conversation))
+        offered = named_or_new(fields.pop(SESSION_FIELD, None))
+        conversations = self._emulator._service.conversations
         session = await self._emulator._database.run(
-            self._emulator._service.conversations.begin_turn,
-            exchange.user,
-            conversation,
-            response_id,
-            named_or_new(fields.pop(SESSION_FIELD, None)),
+            conversations.begin_turn(exchange.user, conversation, response_id, offered)
         )
         exchange.headers[RESPONSE_ID] = response_id
         exchange.headers.popall("Content-Length", None)
@@ -105,7 +103,7 @@ class FrontDoor:
 
     async def _existing_response(self, exchange: "_Exchange", path: str, response_id: str) -> Response:
         records = self._emulator._service.conversations.records
-        session = await self._emulator._database.run(records.session, exchange.user, response_id)
+        session = await self._emulator._database.run(records.session(exchange.user, response_id))
         answer = await exchange.send(path)
         return in_session(answer, session) if session else streamed(answer)
 

@@ -44,7 +44,7 @@ async def _import_all(paths: Sequence[Path], target: Path) -> Counter[str]:
         ):
             try:
                 file = sdk_files.read(path, time.time())
-                taken = await database.run(merge, file, database)
+                taken = await database.run(merge(file, database))
             except EmulatorError as error:
                 problems = [str(error)]
             else:
@@ -56,5 +56,5 @@ async def _import_all(paths: Sequence[Path], target: Path) -> Counter[str]:
                 count["left out"] += 1
                 console.print(printable(f"Left out: {path}: {problem}"))
     finally:
-        await database.close()
+        await database.run(database.close())
     return count

@@ -9,7 +9,7 @@ from .view import read
 
 
 async def before_setting_clock(emulator: BaseEmulator, new_time: float) -> str | None:
-    """Return a question if the new time would delete more data, which it never does in the embedded file."""
+    """Return a question if the new time would delete more data."""
 
     def question(contents: Contents) -> str | None:
         expired = contents.expired(new_time)
@@ -17,10 +17,10 @@ async def before_setting_clock(emulator: BaseEmulator, new_time: float) -> str |
             return None
         return (
             f"At {moment(new_time)} UTC, {expired} in {_place(contents)} will have expired. "
-            "The next request to this server deletes what has expired, for good. Move the clock?"
+            "The next request to a store deletes its expired items, for good. Move the clock?"
         )
 
-    return None if emulator._database.is_embedded else await read(emulator, question)
+    return await read(emulator, question)
 
 
 async def before_arming(emulator: BaseEmulator, fault: Fault, replaced: Rule | None) -> str | None:

@@ -7,17 +7,21 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
-from sqlalchemy import ClauseElement, ColumnElement, and_, bindparam, case, func, select
+from sqlalchemy import ClauseElement, ColumnElement, and_, bindparam, func, select
 
 from ..service.calls import DEFAULT_USER
 from ..service.state_store.shapes import store_shape
 from ..service.wire import Json
-from ..storage.database import Row, Statement
-from ..storage.expiry import Expiry
+from ..storage import maintenance
+from ..storage.database import Row
 from ..storage.schema import items, responses, stores
 from .text import ItemSearch, count, folded
 
 PAGE_ROWS = 50
+
+_TTL = stores.c.item_ttl_seconds
+_ITEMS_TTL = select(_TTL).where(stores.c.pk == items.c.store, _TTL > 0).correlate(items).scalar_subquery()
+_EXPIRES_AT = items.c.updated_at + _ITEMS_TTL  # It is NULL for an item that never expires.
 
 
 @dataclass(frozen=True)
@@ -79,10 +83,9 @@ class Item:
 class Contents:
     """These queries only read, and they find expired items too."""
 
-    def __init__(self, connection: sqlite3.Connection, expiry: Expiry, now: int) -> None:
+    def __init__(self, connection: sqlite3.Connection, now: int) -> None:
         self._connection = connection
         self._now = now
-        self._hides = expiry.hides(now)
 
     def file(self) -> str:
         """Return the database's path, which is empty for a database in memory."""
@@ -97,13 +100,15 @@ class Contents:
     def expired(self, at: float | None = None) -> Amount:
         """Count what has expired by the emulator's clock, now or at another time."""
         now = self._now if at is None else int(at)
-        ends = (self._expires_at(), responses.c.expires_at)
-        return Amount(*(self._column(select(func.count()).where(end <= now))[0] for end in ends))
+        of_store = select(func.count()).where(items.c.store == stores.c.pk, items.c.updated_at <= now - _TTL)
+        [item_count] = self._column(select(func.sum(of_store.scalar_subquery())).where(_TTL > 0))
+        [response_count] = self._column(select(func.count()).where(responses.c.expires_at <= now))
+        return Amount(item_count or 0, response_count)
 
     def expired_keys(self, name: str, user: str) -> set[str]:
         if (store := self.store(name)) is None:
             return set()
-        query = select(items.c.key).where(_scope(store, user), self._expires_at() <= self._now)
+        query = select(items.c.key).where(_scope(store, user), self._now >= _EXPIRES_AT)
         return set(self._column(query))
 
     def stores(self, search: str, page: int) -> Page:
@@ -156,7 +161,7 @@ class Contents:
         """Describe the items that have these arrival numbers, in the same order."""
         columns = [column for column in items.c if column.name not in ("value", "expires_at")]
         rows = self._rows(
-            select(*columns, self._expires_at().label("expires_at")).where(_among(items.c.pk, arrivals))
+            select(*columns, _EXPIRES_AT.label("expires_at")).where(_among(items.c.pk, arrivals))
         )
         marked = {
             item.arrival: item
@@ -167,13 +172,6 @@ class Contents:
 
     def value(self, item: Item) -> str:
         return str(self._column(select(items.c.value).where(items.c.pk == item.arrival))[0])
-
-    def _expires_at(self) -> ColumnElement[int]:
-        """An item expires for the emulator's clients at this time, though the file may keep it longer."""
-        if not self._hides:
-            return items.c.expires_at
-        ttl = select(stores.c.item_ttl_seconds).where(stores.c.pk == items.c.store).scalar_subquery()
-        return case((items.c.expires_at.is_not(None), items.c.updated_at + ttl))
 
     def _marked(self, rows: list[Row], scope: ColumnElement[bool]) -> list[Item]:
         """Ties and backfills are judged against all of a user's items, not only those of the page."""
@@ -205,8 +203,7 @@ class Contents:
         return [row[0] for row in self._rows(query)]
 
     def _rows(self, query: ClauseElement) -> list[Row]:
-        statement = Statement(query)
-        return self._connection.execute(statement.sql, statement.constants).fetchall()
+        return maintenance.query(self._connection, query)
 
 
 def _scope(store: Row, user: str) -> ColumnElement[bool]:

@@ -54,11 +54,12 @@ async def responses_page(database: Database, request: ViewRequest) -> web.Respon
     query = request.query(ResponsesQuery)
     if query.id:
         return await _response_page(database, request, query)
-    names = await database.run(database.rows, _NAMES)
+    names = await database.run(database.rows(_NAMES))
     users = users_meant(query.user, (row["owner"] for row in names))
     found = await asyncio.to_thread(list, (row for row in names if query.matches(row, users)))
     page = request.page(found, query.page)
-    rows = await database.run(database.rows, _SUMMARIES, pks=json.dumps([row["pk"] for row in page.rows]))
+    pks = json.dumps([row["pk"] for row in page.rows])
+    rows = await database.run(database.rows(_SUMMARIES, pks=pks))
     return await request.render("responses.html", page=page, rows=rows, query=query)
 
 
@@ -67,12 +68,12 @@ async def _response_page(database: Database, request: ViewRequest, query: Respon
         ResponseRecords(database, request.profile.response_ttl_seconds),
         query.user or DEFAULT_USER,
     )
-    row = await database.run(records.get, user, query.id)
+    row = await database.run(records.get(user, query.id))
     if row is None:
         raise Refusal(404, f"The user {user!r} has no response {query.id!r}.")
     if query.download:
         return request.download(row["response"], "response.json")
-    inputs = items_text(await database.run(records.items, user, item_ids([row], outputs=False)))
+    inputs = items_text(await database.run(records.items(user, item_ids([row], outputs=False))))
     return await request.render(
         "response.html",
         row=row,

@@ -6,9 +6,11 @@ import unicodedata
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+import msgspec
 from markupsafe import Markup
 
 from ..clock import LATEST
+from ..service.calls import compacted
 
 SHOWN_CHARACTERS = 2_000_000  # This is enough for the largest hosted value.
 BLOCK_CHARACTERS = 4000
@@ -43,12 +45,12 @@ def indented(json_text: str) -> str:
     """Indent JSON, unless it would then be too long to show whole. Indenting can multiply its size."""
     if len(json_text) > SHOWN_CHARACTERS:
         return json_text
-    pieces, size = [], 0
+    size = 0
     for piece in json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(json.loads(json_text)):
-        if (size := size + len(piece)) > SHOWN_CHARACTERS:
+        size += len(piece)
+        if size > SHOWN_CHARACTERS:
             return json_text
-        pieces.append(piece)
-    return "".join(pieces)
+    return msgspec.json.format(compacted(json_text.encode()), indent=2).decode()  # It rounds no number.
 
 
 def blocks(text: str) -> list[str]:

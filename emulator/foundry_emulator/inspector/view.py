@@ -1,8 +1,8 @@
 """Gives a view the address that was asked for, the stored data, and the means to answer."""
 
+import asyncio
 import secrets
 import shlex
-import sqlite3
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,15 +16,15 @@ from pydantic import BaseModel
 
 from ..base import BaseEmulator
 from ..clock import LATEST
+from ..errors import EmulatorError
 from ..journal import Entry
 from ..profile import PROFILES, Profile
 from ..service.calls import WRITES, validated
 from ..service.routing import parse
-from ..service.state_store.calls import StoreCall
 from ..service.state_store.shapes import key_shape
 from ..service.wire import Json, Refusal, Request, Response, bad_request
 from ..storage.database import Row
-from ..storage.listings import ItemListing
+from ..storage.listings import ItemListing, Range
 from ..transport import InProcessTransport
 from . import text
 from .contents import PAGE_ROWS, Contents, Item, Page, Partition
@@ -66,17 +66,17 @@ def template_environment() -> Environment:
 
 
 async def read(emulator: BaseEmulator, work: Callable[[Contents], T]) -> T:
-    """Run `work` on the database's thread, in one transaction."""
+    """Run `work` in one transaction, on a thread of its own."""
 
-    def in_transaction(connection: sqlite3.Connection) -> T:
-        with connection:
+    def in_transaction() -> T:
+        with emulator._database.borrowed() as connection, connection:
             connection.execute("BEGIN")  # Other processes may write to the file meanwhile.
-            return work(Contents(connection, emulator._database.expiry, int(emulator.clock.now())))
+            return work(Contents(connection, int(emulator.clock.now())))
 
     try:
-        return await emulator._database.call(in_transaction)
-    except sqlite3.DatabaseError as error:
-        raise Refusal(500, f"The emulator's database failed: {error}.") from None
+        return await asyncio.to_thread(in_transaction)
+    except EmulatorError as error:
+        raise Refusal(500, str(error)) from None
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class ViewRequest:
         self.path = request.path.removeprefix(site.prefix).strip("/")
         self.now = int(self._emulator.clock.now())
         self.profile: Profile = self._emulator.profile
-        self._reading_profile = self.profile.but(user_header="honoured")  # A page may show any user.
+        self._reading_profile = self.profile.model_copy(update={"user_header": "honoured"})
 
     def query(self, model: type[QueryModel]) -> QueryModel:
         """Parse the query into a pydantic model, and treat an empty parameter as absent.
@@ -146,11 +146,11 @@ class ViewRequest:
 
     async def listing(self, store: str, user: str, **tags: str) -> list[Json]:
         """List a user's keys that have these tags, newest first, in one step and with the expired ones."""
-        if (row := await read(self._emulator, lambda contents: contents.store(store))) is None:
-            return []
-        listing = ItemListing(self._emulator._database, row, user, self.now, tags)
-        rows = await self._emulator._database.run(listing.rows, None, descending=True, limit=-1)
-        return list(map(key_shape, rows))
+        database = self._emulator._database
+        listing = ItemListing(database, store, user, self.now, tags)
+        newest_first = Range("key", below_cursor=True, descending=True)
+        found = await database.run(listing.read(newest_first, cursor=None, limit=-1))
+        return [key_shape(entry, entry["tags"]) for entry in found.entries] if found else []
 
     async def items(self, store: str, user: str, keys: Sequence[str]) -> dict[str, Item]:
         """Describe a user's items by key, and leave out the keys that do not exist."""
@@ -184,7 +184,7 @@ class ViewRequest:
         server = {
             "emulator": emulator,
             "file": file,
-            "embedded": emulator._database.is_embedded,
+            "embedded": emulator._database.file.is_embedded,
             "expired": expired,
             "real_time": time.time(),
             "profile": next((name for name, each in PROFILES.items() if each == emulator.profile), "custom"),
@@ -233,9 +233,7 @@ class ViewRequest:
             call = parse(request, {}, self._reading_profile)
             if call.operation in WRITES:
                 raise Refusal(403, "The inspector only reads.")
-            if isinstance(call, StoreCall):
-                call.sees_expired = True
             emulator = self._emulator
-            return await emulator._database.run(emulator._service.run, call, expire=False)
+            return await emulator._database.run(emulator._service.run(call, expire=False))
         except Refusal as refusal:
             return refusal.response

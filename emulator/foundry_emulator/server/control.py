@@ -123,6 +123,8 @@ class Controls:
 
     async def _change_clock(self, request: web.Request) -> web.Response:
         change, clock = validated(_ClockChange, await _body(request)), self._emulator.clock
+        if change.frozen or change.set is not None or change.advance is not None:
+            clock._require_movable()
         trial = Clock.manual(clock.now() if change.set is None else change.set)
         trial.advance(change.advance or 0)  # A time out of range is refused before anything changes.
         if _asks(request) and (change.set is not None or change.advance):

@@ -1,25 +1,22 @@
 """Serves aiohttp applications from a thread, for callers that may have no event loop."""
 
-import asyncio
 import logging
 import socket
 import ssl
-import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from ..errors import EmulatorError
+from ..loop import run_blocking
 
 SHUTDOWN_SECONDS = 2
 MAX_URL_BYTES = 65_536
 MAX_HEADER_BYTES = 262_144  # A browser sends the cookies of every server that it has met on 127.0.0.1.
-
-T = TypeVar("T")
 
 logger = logging.getLogger("foundry_emulator.server")
 # A client that sends broken HTTP is told so in a 400. It is no failure of ours, to log with a traceback.
@@ -42,21 +39,10 @@ def listen_or_any(host: str, port: int) -> socket.socket:
 
 
 class ServingThread:
-    """Runs an event loop, with all that it serves, until `stack` is closed."""
+    """Serves applications from the shared loop's thread, until `stack` is closed."""
 
     def __init__(self, stack: ExitStack) -> None:
-        runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-        self.loop, stop = runner.get_loop(), asyncio.Event()
         self._stack = stack
-
-        def run() -> None:
-            with runner:
-                runner.run(stop.wait())
-
-        thread = threading.Thread(target=run, name="foundry-emulator", daemon=True)
-        thread.start()
-        stack.callback(thread.join)
-        stack.callback(self.loop.call_soon_threadsafe, stop.set)
 
     def serve(
         self, app: web.Application, listener: socket.socket, tls: ssl.SSLContext | None = None, **options: Any
@@ -71,14 +57,11 @@ class ServingThread:
             handler_cancellation=True,  # An agent or a model stops its work when it sees its caller leave.
             **options,
         )
-        self._wait_for(runner.setup())
-        self._stack.callback(lambda: self._wait_for(runner.cleanup()))
+        run_blocking(runner.setup())
+        self._stack.callback(lambda: run_blocking(runner.cleanup()))
         assert runner.server
         runner.server.request_handler = partial(_with_readable_expect, runner.server.request_handler)
-        self._wait_for(web.SockSite(runner, listener, ssl_context=tls, backlog=1024).start())
-
-    def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(work, self.loop).result()
+        run_blocking(web.SockSite(runner, listener, ssl_context=tls, backlog=1024).start())
 
 
 async def _with_readable_expect(

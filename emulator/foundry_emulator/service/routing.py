@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
 
 from ..clock import Clock
 from ..profile import Profile
+from ..seed import Aliases
 from ..storage.database import Database
 from .calls import SERVICES, Call, bearer_token
 from .conversations import calls as conversation_calls
@@ -53,29 +55,57 @@ def largest_body_bytes(profile: Profile) -> int:
 
 
 class Services:
+    """Its coroutines are for `Database.run`."""
+
     def __init__(self, database: Database, clock: Clock, profile: Profile, seed: int) -> None:
         self._clock = clock
         self._state_store = StateStore(database, profile, seed)
-        self.places = self._state_store.records.places
         self._responses = ResponsesStorage(database, profile)
         self.conversations = Conversations(self._responses)
+        self.places = self._state_store.records.places
+        self._sweep_second = 0
+        self._swept: set[str | None] = set()  # Names of stores, and None for Responses storage.
 
-    def run(self, call: Call, *, expire: bool = True) -> Response:
+    async def run(self, call: Call, *, expire: bool = True) -> Response:
         """Answer a call, or raise a `Refusal`. The inspector reads without deleting expired items."""
         now = int(self._clock.now())
-        service = self._service_of(call)
         if expire:
-            service.records.expire(now)
-        response: Response = getattr(service, call.operation)(call, now)
+            await self._expire(call, now)
+        operation = getattr(self._service_of(call), call.operation)
+        response: Response = await operation(call, now)
         return response
 
-    def tags_of(self, call: Call) -> Mapping[str, str]:
+    async def tags_of(self, call: Call) -> Mapping[str, str]:
         """Return the tags that a request carries or, if it reads or deletes an item, that the item has."""
         if call.operation in ("get_item", "delete_item"):
-            return self._state_store.stored_tags(call)
+            return await self._state_store.stored_tags(call)
         return call.tags
+
+    async def copy_of_aliases(self) -> Aliases:
+        return deepcopy(self.places.aliases)
+
+    def start_from(self, aliases: Aliases) -> None:
+        """Forget what was known of the database's content, which has been replaced."""
+        self.places.aliases = aliases
+        self._swept = set()
+
+    async def _expire(self, call: Call, now: int) -> None:
+        """Delete what has expired where the call will look. Times are whole seconds, so once in each does."""
+        if now != self._sweep_second:
+            self._sweep_second, self._swept = now, set()
+        swept = self._swept
+        store = call.store if call.operation in SERVICES["state_store"] else None
+        if store in swept:
+            return
+        if store is None:
+            await self._responses.records.expire(now)
+        else:
+            await self._state_store.records.expire(store, now)
+        swept.add(store)
 
     def _service_of(self, call: Call) -> StateStore | ResponsesStorage | Conversations:
         if call.operation in SERVICES["state_store"]:
             return self._state_store
-        return self._responses if call.operation in SERVICES["responses"] else self.conversations
+        if call.operation in SERVICES["responses"]:
+            return self._responses
+        return self.conversations

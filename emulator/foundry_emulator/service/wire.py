@@ -8,9 +8,13 @@ from functools import lru_cache
 from http import HTTPStatus
 from typing import Any, Literal
 
+import msgspec
+
 Json = dict[str, Any]
 REQUEST_ID = "x-ms-client-request-id"
 SCOPE = "https://ai.azure.com/.default"  # A real project wants tokens for this scope.
+
+_ERROR_CODES = {status.value: status.name.lower() for status in HTTPStatus}
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,10 +35,9 @@ class Response:
 
 
 def reply(status: int, body: Json | str, headers: Mapping[str, str] | None = None) -> Response:
-    text = body if isinstance(body, str) else json.dumps(body)
-    return Response(
-        status, text.encode(), {"Content-Type": "application/json; charset=utf-8", **(headers or {})}
-    )
+    """Return a response with this object, or this JSON text, as its body."""
+    content = body.encode() if isinstance(body, str) else msgspec.json.encode(body)
+    return Response(status, content, {"Content-Type": "application/json; charset=utf-8", **(headers or {})})
 
 
 def stamped(response: Response, request_headers: Mapping[str, str], now: float) -> Response:
@@ -64,9 +67,11 @@ class Refusal(Exception):
         code: str | None = None,
     ) -> None:
         super().__init__(message)
-        code = code or next((known.name.lower() for known in HTTPStatus if known == status), "error")
-        error = {"code": code, "message": message} | ({"param": param} if param else {})
-        self.response = reply(status, {"error": error}, headers)
+        error = {"code": code or _ERROR_CODES.get(status, "error"), "message": message}
+        if param:
+            error["param"] = param
+        # A message may quote half a surrogate pair, which only `json` can write.
+        self.response = reply(status, json.dumps({"error": error}), headers)
 
 
 def bad_request(param: str, problem: str) -> Refusal:

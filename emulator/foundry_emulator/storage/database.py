@@ -1,200 +1,219 @@
-"""Holds one SQLite connection that any thread or event loop may use.
+"""Runs statements on one aiosqlite connection, which any thread or event loop may use.
 
-Statements are built with SQLAlchemy Core, compiled once, and run on the database's own thread, so no
-event loop waits for SQLite. SQLAlchemy's async engine takes several thread switches for a statement, and
-belongs to one loop.
+Work that touches the database is a coroutine, and `Database.run` moves it to the process's shared loop.
+Each statement then costs a switch to aiosqlite's thread, so the common requests are one statement each.
+Statements are built with SQLAlchemy Core and compiled once. Its async engine is not used, because it takes
+several switches for a statement.
 """
 
 import asyncio
+import atexit
 import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
-from functools import partial
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from queue import SimpleQueue
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
+import aiosqlite
 from sqlalchemy import ClauseElement
 
 from ..errors import EmulatorError
-from ..paths import embedded_database
-from .expiry import Expiry
-from .files import connect, reconnect
+from ..loop import no_thread, run_blocking, run_shared, shared_loop
+from .files import DatabaseFile
 from .schema import DIALECT
 
-P = ParamSpec("P")
 T = TypeVar("T")
 Row = sqlite3.Row
-Jobs = SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]
-
-MAX_BATCH = 32  # An answer waits for the rest of its batch.
-
-
-def blocking(work: Coroutine[Any, Any, T]) -> T:
-    """Finish `work` for a plain function, whether or not its thread is running an event loop."""
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, work).result()
 
 
 class Statement:
+    """A compiled statement, with the values that were fixed when it was built."""
+
     def __init__(self, clause: ClauseElement) -> None:
         compiled = clause.compile(dialect=DIALECT)
+        parameters = compiled.params or {}
         self.sql = str(compiled)
-        self.constants = {name: value for name, value in (compiled.params or {}).items() if value is not None}
+        self.constants = {name: value for name, value in parameters.items() if value is not None}
+
+
+class _Connection(aiosqlite.Connection):
+    def __del__(self) -> None:
+        """Give no warning. A connection is left open at exit on purpose, for the program's exit handlers."""
 
 
 class Database:
+    """Without `own_thread`, statements run in the caller's thread, and so never yield to another task."""
+
     def __init__(self, path: Path | None, *, own_thread: bool = True) -> None:
-        self.generation = 0  # This counts how often the content has been replaced as a whole.
-        self._path = None if path is None or str(path) == ":memory:" else path.absolute()
-        self.is_embedded = self._path is not None and self._path.resolve() == embedded_database().resolve()
-        self.expiry = Expiry(by_real_time=self.is_embedded)
-        self._lock = threading.Lock()
-        self._holder: int | None = None  # This thread has the lock.
-        self._closed = False
         self._own_thread = own_thread
-        self._connection: sqlite3.Connection | None = None
-        with _REGISTERING:
+        self._connection: aiosqlite.Connection | None = None  # The first statement opens it.
+        self._stop_thread: Callable[[], object] = lambda: None
+        self._task_lock = asyncio.Lock()  # Its holder keeps other tasks' statements waiting.
+        self._thread_lock = threading.RLock()  # Its holder uses SQLite without aiosqlite.
+        self._transaction_owner: asyncio.Task[Any] | None = None
+        with _FORK_LOCK:
+            self.file = DatabaseFile(path)
             _DATABASES.add(self)
-        with self._lock:
-            self._connection = connect(path)
-        self._start_thread()
 
-    @property
-    def connection(self) -> sqlite3.Connection:
-        """Only a function given to `run` may use the connection."""
-        assert self._holder == threading.get_ident()
-        if self._connection is None:
-            if self._closed or self._path is None:
-                raise EmulatorError("The emulator is closed.")
-            self._connection = reconnect(self._path)
-        return self._connection
+    async def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await work that uses the database, from any event loop."""
+        if self._own_thread:
+            return await run_shared(work)
+        with self._thread_lock:
+            return await work
 
-    def rows(self, statement: Statement, **parameters: object) -> list[Row]:
-        """Run a statement, from a function given to `run`."""
-        return self.connection.execute(statement.sql, {**statement.constants, **parameters}).fetchall()
+    async def rows(self, statement: Statement, **parameters: object) -> list[Row]:
+        """Run a statement, from work given to `run`. Outside a transaction, it commits by itself."""
+        return await self._execute(statement.sql, statement.constants | parameters)
 
-    def row(self, statement: Statement, **parameters: object) -> Row | None:
-        """Run a statement as `rows` does, and give its first row."""
-        return next(iter(self.rows(statement, **parameters)), None)
+    async def row(self, statement: Statement, **parameters: object) -> Row | None:
+        """Run a statement as `rows` does, and return its first row."""
+        rows = await self._execute(statement.sql, statement.constants | parameters)
+        return rows[0] if rows else None
 
-    async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run a function on the database's thread, with no other statement in between."""
-        if self._closed:
-            raise EmulatorError("The emulator is closed.")
-        return await self._on_thread(partial(work, *args, **kwargs))
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        """Commit this task's statements together. Other tasks wait, or theirs would be rolled back too."""
+        async with self._task_lock:
+            connection = await self._connected()
+            self._transaction_owner = asyncio.current_task()
+            try:
+                await self._execute("BEGIN IMMEDIATE", {})
+                yield
+                await self._execute("COMMIT", {})
+            except BaseException:
+                if connection:
+                    await connection.rollback()
+                else:
+                    self.file.connect().rollback()
+                raise
+            finally:
+                self._transaction_owner = None
 
-    async def call(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """Run a function as `run` does, and hand it the connection."""
-        return await self.run(lambda: work(self.connection))
+    @contextmanager
+    def borrowed(self) -> Iterator[sqlite3.Connection]:
+        """Lend SQLite's own connection to a blocking caller, for a job such as a backup. Requests wait."""
+        with self._paused():
+            try:
+                yield self.file.connect()
+            except sqlite3.DatabaseError as error:
+                raise EmulatorError(self.file.describe(error)) from None
 
-    async def copy(self) -> sqlite3.Connection:
-        """Copy the whole database into memory."""
-
-        def copy_of(connection: sqlite3.Connection) -> sqlite3.Connection:
-            connection.backup(copy := sqlite3.connect(":memory:", check_same_thread=False))
-            return copy
-
-        return await self.call(copy_of)
-
-    async def replace_with(self, copy: sqlite3.Connection) -> None:
-        await self.call(copy.backup)
-        self.generation += 1
-
-    async def clear(self) -> None:
-        with closing(connect(None)) as empty:
-            await self.replace_with(empty)
+    async def shrink(self) -> None:
+        """Give the space of deleted rows back to the disk, if there is enough of it to be worth the time."""
+        async with self._task_lock:
+            connection = await self._connected()
+            with suppress(sqlite3.OperationalError):  # The deletion stands, even if the disk is full.
+                (pages,) = await self._fetch(connection, self.file.COUNT_PAGES, {})
+                for statement in self.file.shrinking_statements(pages):
+                    await self._fetch(connection, statement, {})
 
     async def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            await self._on_thread(self._disconnect)
-            self._stop_thread()
+        """Wait for the statements that have been sent, and close. Any later one raises `EmulatorError`."""
+        async with self._task_lock:
+            connection, self._connection = self._connection, None
+            if connection:
+                await connection.close()
+            self.file.close()
 
-    def _disconnect(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._connection = None
+    async def _execute(self, sql: str, parameters: dict[str, object]) -> list[Row]:
+        if self._transaction_owner is asyncio.current_task():
+            return await self._fetch(self._connection, sql, parameters)
+        # The lock is let go before the statement runs, so that many can wait on aiosqlite's thread at once.
+        async with self._task_lock:
+            connection = await self._connected()
+        return await self._fetch(connection, sql, parameters)
 
-    def _start_thread(self) -> None:
-        """Start the thread as a daemon, since a program that never closes the emulator must still exit."""
-        self._pid = os.getpid()
-        self._jobs: Jobs | None = None
-        jobs: Jobs = SimpleQueue()
-        self._stop_thread = weakref.finalize(self, jobs.put, None)
-        self._stop_thread.atexit = False
-        if not self._own_thread:
-            return
-        with suppress(RuntimeError):  # Python 3.12 starts no thread once it is exiting.
-            threading.Thread(target=_serve, args=[jobs], name="foundry-database", daemon=True).start()
-            self._jobs = jobs
+    async def _fetch(
+        self, connection: aiosqlite.Connection | None, sql: str, parameters: dict[str, object]
+    ) -> list[Row]:
+        if connection is None:
+            return self.file.connect().execute(sql, parameters).fetchall()
+        return list(await connection.execute_fetchall(sql, parameters))
 
-    async def _on_thread(self, work: Callable[[], T]) -> T:
-        if self._pid != os.getpid():
-            self._start_thread()
-        if self._jobs is None:
-            return self._locked(work)
-        outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._jobs.put((partial(self._locked, work), outcome))
-        return await outcome
-
-    def _locked(self, work: Callable[[], T]) -> T:
-        with self._lock:
-            self._holder = threading.get_ident()
+    async def _connected(self) -> aiosqlite.Connection | None:
+        if self._own_thread and self._connection is None:
+            self.file.require_open()
             try:
-                return work()
-            finally:
-                self._holder = None
+                # Its thread is a daemon, like the shared loop's, so an unclosed database blocks no exit.
+                connection = await _Connection(self.file.connect, iter_chunk_size=64)
+            except RuntimeError as error:
+                raise no_thread(error) from None
+            stop = weakref.finalize(self, shared_loop().call_soon_threadsafe, connection.stop)
+            stop.atexit = False  # A program's exit handlers may still need the connection.
+            self._connection, self._stop_thread = connection, stop
+        return self._connection
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        with self._thread_lock, ExitStack() as until_resumed:
+            if self._own_thread:
+                run_blocking(self._pause(until_resumed))
+            yield
+
+    async def _pause(self, until_resumed: ExitStack) -> None:
+        await self._task_lock.acquire()
+        until_resumed.callback(shared_loop().call_soon_threadsafe, self._task_lock.release)
+        if self._connection:
+            await self._connection.commit()  # It does nothing, but only after every earlier statement.
+
+    def _prepare_for_fork(self, until_forked: ExitStack) -> None:
+        """Close a file's connection, which must not cross a fork.
+
+        The child would believe that it holds the parent's locks. The parent, on closing, would then delete
+        the write-ahead log to which the child is still writing.
+        """
+        until_forked.enter_context(self._paused())
+        if self.file.path:
+            self.file.disconnect()
+            self._stop_thread()
+            self._connection = None
+
+    def _recover_in_child(self) -> None:
+        self._connection = None  # Its thread stayed in the parent.
+        self._task_lock = asyncio.Lock()
 
 
-def _serve(jobs: Jobs) -> None:
-    while _run_batch(jobs):
-        pass
-
-
-def _run_batch(jobs: Jobs) -> bool:
-    """Run the jobs that are waiting, and return False once the thread is told to stop."""
-    batch = [jobs.get() for _ in range(min(jobs.qsize(), MAX_BATCH) or 1)]
-    # Waking a loop costs about as much as a statement, so it is not woken between the jobs.
-    answers = [(outcome, _run(work, outcome)) for work, outcome in filter(None, batch) if not outcome.done()]
-    for outcome, answer in answers:
-        with suppress(RuntimeError):  # The caller's loop may have closed.
-            outcome.get_loop().call_soon_threadsafe(answer)
-    return all(batch)
-
-
-def _run(work: Callable[[], T], outcome: asyncio.Future[T]) -> Callable[[], object]:
-    """Do the work, and return what gives its outcome to a caller that is still waiting."""
-    try:
-        settle = partial(outcome.set_result, work())
-    except Exception as error:
-        settle = partial(outcome.set_exception, error)
-    return lambda: outcome.done() or settle()
-
-
-# A file's connection must not cross a fork. The child would believe that it holds the parent's locks, and
-# the parent, on closing, would delete the write-ahead log to which the child is still writing.
 _DATABASES: weakref.WeakSet[Database] = weakref.WeakSet()
-_REGISTERING = threading.Lock()
-_FORKING = ExitStack()
+_FORK_LOCK = threading.Lock()
+_UNTIL_FORKED = ExitStack()
 
 
-def _disconnect_files() -> None:
-    _REGISTERING.acquire()
-    for database in list(_DATABASES):
-        _FORKING.enter_context(database._lock)
-        if database._path:
-            database._disconnect()
+def _open_databases() -> list[Database]:
+    return [database for database in list(_DATABASES) if not database.file.is_closed]
 
 
-def _resume() -> None:
-    _FORKING.close()
-    _REGISTERING.release()
+def _before_fork() -> None:
+    _FORK_LOCK.acquire()
+    for database in _open_databases():
+        database._prepare_for_fork(_UNTIL_FORKED)
+
+
+def _after_fork_in_parent() -> None:
+    _UNTIL_FORKED.close()
+    _FORK_LOCK.release()
+
+
+def _after_fork_in_child() -> None:
+    for database in _open_databases():
+        database._recover_in_child()
+    _after_fork_in_parent()
+
+
+@atexit.register
+def _empty_logs() -> None:
+    """Move what an unclosed database has in its log into the file, which someone may copy by itself."""
+    for database in _open_databases():
+        if database.file.path and database._connection:
+            with suppress(EmulatorError), database.borrowed() as connection:
+                for statement in DatabaseFile.EMPTY_LOG:
+                    connection.execute(statement)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_disconnect_files, after_in_parent=_resume, after_in_child=_resume)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+    )

@@ -1,4 +1,8 @@
-"""Opens a database. A file is only read until it has proved to be ours, whole, and not too new."""
+"""Opens a database's file, and keeps it small.
+
+A file is only read until it has proved to be ours and not too new. No more than its schema is read, so that
+opening takes the same time at any size. Other damage is reported by the request that meets it.
+"""
 
 import sqlite3
 import time
@@ -6,16 +10,22 @@ from contextlib import closing
 from pathlib import Path
 
 from ..errors import EmulatorError
-from .schema import APPLICATION_ID, VERSION, required_names, upgrade_statements
+from ..paths import is_embedded
+from .schema import APPLICATION_ID, KEEP_OLD_THREADS, VERSION, required_names, upgrade_statements
 
 BUSY_TIMEOUT_SECONDS = 30
-OLDEST_SQLITE = (3, 35)  # This version added RETURNING.
+OLDEST_SQLITE = (3, 36)  # 3.35 added RETURNING, but misnames the columns that it returns.
+TOLERATED_WASTE_BYTES = 4 << 20
+LOG_BYTES = 32 << 20  # Each tag dirties a page, so SQLite's 4 MB would be flushed too often.
 
-# This maps SQLite's primary result codes to the code of the emulator's error reply, and to the cure.
+_DAMAGED = ("damaged", "The file is damaged. Restore a backup, or move it away to start afresh.")
+# By SQLite's primary result code: the code of the emulator's error reply, and the cure.
 _CURES = {
     sqlite3.SQLITE_FULL: ("disk_full", "Free some space on its disk."),
     sqlite3.SQLITE_IOERR: ("disk_error", "Check its disk, and any quota."),
     sqlite3.SQLITE_READONLY: ("read_only", "Make the file and its folder writable."),
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
 }
 
 
@@ -24,21 +34,82 @@ def cure(error: Exception) -> tuple[str, str] | None:
     return _CURES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
 
 
-def connect(path: Path | None) -> sqlite3.Connection:
+class DatabaseFile:
+    """Holds SQLite's connection to a file or, if `path` is None, to memory."""
+
+    COUNT_PAGES = "SELECT * FROM pragma_page_size, pragma_page_count, pragma_freelist_count"
+    # While another process reads, the log cannot be emptied. That is not worth waiting for.
+    EMPTY_LOG = (
+        "PRAGMA busy_timeout = 0",
+        "PRAGMA wal_checkpoint(TRUNCATE)",
+        f"PRAGMA busy_timeout = {BUSY_TIMEOUT_SECONDS * 1000}",
+    )
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = None if path is None or str(path) == ":memory:" else path.absolute()
+        self.is_embedded = is_embedded(self.path)
+        self.is_closed = False
+        _require_recent_sqlite()
+        self._connection: sqlite3.Connection | None = _open(self.path) if self.path else _connect(None)
+
+    def connect(self) -> sqlite3.Connection:
+        """Return the connection, and open it again if a fork closed it."""
+        self.require_open()
+        if self._connection is None:
+            self._connection = _connect(self.path)
+        return self._connection
+
+    def require_open(self) -> None:
+        if self.is_closed:
+            raise EmulatorError("The emulator is closed.")
+
+    def disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def close(self) -> None:
+        self.is_closed = True
+        self.disconnect()
+
+    def describe(self, error: sqlite3.DatabaseError) -> str:
+        """Say what went wrong, in which file, and what to do."""
+        _, advice = cure(error) or ("", "")
+        return f"The emulator's database failed: {error}, in {self.path or 'memory'}. {advice}".rstrip()
+
+    def shrinking_statements(self, pages: sqlite3.Row) -> list[str]:
+        """Return what gives unused space back to the disk. `pages` is the result of `COUNT_PAGES`."""
+        page_size, page_count, free_count = pages
+        used_bytes = (page_count - free_count) * page_size
+        if self._bytes_on_disk() < used_bytes + TOLERATED_WASTE_BYTES:
+            return []
+        # Only a file from before version 4 keeps free pages. Once rewritten, it drops them at each commit.
+        if free_count > page_count // 4:
+            return ["PRAGMA auto_vacuum = FULL", "VACUUM", *self.EMPTY_LOG]
+        return list(self.EMPTY_LOG)
+
+    def _bytes_on_disk(self) -> int:
+        paths = [self.path, Path(f"{self.path}-wal")] if self.path else []
+        return sum(path.stat().st_size for path in paths if path.exists())
+
+
+def _require_recent_sqlite() -> None:
     if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        major, minor = OLDEST_SQLITE
         raise EmulatorError(
-            f"This Python has SQLite {sqlite3.sqlite_version}, and the emulator needs "
-            f"{'.'.join(map(str, OLDEST_SQLITE))} or later. Use a Python with a newer SQLite."
+            f"This Python has SQLite {sqlite3.sqlite_version}, and the emulator needs {major}.{minor} or"
+            " later. Use a Python with a newer SQLite."
         )
-    if path is None or str(path) == ":memory:":
-        return _prepared(":memory:")
+
+
+def _open(path: Path) -> sqlite3.Connection:
     try:
         if path.exists():
             _require_usable(path)
         else:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch(mode=0o600)
-        return _prepared(str(path))
+        return _connect(path)
     except (OSError, sqlite3.OperationalError) as error:
         _, advice = cure(error) or ("", "Check that it can be written, and that its disk has room.")
         raise EmulatorError(f"{path} cannot be opened: {error}. {advice}") from None
@@ -46,19 +117,15 @@ def connect(path: Path | None) -> sqlite3.Connection:
         raise EmulatorError(f"{path} is damaged or not an emulator database: {error}.") from None
 
 
-def reconnect(path: Path) -> sqlite3.Connection:
-    """Open a file that `connect` has already checked."""
-    return _prepared(str(path))
-
-
 def _require_usable(path: Path) -> None:
+    """Look at the file without the right to write, so that one which is not ours stays as it is."""
     uri = f"{path.resolve().as_uri()}?mode=ro"
     with closing(sqlite3.connect(uri, uri=True, timeout=BUSY_TIMEOUT_SECONDS)) as connection:
-        application_id, version, objects = connection.execute(
+        application_id, version, object_count = connection.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
-        # SQLite takes a file of one byte for an empty database.
-        if (application_id, version, objects) == (0, 0, 0) and path.stat().st_size != 1:
+        is_blank = (application_id, version, object_count) == (0, 0, 0)
+        if is_blank and path.stat().st_size != 1:  # SQLite takes a file of one byte for a blank database.
             return
         if application_id != APPLICATION_ID:
             raise EmulatorError(f"{path} is not an emulator database. Choose another file.")
@@ -66,29 +133,34 @@ def _require_usable(path: Path) -> None:
             raise EmulatorError(
                 f"{path} has schema version {version}, newer than {VERSION}. Upgrade foundry-statestore."
             )
-        (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
-        if verdict != "ok":
-            raise sqlite3.DatabaseError(verdict.splitlines()[-1])
         present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
-        if missing := sorted(required_names(version) - present):
+        missing = sorted(required_names(version) - present)
+        if missing:
             raise sqlite3.DatabaseError(f"it lacks {', '.join(missing)}")
 
 
-def _prepared(target: str) -> sqlite3.Connection:
+def _connect(path: Path | None) -> sqlite3.Connection:
     connection = sqlite3.connect(
-        target, timeout=BUSY_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
+        path or ":memory:", timeout=BUSY_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
     )
     connection.row_factory = sqlite3.Row
-    _use_write_ahead_log(connection)
-    connection.execute("PRAGMA synchronous = NORMAL")  # A commit survives a kill, if not a power cut.
-    # Each tag dirties a page, so the log is flushed every 32 MB instead of every 4.
-    connection.execute("PRAGMA wal_autocheckpoint = 8000")
-    with connection:
-        connection.execute("BEGIN IMMEDIATE")
-        (version,) = connection.execute("PRAGMA user_version").fetchone()
-        for statement in upgrade_statements(version):
-            connection.execute(statement)
+    try:
+        _configure(connection)
+        _upgrade(connection, keep_old_threads=is_embedded(path))
+    except BaseException:
+        connection.close()
+        raise
     return connection
+
+
+def _configure(connection: sqlite3.Connection) -> None:
+    (page_count,) = connection.execute("PRAGMA page_count").fetchone()
+    if page_count == 0:
+        connection.execute("PRAGMA auto_vacuum = FULL")
+    _use_write_ahead_log(connection)
+    connection.execute("PRAGMA synchronous = FULL")  # An acknowledged write survives a power cut.
+    connection.execute(f"PRAGMA wal_autocheckpoint = {LOG_BYTES // 4096}")
+    connection.execute(f"PRAGMA journal_size_limit = {2 * LOG_BYTES}")
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
@@ -102,3 +174,14 @@ def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
+
+
+def _upgrade(connection: sqlite3.Connection, *, keep_old_threads: bool) -> None:
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        for statement in upgrade_statements(version):
+            connection.execute(statement)
+        if keep_old_threads:
+            for statement in KEEP_OLD_THREADS:
+                connection.execute(statement)

@@ -1,136 +1,180 @@
-"""Reads ordered ranges of stores and items. Each is an index seek, whatever the store's size or the depth."""
+"""Reads ordered ranges of stores and items. Each is an index seek, whatever the store's size or the depth.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+One statement finds the store, the cursor and the range, so they are all of one moment. It returns them as a
+single row of JSON, since Python's sqlite3 gives up the GIL for every row and may wait long to get it back.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, FromClause, Select, Text, bindparam, exists, func, select, tuple_
+import msgspec
+from sqlalchemy import (
+    ColumnElement,
+    FromClause,
+    Select,
+    Table,
+    bindparam,
+    exists,
+    func,
+    literal,
+    literal_column,
+    select,
+    tuple_,
+)
 
-from .database import Database, Row, Statement
-from .records import term
+from .database import Database, Statement
+from .records import OWNER, STORE_PK, term
 from .schema import items, stores, tagged
 
 RARITY_SAMPLE = 300  # This many matches of each tag are counted, to find the rarest in a filter.
 
-
-class Listing(Protocol):
-    def find(self, cursor: str, *, by_id: bool) -> Row | None:
-        """Find the row that a cursor names."""
-
-    def rows(self, start: Row | None, *, descending: bool, limit: int) -> list[Row]:
-        """Return the rows past `start`."""
+_ITEM_FIELDS = ("id", "key", "etag", "created_at", "updated_at", "tags")
+_STORE_FIELDS = tuple(name for name in stores.c.keys() if name not in ("pk", "position"))  # noqa: SIM118
 
 
-@dataclass(frozen=True)
+class Range(NamedTuple):
+    """Says which rows are wanted: those on one side of a cursor's row, read from one end."""
+
+    cursor_field: str  # The column that a cursor is looked up in.
+    below_cursor: bool
+    descending: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    """`cursor_entry` is None if no cursor was given, or if it names nothing."""
+
+    cursor_entry: dict[str, Any] | None
+    entries: list[dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
 class StoreListing:
     database: Database
+    key_field = "name"
 
-    def find(self, cursor: str, *, by_id: bool) -> Row | None:
-        return self.database.row(_find_store("id" if by_id else "name"), cursor=cursor)
-
-    def rows(self, start: Row | None, *, descending: bool, limit: int) -> list[Row]:
-        return self.database.rows(_store_range(descending), limit=limit, **_past(start, descending))
+    async def read(self, wanted: Range, cursor: str | None, limit: int) -> Slice | None:
+        return await _read(self.database, _store_range(wanted), cursor=cursor, limit=limit)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ItemListing:
     database: Database
-    store: Row
+    store: str
     user: str
     now: int
-    tags: Mapping[str, str] = field(default_factory=dict)
-    hidden_until: int = -1  # `Expiry.hidden_until` gives this.
+    tags: Mapping[str, str]
+    key_field = "key"
 
-    def find(self, cursor: str, *, by_id: bool) -> Row | None:
-        return self.database.row(_find_item("id" if by_id else "key"), cursor=cursor, **self._scope())
-
-    def rows(self, start: Row | None, *, descending: bool, limit: int) -> list[Row]:
-        terms = [term(*tag) for tag in self.tags.items()]
-        if len(terms) > 1:
-            counts = self.database.rows(_term_counts(len(terms)), **self._scope(), **_numbered(terms))
-            terms = [each for _, each in sorted(zip(counts[0], terms, strict=True))]
-        return self.database.rows(
-            _item_range(len(terms), descending),
+    async def read(self, wanted: Range, cursor: str | None, limit: int) -> Slice | None:
+        """Return None if there is no such store. A `limit` of -1 reads the whole range."""
+        terms = {f"term{number}": term(*tag) for number, tag in enumerate(self.tags.items())}
+        return await _read(
+            self.database,
+            _item_range(wanted, len(terms)),
+            store_name=self.store,
+            user=self.user,
             now=self.now,
+            cursor=cursor,
             limit=limit,
-            **self._scope(),
-            **_numbered(terms),
-            **_past(start, descending),
+            terms=str(list(terms.values())),
+            **terms,
         )
 
-    def _scope(self) -> dict[str, Any]:
-        owner = self.user if self.store["user_isolation"] else ""
-        return {"store": self.store["pk"], "owner": owner, "hidden_until": self.hidden_until}
+
+async def _read(database: Database, statement: Statement, **parameters: object) -> Slice | None:
+    [(listing_exists, cursor_json, entries_json)] = await database.rows(statement, **parameters)
+    if not listing_exists:
+        return None
+    return Slice(msgspec.json.decode(cursor_json or "null"), msgspec.json.decode(entries_json))
 
 
-def _numbered(terms: list[int]) -> dict[str, int]:
-    return {f"term{number}": each for number, each in enumerate(terms)}
+@cache
+def _store_range(wanted: Range) -> Statement:
+    cursor_row = stores.alias()
+    is_cursor = cursor_row.c[wanted.cursor_field] == bindparam("cursor")
+    rows = _in_range(select(stores), stores, wanted, select(cursor_row).where(is_cursor))
+    return _as_one_row(literal(True), select(cursor_row).where(is_cursor), rows, _store_json)
 
 
-def _past(start: Row | None, descending: bool) -> dict[str, Any]:
-    if start is None:
-        return {"position": "~" if descending else "", "pk": 0}
-    return {"position": start["position"], "pk": start["pk"]}
+@cache
+def _item_range(wanted: Range, term_count: int) -> Statement:
+    """Walk the index of the rarest tag, and test each of its items for the other tags."""
+    other = items.alias()
+    is_cursor = _in_partition(other) & (other.c[wanted.cursor_field] == bindparam("cursor"))
+    cursor_row = select(*other.c[*_ITEM_FIELDS, "position", "pk"]).where(is_cursor)
+
+    walked = tagged if term_count else items
+    rows = select(*items.c[_ITEM_FIELDS]).where(_in_partition(walked), items.c.listed_at <= bindparam("now"))
+    if term_count:
+        rows = rows.join_from(tagged, items, items.c.pk == tagged.c.pk)
+    if term_count == 1:
+        rows = rows.where(tagged.c.term == bindparam("term0"))
+    if term_count > 1:
+        rows = rows.where(tagged.c.term == _rarest_term(), *map(_has_term, range(term_count)))
+    rows = _in_range(rows, walked, wanted, cursor_row)
+    return _as_one_row(STORE_PK.is_not(None), cursor_row, rows, _item_json)
 
 
-def _in_scope(table: FromClause) -> ColumnElement[bool]:
-    return (table.c.store == bindparam("store")) & (table.c.owner == bindparam("owner"))
+def _in_partition(table: FromClause) -> ColumnElement[bool]:
+    return (table.c.store == STORE_PK) & (table.c.owner == OWNER)
 
 
-def _has_term(table: FromClause, number: int) -> ColumnElement[bool]:
-    return _in_scope(table) & (table.c.term == bindparam(f"term{number}"))
+def _has_term(number: int) -> ColumnElement[bool]:
+    other = tagged.alias()
+    same_item = [other.c[name] == tagged.c[name] for name in ("store", "owner", "position", "pk")]
+    return exists().where(other.c.term == bindparam(f"term{number}"), *same_item)
 
 
-def _range(query: Select[Any], table: FromClause, descending: bool) -> Statement:
-    place = (table.c.position, table.c.pk)
+def _rarest_term() -> ColumnElement[int]:
+    candidates, other = func.json_each(bindparam("terms")).table_valued("value"), tagged.alias()
+    matches = select(other.c.pk).where(_in_partition(other), other.c.term == candidates.c.value)
+    sample = matches.correlate(candidates).limit(RARITY_SAMPLE).subquery()
+    match_count = select(func.count()).select_from(sample).scalar_subquery()
+    # Beside `min`, SQLite gives the other columns of the row that has the least value.
+    rarest = select(candidates.c.value, func.min(match_count)).subquery()
+    return select(rarest.c.value).scalar_subquery()
+
+
+def _in_range(rows: Select[Any], walked: Table, wanted: Range, cursor_row: Select[Any]) -> Select[Any]:
+    def of_cursor(name: str, default: object) -> ColumnElement[Any]:
+        found = cursor_row.with_only_columns(cursor_row.selected_columns[name]).scalar_subquery()
+        return func.coalesce(found, default)
+
+    place = walked.c["position", "pk"]
+    edge = "~" if wanted.below_cursor else ""  # Every position lies between these two.
     # Without a collation SQLite does not seek on a rowid, and walks every row that ties on position.
-    start = tuple_(bindparam("position"), bindparam("pk", type_=Text).collate("binary"))
-    return Statement(
-        query.where(tuple_(*place) < start if descending else tuple_(*place) > start)
-        .order_by(*(column.desc() if descending else column for column in place))
-        .limit(bindparam("limit"))
-    )
+    start = tuple_(of_cursor("position", edge), of_cursor("pk", "0").op("COLLATE")(literal_column("binary")))
+    is_in_range = tuple_(*place) < start if wanted.below_cursor else tuple_(*place) > start
+    order = [column.desc() if wanted.descending else column for column in place]
+    return rows.where(is_in_range).order_by(*order).limit(bindparam("limit"))
 
 
-_WITHOUT_VALUE = [column for column in items.c if column.name not in ("value", "terms")]
-_VISIBLE = select(*_WITHOUT_VALUE).where(items.c.updated_at > bindparam("hidden_until"))
+def _as_one_row(
+    listing_exists: ColumnElement[bool],
+    cursor_row: Select[Any],
+    rows: Select[Any],
+    as_json: Callable[[FromClause], ColumnElement[str]],
+) -> Statement:
+    cursor_json = select(as_json(cursor_row.subquery())).scalar_subquery()
+    entries_json = select(func.json_group_array(as_json(rows.subquery()))).scalar_subquery()
+    return Statement(select(listing_exists, cursor_json, entries_json))
 
 
-@cache
-def _find_store(column: str) -> Statement:
-    return Statement(select(stores).where(stores.c[column] == bindparam("cursor")))
+def _item_json(row: FromClause) -> ColumnElement[str]:
+    fields: dict[str, ColumnElement[Any]] = {name: row.c[name] for name in _ITEM_FIELDS}
+    fields["tags"] = func.json(row.c.tags)
+    return _json_object(fields)
 
 
-@cache
-def _find_item(column: str) -> Statement:
-    return Statement(_VISIBLE.where(_in_scope(items), items.c[column] == bindparam("cursor")))
+def _store_json(row: FromClause) -> ColumnElement[str]:
+    return _json_object({name: row.c[name] for name in _STORE_FIELDS})
 
 
-@cache
-def _store_range(descending: bool) -> Statement:
-    return _range(select(stores), stores, descending)
-
-
-@cache
-def _term_counts(term_count: int) -> Statement:
-    samples = (
-        select(tagged.c.pk).where(_has_term(tagged, n)).limit(RARITY_SAMPLE) for n in range(term_count)
-    )
-    return Statement(
-        select(*(select(func.count()).select_from(s.subquery()).scalar_subquery() for s in samples))
-    )
-
-
-@cache
-def _item_range(term_count: int, descending: bool) -> Statement:
-    """Walk the first term's index, and test each item for the other terms."""
-    query = _VISIBLE.where(items.c.listed_at <= bindparam("now"))
-    if term_count == 0:
-        return _range(query.where(_in_scope(items)), items, descending)
-    query = query.join_from(tagged, items, items.c.pk == tagged.c.pk).where(_has_term(tagged, 0))
-    for number in range(1, term_count):
-        other = tagged.alias()
-        same_item = (other.c.position == tagged.c.position) & (other.c.pk == tagged.c.pk)
-        query = query.where(exists().where(_has_term(other, number), same_item))
-    return _range(query, tagged, descending)
+def _json_object(fields: Mapping[str, ColumnElement[Any]]) -> ColumnElement[str]:
+    arguments: list[ColumnElement[Any]] = []
+    for name, value in fields.items():
+        arguments += [literal_column(f"'{name}'"), value]
+    return func.json_object(*arguments)

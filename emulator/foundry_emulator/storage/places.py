@@ -9,6 +9,12 @@ from ..profile import Profile
 from ..seed import Aliases, digest
 
 LARGEST_PK = 2**63 - 1
+SEEDED_DIGITS = 12  # These digits of an id decide the order. As many more make it unique.
+
+
+def tie_break_of(row_id: str) -> str:
+    """Return the part of an id that is the same in every run."""
+    return row_id.partition("_")[2][:SEEDED_DIGITS]
 
 
 def position_in(table: Table) -> ColumnElement[str]:
@@ -42,8 +48,9 @@ class Places:
         if self._order == "key-hash":
             tie_break = sha256(path.encode()).hexdigest()[:24]
         else:
-            # The first half decides the order, and the second makes the id unique.
-            tie_break = digest(self._seed, alias)[:12] + digest(self._seed, path, user, created_at)[:12]
+            seeded = digest(self._seed, alias)[:SEEDED_DIGITS]
+            unique = digest(self._seed, path, user, created_at)[:SEEDED_DIGITS]
+            tie_break = seeded + unique
         match self._order:
             case "arbitrary" | "key-hash":
                 position = f"{created_at:012d}{tie_break}"

@@ -1,10 +1,10 @@
-"""Reads and writes single stores and items.
+"""Reads and writes single stores and items, each in one statement.
 
-An expired item is deleted before anything looks at the table, so no other statement tests for expiry.
-expiry.py describes the one exception.
+A store's expired items are deleted before a request looks at it, so no other statement tests for expiry.
 """
 
 import json
+import sqlite3
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -34,12 +34,17 @@ class Address:
 
 @dataclass(frozen=True, slots=True)
 class Content:
+    """What a write stores. Listings omit a new item until `listed_at`."""
+
     value_json: str
     tags: Mapping[str, str]
     created_at: int
     updated_at: int
     listed_at: int = 0
-    ttl_start: int | None = None  # The default is `updated_at`.
+
+
+class KeyTakenError(Exception):
+    """An item could not be created, because one has its key."""
 
 
 @lru_cache(1024)
@@ -48,91 +53,88 @@ def term(name: str, value: str) -> int:
     return int(digest(name, value)[:16], 16) - 2**63
 
 
-def _given(*names: str) -> dict[str, Any]:
+def _parameters(*names: str) -> dict[str, Any]:
     return {name: bindparam(name) for name in names}
 
 
-_named = stores.c.name == bindparam("store_name")
-_owner = case((stores.c.user_isolation == literal(1), bindparam("user")), else_="")
-_expiry = case((stores.c.item_ttl_seconds > 0, bindparam("ttl_start") + stores.c.item_ttl_seconds))
-_addressed = (
-    (items.c.store == select(stores.c.pk).where(_named).scalar_subquery())
-    & (items.c.owner == select(_owner).where(_named).scalar_subquery())
-    & (items.c.key == bindparam("item_key"))
+def _if_set(flag: str, then: ColumnElement[Any], otherwise: ColumnElement[Any]) -> ColumnElement[Any]:
+    return case((bindparam(flag, type_=Integer) == 1, then), else_=otherwise)
+
+
+_is_named_store = stores.c.name == bindparam("store_name")
+_owner_in_store = case((stores.c.user_isolation == literal(1), bindparam("user")), else_="")
+
+# A statement looks its store up by itself, which saves a second one.
+STORE_PK = select(stores.c.pk).where(_is_named_store).correlate(None).scalar_subquery()
+OWNER = select(_owner_in_store).where(_is_named_store).correlate(None).scalar_subquery()
+
+_is_addressed = (
+    (items.c.store == STORE_PK) & (items.c.owner == OWNER) & (items.c.key == bindparam("item_key"))
 )
 _etag_matches = or_(bindparam("if_match") == "*", items.c.etag == bindparam("if_match"))
-_reference = [items.c[name] for name in ("id", "key", "etag", "version", "created_at", "updated_at")]
-
-
-def _when_moved(column: str, new: ColumnElement[Any]) -> ColumnElement[Any]:
-    return case((bindparam("moves", type_=Integer) == 1, new), else_=items.c[column])
-
+_reference = items.c["id", "key", "etag", "version", "created_at", "updated_at"]
 
 _new_item = {
     "store": stores.c.pk,
-    "owner": _owner,
+    "owner": _owner_in_store,
     "key": bindparam("item_key"),
     "version": literal(1),
-    "expires_at": _expiry,
     "position": position_in(items),
-    **_given("id", "created_at", "updated_at", "listed_at", "terms", "tags", "value"),
+    **_parameters("id", "created_at", "updated_at", "listed_at", "terms", "tags", "value"),
 }
 _replacement = {
     "version": items.c.version + 1,
-    "expires_at": select(_expiry).where(_named).scalar_subquery(),
-    "position": _when_moved("position", position_in(items)),
-    "created_at": _when_moved("created_at", bindparam("created_at")),
-    **_given("updated_at", "terms", "tags", "value"),
+    "position": _if_set("moves", position_in(items), items.c.position),
+    "created_at": _if_set("moves", bindparam("created_at"), items.c.created_at),
+    **_parameters("updated_at", "terms", "tags", "value"),
 }
-_insert_item = insert(items).from_select(list(_new_item), select(*_new_item.values()).where(_named))
-_new_store = _given(*(column.name for column in stores.c if column.name != "pk"))
-_new_store["position"] = position_in(stores)
+_insert_item = insert(items).from_select(list(_new_item), select(*_new_item.values()).where(_is_named_store))
+_upsert_item = _insert_item.on_conflict_do_update(["store", "owner", "key"], set_=_replacement)
 
-CREATE_ITEM = Statement(_insert_item.on_conflict_do_nothing().returning(*_reference))
-PUT_ITEM = Statement(
-    _insert_item.on_conflict_do_update(["store", "owner", "key"], set_=_replacement).returning(*_reference)
-)
+CREATE_ITEM = Statement(_insert_item.returning(*_reference))
+PUT_ITEM = Statement(_upsert_item.returning(*_reference))
 REPLACE_ITEM = Statement(
-    update(items).where(_addressed, _etag_matches).values(_replacement).returning(*_reference)
+    update(items).where(_is_addressed, _etag_matches).values(_replacement).returning(*_reference)
 )
-GET_ITEM = Statement(select(items).where(_addressed))
-DELETE_ITEM = Statement(delete(items).where(_addressed, _etag_matches).returning(items.c.id))
-DELETE_EXPIRED = Statement(delete(items).where(items.c.expires_at <= bindparam("now")))
+GET_ITEM = Statement(select(*_reference, items.c.tags, items.c.value).where(_is_addressed))
+DELETE_ITEM = Statement(delete(items).where(_is_addressed, _etag_matches).returning(items.c.id))
+
+_ttl = stores.c.item_ttl_seconds
+_last_expired_write = select(bindparam("now") - _ttl).where(_is_named_store, _ttl > 0).scalar_subquery()
+DELETE_EXPIRED = Statement(
+    delete(items).where(items.c.store == STORE_PK, items.c.updated_at <= _last_expired_write)
+)
+
+_new_store = {
+    "position": position_in(stores),
+    **_parameters("name", "id", "user_isolation", "item_ttl_seconds", "description", "tags"),
+    **_parameters("created_at", "updated_at"),
+}
+_store_changes = {
+    "updated_at": bindparam("updated_at"),
+    "description": _if_set("sets_description", bindparam("description"), stores.c.description),
+    "tags": _if_set("sets_tags", bindparam("tags"), stores.c.tags),
+}
 
 CREATE_STORE = Statement(insert(stores).values(_new_store).on_conflict_do_nothing().returning(stores))
-GET_STORE = Statement(select(stores).where(_named))
-DELETE_STORE = Statement(delete(stores).where(_named).returning(stores.c.id))
-UPDATE_STORE = Statement(
-    update(stores)
-    .where(_named)
-    .values(
-        updated_at=bindparam("updated_at"),
-        **{
-            name: case((bindparam(f"keep_{name}", type_=Integer) == 1, stores.c[name]), else_=bindparam(name))
-            for name in ("description", "tags")
-        },
-    )
-    .returning(stores)
-)
+GET_STORE = Statement(select(stores).where(_is_named_store))
+UPDATE_STORE = Statement(update(stores).where(_is_named_store).values(_store_changes).returning(stores))
+DELETE_STORE = Statement(delete(stores).where(_is_named_store).returning(stores.c.id))
 
 
 class Records:
     """A write returns the row it touched, or None when it changed nothing."""
 
     def __init__(self, database: Database, profile: Profile, seed: int) -> None:
+        self.places = Places(profile, seed)
         self._database = database
         self._profile = profile
-        self.places = Places(profile, seed)
-        self._last_sweep: tuple[int, int] | None = None
 
-    def expire(self, now: int) -> None:
-        now = self._database.expiry.removal_time(now)
-        sweep = (self._database.generation, now)
-        if sweep != self._last_sweep:
-            self._database.rows(DELETE_EXPIRED, now=now)
-            self._last_sweep = sweep
+    async def expire(self, store: str, now: int) -> None:
+        """Delete one store's expired items. A caller whose clock is wrong can then harm no other store."""
+        await self._database.rows(DELETE_EXPIRED, store_name=store, now=now)
 
-    def create_store(
+    async def create_store(
         self,
         name: str,
         *,
@@ -143,7 +145,7 @@ class Records:
         created_at: int,
         updated_at: int,
     ) -> Row | None:
-        return self._database.row(
+        return await self._database.row(
             CREATE_STORE,
             name=name,
             user_isolation=user_isolation,
@@ -154,45 +156,55 @@ class Records:
             **self.places.of_store(name, created_at),
         )
 
-    def get_store(self, name: str) -> Row | None:
-        return self._database.row(GET_STORE, store_name=name)
+    async def get_store(self, name: str) -> Row | None:
+        return await self._database.row(GET_STORE, store_name=name)
 
-    def update_store(self, name: str, changes: Mapping[str, Any], now: int) -> Row | None:
-        return self._database.row(
+    async def update_store(self, name: str, changes: Mapping[str, Any], now: int) -> Row | None:
+        return await self._database.row(
             UPDATE_STORE,
             store_name=name,
             updated_at=now,
-            keep_description="description" not in changes,
+            sets_description="description" in changes,
             description=changes.get("description"),
-            keep_tags="tags" not in changes,
+            sets_tags="tags" in changes,
             tags=json.dumps(changes.get("tags") or {}),
         )
 
-    def delete_store(self, name: str) -> Row | None:
-        return self._database.row(DELETE_STORE, store_name=name)
+    async def delete_store(self, name: str) -> Row | None:
+        removed = await self._database.row(DELETE_STORE, store_name=name)
+        await self._database.shrink()
+        return removed
 
-    def create_item(self, address: Address, content: Content) -> Row | None:
-        return self._database.row(CREATE_ITEM, **self._item(address, content))
+    async def create_item(self, address: Address, content: Content) -> Row | None:
+        """Return None if there is no such store, and raise `KeyTakenError` if there is such an item.
 
-    def put_item(self, address: Address, content: Content, if_match: str | None = None) -> Row | None:
+        The one statement tells these apart. A second might find a store that was created in between.
+        """
+        try:
+            return await self._database.row(CREATE_ITEM, **self._item_parameters(address, content))
+        except sqlite3.IntegrityError:
+            raise KeyTakenError from None
+
+    async def put_item(self, address: Address, content: Content, if_match: str | None = None) -> Row | None:
         statement = PUT_ITEM if if_match is None else REPLACE_ITEM
-        return self._database.row(statement, if_match=if_match, **self._item(address, content))
+        parameters = self._item_parameters(address, content)
+        return await self._database.row(statement, if_match=if_match, **parameters)
 
-    def get_item(self, address: Address) -> Row | None:
-        return self._database.row(GET_ITEM, **address.parameters())
+    async def get_item(self, address: Address) -> Row | None:
+        return await self._database.row(GET_ITEM, **address.parameters())
 
-    def delete_item(self, address: Address, if_match: str = "*") -> Row | None:
-        return self._database.row(DELETE_ITEM, if_match=if_match, **address.parameters())
+    async def delete_item(self, address: Address, if_match: str = "*") -> Row | None:
+        return await self._database.row(DELETE_ITEM, if_match=if_match, **address.parameters())
 
-    def _item(self, address: Address, content: Content) -> dict[str, Any]:
+    def _item_parameters(self, address: Address, content: Content) -> dict[str, Any]:
+        terms = [term(name, value) for name, value in content.tags.items()]
         return {
             **address.parameters(),
             **self.places.of_item(address.store, address.user, address.key, content.created_at),
             "moves": self._profile.replace_moves,
             "updated_at": content.updated_at,
-            "ttl_start": content.ttl_start or content.updated_at,
             "listed_at": content.listed_at,
-            "terms": str([term(*tag) for tag in content.tags.items()]),
+            "terms": str(terms),
             "tags": json.dumps(content.tags or None),
             "value": content.value_json,
         }

@@ -7,6 +7,7 @@ responses have them in their history.
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from sqlalchemy import bindparam, delete, func, select, update
@@ -14,6 +15,8 @@ from sqlalchemy.dialects.sqlite import insert
 
 from .database import Database, Row, Statement
 from .schema import conversations, response_items, responses, sessions
+
+IDS_PER_STATEMENT = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +33,9 @@ class Turn:
 
 _owned = responses.c.owner == bindparam("user")
 _addressed = _owned & (responses.c.id == bindparam("response_id"))
-_item_addressed = (response_items.c.owner == bindparam("user")) & (
-    response_items.c.id == bindparam("item_id")
-)
+_id_slots = [f"id{number}" for number in range(IDS_PER_STATEMENT)]
+_is_own_item = response_items.c.owner == bindparam("user")
+_items_addressed = _is_own_item & response_items.c.id.in_([bindparam(slot) for slot in _id_slots])
 _changing: dict[str, Any] = {
     name: bindparam(name) for name in ("updated_at", "expires_at", "output_ids", "response")
 }
@@ -69,8 +72,8 @@ PUT_ITEM = Statement(
     .values(owner=bindparam("user"), id=bindparam("item_id"), item=bindparam("item"))
     .prefix_with("OR REPLACE")
 )
-GET_ITEM = Statement(select(response_items.c.item).where(_item_addressed))
-HAS_ITEM = Statement(select(response_items.c.id).where(_item_addressed))
+GET_ITEMS = Statement(select(response_items.c.id, response_items.c.item).where(_items_addressed))
+FIND_ITEMS = Statement(select(response_items.c.id).where(_items_addressed))
 
 _conversation_addressed = (conversations.c.owner == bindparam("user")) & (
     conversations.c.id == bindparam("conversation")
@@ -92,7 +95,11 @@ GET_SESSION = Statement(
 def item_ids(rows: Iterable[Row], *, outputs: bool) -> list[str]:
     """Return the history, inputs and perhaps outputs of each response in turn, without repeats."""
     columns = ("history_ids", "input_ids", "output_ids") if outputs else ("history_ids", "input_ids")
-    return list(dict.fromkeys(each for row in rows for name in columns for each in json.loads(row[name])))
+    ids = []
+    for row in rows:
+        for column in columns:
+            ids += json.loads(row[column])
+    return list(dict.fromkeys(ids))
 
 
 class ResponseRecords:
@@ -102,28 +109,27 @@ class ResponseRecords:
         self._database = database
         self._ttl_seconds = ttl_seconds
 
-    def expire(self, now: int) -> None:
-        self._database.rows(DELETE_EXPIRED, now=now)
+    async def expire(self, now: int) -> None:
+        await self._database.rows(DELETE_EXPIRED, now=now)
 
-    def create(self, user: str, response_id: str, turn: Turn, now: int) -> bool:
-        return self._write(CREATE, user, response_id, turn, now)
+    async def create(self, user: str, response_id: str, turn: Turn, now: int) -> bool:
+        return await self._write(CREATE, user, response_id, turn, now)
 
-    def update(self, user: str, response_id: str, turn: Turn, now: int) -> bool:
+    async def update(self, user: str, response_id: str, turn: Turn, now: int) -> bool:
         """Replace the response and its outputs. Its history and inputs stay as they were created."""
-        return self._write(UPDATE, user, response_id, turn, now)
+        return await self._write(UPDATE, user, response_id, turn, now)
 
-    def get(self, user: str, response_id: str) -> Row | None:
-        return self._database.row(GET, user=user, response_id=response_id)
+    async def get(self, user: str, response_id: str) -> Row | None:
+        return await self._database.row(GET, user=user, response_id=response_id)
 
-    def delete(self, user: str, response_id: str) -> bool:
-        return bool(self._database.row(DELETE, user=user, response_id=response_id))
+    async def delete(self, user: str, response_id: str) -> bool:
+        return bool(await self._database.row(DELETE, user=user, response_id=response_id))
 
-    def create_conversation(
+    async def create_conversation(
         self, user: str, conversation_id: str, metadata_json: str, items: Mapping[str, str], now: int
     ) -> None:
-        with self._database.connection as connection:
-            connection.execute("BEGIN IMMEDIATE")
-            self._database.rows(
+        async with self._database.transaction():
+            await self._database.rows(
                 CREATE_CONVERSATION,
                 owner=user,
                 id=conversation_id,
@@ -131,43 +137,51 @@ class ResponseRecords:
                 metadata=metadata_json,
                 item_ids=json.dumps(list(items)),
             )
-            self._put_items(user, items)
+            await self._put_items(user, items)
 
-    def get_conversation(self, user: str, conversation_id: str) -> Row | None:
-        return self._database.row(GET_CONVERSATION, user=user, conversation=conversation_id)
+    async def get_conversation(self, user: str, conversation_id: str) -> Row | None:
+        return await self._database.row(GET_CONVERSATION, user=user, conversation=conversation_id)
 
-    def delete_conversation(self, user: str, conversation_id: str) -> bool:
-        return bool(self._database.row(DELETE_CONVERSATION, user=user, conversation=conversation_id))
+    async def delete_conversation(self, user: str, conversation_id: str) -> bool:
+        return bool(await self._database.row(DELETE_CONVERSATION, user=user, conversation=conversation_id))
 
-    def conversation_item_ids(self, user: str, conversation_id: str) -> list[str] | None:
+    async def conversation_item_ids(self, user: str, conversation_id: str) -> list[str] | None:
         """Return its items, oldest first, or None if nobody created it and no response names it."""
-        created = self.get_conversation(user, conversation_id)
-        turns = self._database.rows(IN_CONVERSATION, user=user, conversation=conversation_id)
-        if not (created or turns):
+        conversation = await self.get_conversation(user, conversation_id)
+        turns = await self._database.rows(IN_CONVERSATION, user=user, conversation=conversation_id)
+        if not (conversation or turns):
             return None
-        first = json.loads(created["item_ids"]) if created else []
-        return list(dict.fromkeys([*first, *item_ids(turns, outputs=True)]))
+        first_ids = json.loads(conversation["item_ids"]) if conversation else []
+        return list(dict.fromkeys(first_ids + item_ids(turns, outputs=True)))
 
-    def bind_session(self, user: str, member: str, session: str) -> str:
+    async def bind_session(self, user: str, member: str, session: str) -> str:
         """Put a conversation or a response into `session` unless it has one, and return the one it has."""
-        self._database.rows(BIND_SESSION, owner=user, member=member, session=session)
-        return self.session(user, member) or session
+        await self._database.rows(BIND_SESSION, owner=user, member=member, session=session)
+        return await self.session(user, member) or session
 
-    def session(self, user: str, member: str) -> str | None:
-        row = self._database.row(GET_SESSION, user=user, member=member)
+    async def session(self, user: str, member: str) -> str | None:
+        row = await self._database.row(GET_SESSION, user=user, member=member)
         return row["session"] if row else None
 
-    def items(self, user: str, ids: Sequence[str]) -> list[str | None]:
+    async def items(self, user: str, ids: Sequence[str]) -> list[str | None]:
         """Return the JSON of each item, or None where the user has no such item."""
-        found = (self._database.row(GET_ITEM, user=user, item_id=each) for each in ids)
-        return [row[0] if row else None for row in found]
+        found = await self._items_by_id(GET_ITEMS, user, ids)
+        return [found[item_id]["item"] if item_id in found else None for item_id in ids]
 
-    def _write(self, statement: Statement, user: str, response_id: str, turn: Turn, now: int) -> bool:
-        database = self._database
-        with database.connection as connection:
-            connection.execute("BEGIN IMMEDIATE")
-            own = [each for each in turn.history_ids if database.row(HAS_ITEM, user=user, item_id=each)]
-            written = database.row(
+    async def _items_by_id(self, statement: Statement, user: str, ids: Sequence[str]) -> dict[str, Row]:
+        found = {}
+        for start in range(0, len(ids), IDS_PER_STATEMENT):
+            slots = dict(zip_longest(_id_slots, ids[start : start + IDS_PER_STATEMENT]))
+            for row in await self._database.rows(statement, user=user, **slots):
+                found[row["id"]] = row
+        return found
+
+    async def _write(self, statement: Statement, user: str, response_id: str, turn: Turn, now: int) -> bool:
+        async with self._database.transaction():
+            # An id that names none of the user's items would be a null in every later history.
+            own_items = await self._items_by_id(FIND_ITEMS, user, turn.history_ids)
+            history_ids = [item_id for item_id in turn.history_ids if item_id in own_items]
+            written = await self._database.row(
                 statement,
                 user=user,
                 response_id=response_id,
@@ -175,15 +189,15 @@ class ResponseRecords:
                 created_at=now,
                 updated_at=now,
                 expires_at=None if self._ttl_seconds == -1 else now + self._ttl_seconds,
-                history_ids=json.dumps(own),
+                history_ids=json.dumps(history_ids),
                 input_ids=json.dumps(list(turn.inputs)),
                 output_ids=json.dumps(list(turn.outputs)),
                 response=turn.response_json,
             )
             if written:
-                self._put_items(user, {**turn.inputs, **turn.outputs})
-            return bool(written)
+                await self._put_items(user, {**turn.inputs, **turn.outputs})
+        return bool(written)
 
-    def _put_items(self, user: str, items: Mapping[str, str]) -> None:
+    async def _put_items(self, user: str, items: Mapping[str, str]) -> None:
         for item_id, item in items.items():
-            self._database.rows(PUT_ITEM, user=user, item_id=item_id, item=item)
+            await self._database.rows(PUT_ITEM, user=user, item_id=item_id, item=item)

@@ -1,16 +1,18 @@
 """Defines the database's tables, and what each version added.
 
 Triggers keep the tag index in step with the items, so that every write is a single statement:
-atomic between processes, and one hop to the database thread.
+atomic between processes, and one switch to aiosqlite's thread.
 """
 
 from functools import cache
+from typing import NamedTuple
 
 from sqlalchemy import Boolean, Column, Computed, Index, Integer, MetaData, Table, Text
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 APPLICATION_ID = 0x46535345  # This spells "FSSE".
+DEFAULT_TTL_SECONDS = 2_592_000
 DIALECT = sqlite.dialect(paramstyle="named")
 
 metadata = MetaData()
@@ -46,7 +48,7 @@ items = Table(
     Column("etag", Text, Computed("'\"' || pk || '-' || version || '\"'", persisted=False)),
     Column("created_at", Integer, nullable=False),
     Column("updated_at", Integer, nullable=False),
-    Column("expires_at", Integer, index=True),
+    Column("expires_at", Integer),  # Unused since version 4. Dropping it would rewrite the whole file.
     Column("listed_at", Integer, nullable=False),  # It is later than created_at when the listing lags.
     Column("terms", Text, nullable=False),  # This JSON array has a 64-bit hash of each tag.
     Column("tags", Text, nullable=False),
@@ -54,6 +56,7 @@ items = Table(
     Index("items_by_key", "store", "owner", "key", unique=True),
     Index("items_by_id", "store", "owner", "id"),
     Index("items_in_order", "store", "owner", "position"),
+    Index("items_by_age", "store", "updated_at"),
     sqlite_autoincrement=True,
 )
 
@@ -114,6 +117,14 @@ sessions = Table(
     Column("session", Text, nullable=False),
 )
 
+# Before version 4, a saver without an endpoint gave its threads the default TTL. These stores may be such
+# threads, which stop expiring when the file is opened as the embedded database, however much later.
+old_stores = Table("old_stores", metadata, Column("pk", Integer, primary_key=True))
+KEEP_OLD_THREADS = (
+    "UPDATE stores SET item_ttl_seconds = -1 WHERE pk IN (SELECT pk FROM old_stores)",
+    "DELETE FROM old_stores WHERE pk > 0",  # With no condition, it would write even to an empty table.
+)
+
 _INDEX_TAGS = """
     INSERT INTO tagged SELECT new.store, new.owner, value, new.position, new.pk FROM json_each(new.terms);"""
 _UNINDEX_TAGS = """
@@ -130,29 +141,57 @@ _SESSION_TRIGGERS = {
     "conversation_removed": f"AFTER DELETE ON conversations {_LEAVE_SESSION}",
     "response_removed": f"AFTER DELETE ON responses {_LEAVE_SESSION}",
 }
-# Each version added these tables and triggers, from version 1 on.
-_ADDITIONS: list[tuple[list[Table], dict[str, str]]] = [
-    ([items, stores, tagged], _TRIGGERS),
-    ([response_items, responses], {}),
-    ([conversations, sessions], _SESSION_TRIGGERS),
+
+
+class _Migration(NamedTuple):
+    """What a version added, and the statements that then bring older content into line."""
+
+    tables: list[Table]
+    triggers: dict[str, str]
+    statements: tuple[str, ...] = ()
+
+
+_MIGRATIONS = [
+    _Migration([items, stores, tagged], _TRIGGERS),
+    _Migration([response_items, responses], {}),
+    _Migration([conversations, sessions], _SESSION_TRIGGERS),
+    _Migration(
+        [old_stores],
+        {},
+        (
+            f"INSERT INTO old_stores SELECT pk FROM stores WHERE item_ttl_seconds = {DEFAULT_TTL_SECONDS}",
+            # An item written under a clock that was behind had its TTL counted from real time.
+            "UPDATE items SET updated_at = expires_at - item_ttl_seconds FROM stores WHERE stores.pk = store"
+            " AND stores.pk NOT IN old_stores AND expires_at > items.updated_at + item_ttl_seconds",
+            "DROP INDEX IF EXISTS ix_items_expires_at",
+            "CREATE INDEX IF NOT EXISTS items_by_age ON items (store, updated_at)",
+        ),
+    ),
 ]
-VERSION = len(_ADDITIONS)
+VERSION = len(_MIGRATIONS)
 
 
 def required_names(version: int) -> set[str]:
     """Return the tables and triggers that a whole database of this version has."""
-    return {name for tables, triggers in _ADDITIONS[:version] for name in (*map(str, tables), *triggers)}
+    names: set[str] = set()
+    for migration in _MIGRATIONS[:version]:
+        names.update(table.name for table in migration.tables)
+        names.update(migration.triggers)
+    return names
 
 
 @cache
 def upgrade_statements(version: int) -> list[str]:
-    """Return the SQL that brings a database of this version up to date. An empty one has version 0."""
-    statements: list[str] = []
-    for tables, triggers in _ADDITIONS[version:]:
-        for table in tables:
-            indexes = sorted(table.indexes, key=lambda index: str(index.name))
+    """Return the SQL that brings a database of this version up to date. A blank one has version 0."""
+    if version >= VERSION:
+        return []
+    statements = []
+    for migration in _MIGRATIONS[version:]:
+        for table in migration.tables:
             statements.append(str(CreateTable(table).compile(dialect=DIALECT)))
-            statements += (str(CreateIndex(index).compile(dialect=DIALECT)) for index in indexes)
-        statements += (f"CREATE TRIGGER {name} {action}" for name, action in triggers.items())
-    marks = [f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {VERSION}"]
-    return statements + marks if statements else []
+            for index in sorted(table.indexes, key=lambda index: str(index.name)):
+                statements.append(str(CreateIndex(index).compile(dialect=DIALECT)))
+        for name, action in migration.triggers.items():
+            statements.append(f"CREATE TRIGGER {name} {action}")
+        statements += migration.statements
+    return [*statements, f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {VERSION}"]

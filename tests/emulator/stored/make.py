@@ -48,7 +48,7 @@ async def fill(emulator, version):
 
 async def begin_turn(emulator, user, response_id, session):
     begin = emulator._service.conversations.begin_turn
-    return await emulator._database.run(begin, user, "conv_1", response_id, session)
+    return await emulator._database.run(begin(user, "conv_1", response_id, session))
 
 
 async def everything(emulator, version):

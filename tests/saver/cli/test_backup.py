@@ -9,12 +9,13 @@ import sys
 import pytest
 from langgraph.types import Command
 
-from foundry_emulator import Clock, Emulator, embedded_database
+from foundry_emulator import embedded_database
 from foundry_saver import FoundryCheckpointSaver, FoundryStore, acting_as
 from foundry_saver.checks.graphs import transcript
 from foundry_saver.format import export
 from foundry_saver.format.backup import thread_file
 from tests.commands import SAVER, run
+from tests.saver.cli.dates import embedded_at
 from tests.saver.cli.test_erasure import named_for
 from tests.saver.store.test_search import Model, index
 from tests.saver.store.test_store import NOTES, noise
@@ -154,8 +155,11 @@ def test_an_import_for_another_user_or_prefix_asks_first(place, state_root):
 
 def test_an_import_replaces_an_older_memory_and_keeps_a_newer_one():
     for key, time in {"tea": 1e9, "cocoa": 4e9}.items():
-        emulator = Emulator(embedded_database(), clock=Clock.manual(time))
-        with emulator, acting_as(user_id="ada"), FoundryStore(transport=emulator.transport()) as store:
+        with (
+            embedded_at(time) as emulator,
+            acting_as(user_id="ada"),
+            FoundryStore(transport=emulator.transport()) as store,
+        ):
             store.put(("notes",), key, {"text": "other"})
     assert "replacing 1 memory?" in command("import", str(backup_1.FOLDER), *ADA, input="n\n", status=1)
     assert "'cocoa' in" in command("import", str(backup_1.FOLDER), *ADA, "--yes", status=1)

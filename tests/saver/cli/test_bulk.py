@@ -6,13 +6,13 @@ import time
 import pytest
 import typer
 
-from foundry_emulator import Clock, Emulator, embedded_database
 from foundry_saver import acting_as, threads
 from foundry_saver.checks.graphs import chat, transcript
 from foundry_saver.cli import bulk
 from foundry_saver.client import retries
 from foundry_saver.format import markers
 from foundry_saver.format.items import Item
+from tests.saver.cli.dates import embedded_at
 from tests.saver.stored_threads import (
     chat_log,
     command,
@@ -34,7 +34,7 @@ def names(threads):
 
 
 def talked_days_ago(days, thread_id):
-    with Emulator(embedded_database(), clock=Clock.manual(time.time() - days * DAY)) as emulator:
+    with embedded_at(time.time() - days * DAY) as emulator:
         talk(1, thread_id, transport=emulator.transport(), item_ttl_seconds=-1)
 
 

@@ -5,10 +5,11 @@ import time
 import pytest
 from langgraph.types import Command
 
-from foundry_emulator import Clock, Emulator, embedded_database
+from foundry_emulator import Clock, Emulator
 from foundry_saver import FoundryCheckpointSaver, acting_as
 from foundry_saver.checks.graphs import transcript
 from foundry_saver.cli.bulk import hosts_name_for
+from tests.saver.cli.dates import embedded_at
 from tests.saver.stored_threads import (
     ENCRYPTED,
     approval,
@@ -29,7 +30,7 @@ DAY = 86_400
 
 def on_day(day):
     """The embedded database, as it is so many days from now."""
-    return Emulator(embedded_database(), clock=Clock.manual(time.time() + day * DAY))
+    return embedded_at(time.time() + day * DAY)
 
 
 def test_a_renewed_pause_is_answered_after_the_others_have_expired():

@@ -6,10 +6,10 @@ import time
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 
-from foundry_emulator import Clock, Emulator, embedded_database
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import chat
 from foundry_saver.format import markers
+from tests.saver.cli.dates import embedded_at
 from tests.saver.stored_threads import (
     ENCRYPTED,
     command,
@@ -117,7 +117,7 @@ def test_a_child_with_an_id_below_its_parents():
     [(26, 30 * DAY, []), (27.5, 30 * DAY, ["near_expiry", "history_near_expiry"]), (400, -1, [])],
 )
 def test_items_near_expiry(age_days, ttl, kinds):
-    with Emulator(embedded_database(), clock=Clock.manual(time.time() - age_days * DAY)) as emulator:
+    with embedded_at(time.time() - age_days * DAY) as emulator:
         keep("something", transport=emulator.transport(), item_ttl_seconds=ttl)
     assert findings(0) == [("warning", kind, None) for kind in kinds]
     assert ("in 2 days" in " ".join(command("verify", "t").split())) == bool(kinds)

@@ -20,39 +20,40 @@ class ResponsesStorage:
         self._profile = profile
         self._front_door_profile = at_front_door(profile)
 
-    def create_response(self, call: ResponseCall, now: int) -> Response:
+    async def create_response(self, call: ResponseCall, now: int) -> Response:
         assert call.turn
-        if not self.records.create(call.user, call.key, call.turn, now):
+        if not await self.records.create(call.user, call.key, call.turn, now):
             raise Refusal(409, "A response with this id already exists.")
         # The service is reported to fail after it has made the response, so that a retry gets a 409.
         self._check_output_ids(call)
         return reply(201, call.turn.response_json)
 
-    def get_response(self, call: ResponseCall, now: int) -> Response:
+    async def get_response(self, call: ResponseCall, now: int) -> Response:
         if call.vanishes:
-            self.records.delete(call.user, call.key)
-        return reply(200, self._existing(call.user, call.key)["response"])
+            await self.records.delete(call.user, call.key)
+        response = await self._existing(call.user, call.key)
+        return reply(200, response["response"])
 
-    def update_response(self, call: ResponseCall, now: int) -> Response:
+    async def update_response(self, call: ResponseCall, now: int) -> Response:
         assert call.turn
         self._check_output_ids(call)
-        if not self.records.update(call.user, call.key, call.turn, now):
+        if not await self.records.update(call.user, call.key, call.turn, now):
             raise _no_response(call.key)
         return reply(200, call.turn.response_json)
 
-    def delete_response(self, call: ResponseCall, now: int) -> Response:
-        if not self.records.delete(call.user, call.key):
+    async def delete_response(self, call: ResponseCall, now: int) -> Response:
+        if not await self.records.delete(call.user, call.key):
             raise _no_response(call.key)
         return reply(200, shapes.tombstone_shape(call.key))
 
-    def list_input_items(self, call: ResponseCall, now: int) -> Response:
-        ids = item_ids([self._existing(call.user, call.key)], outputs=False)
-        return self.page_of_items(call.user, ids, call.paging or Paging())
+    async def list_input_items(self, call: ResponseCall, now: int) -> Response:
+        ids = item_ids([await self._existing(call.user, call.key)], outputs=False)
+        return await self.page_of_items(call.user, ids, call.paging or Paging())
 
-    def get_response_items(self, call: ResponseCall, now: int) -> Response:
-        return reply(200, shapes.items_text(self.records.items(call.user, call.item_ids)))
+    async def get_response_items(self, call: ResponseCall, now: int) -> Response:
+        return reply(200, shapes.items_text(await self.records.items(call.user, call.item_ids)))
 
-    def get_history(self, call: ResponseCall, now: int) -> Response:
+    async def get_history(self, call: ResponseCall, now: int) -> Response:
         asked, profile = call.history or History(), self._profile_of(call)
         for param in ("previous_response_id", "conversation_id"):
             given = getattr(asked, param)
@@ -60,19 +61,19 @@ class ResponsesStorage:
                 raise bad_request(param, f"{given!r} is a malformed identifier")
         ids = []
         if asked.previous_response_id:
-            ids += item_ids([self._existing(call.user, asked.previous_response_id)], outputs=True)
+            ids += item_ids([await self._existing(call.user, asked.previous_response_id)], outputs=True)
         if asked.conversation_id:
-            of_conversation = self.records.conversation_item_ids(call.user, asked.conversation_id)
+            of_conversation = await self.records.conversation_item_ids(call.user, asked.conversation_id)
             if of_conversation is None and profile.unseen_conversation == "error":
                 raise no_conversation(asked.conversation_id)
             ids = list(dict.fromkeys(ids + (of_conversation or [])))
         return reply(200, json.dumps(ids if asked.limit == -1 else ids[max(0, len(ids) - asked.limit) :]))
 
-    def page_of_items(self, user: str, ids: list[str], paging: Paging) -> Response:
+    async def page_of_items(self, user: str, ids: list[str], paging: Paging) -> Response:
         """Answer with one page of the items that `ids` names, oldest first."""
         ids = self._between_cursors(ids if paging.order == "asc" else ids[::-1], paging)
         page = ids[: paging.limit]
-        items = self.records.items(user, page)
+        items = await self.records.items(user, page)
         return reply(200, shapes.item_page_shape(page, items, has_more=len(ids) > len(page)))
 
     def _profile_of(self, call: ResponseCall) -> Profile:
@@ -83,8 +84,8 @@ class ResponsesStorage:
         if call.turn.has_output_without_id and self._profile_of(call).null_item_id == "refused":
             raise Refusal(500, "An output item has no id. Give each item of the response's output an id.")
 
-    def _existing(self, user: str, response_id: str) -> Row:
-        response = self.records.get(user, response_id)
+    async def _existing(self, user: str, response_id: str) -> Row:
+        response = await self.records.get(user, response_id)
         if response is None:
             raise _no_response(response_id)
         return response

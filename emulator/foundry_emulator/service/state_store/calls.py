@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel, ConfigDict, Field
 
 from ...profile import Profile
+from ...storage.schema import DEFAULT_TTL_SECONDS
 from ..calls import (
     Call,
     Operation,
@@ -23,8 +24,6 @@ from ..calls import (
 from ..users import user_of
 from ..wire import Json, Request, bad_request
 from . import limits
-
-DEFAULT_TTL_SECONDS = 2_592_000
 
 PATH = re.compile(
     r".*?/(?:storage|agents/[^/]+/endpoint)/state_stores"
@@ -68,7 +67,6 @@ class StoreCall(Call):
     value_json: str = ""
     store_fields: Json = field(default_factory=dict)
     if_match: str | None = None
-    sees_expired: bool = False  # The inspector also finds what a moved clock hides.
 
 
 def parse(request: Request, route: re.Match[str], users: Mapping[str, str], profile: Profile) -> Call:

@@ -2,35 +2,48 @@
 
 import json
 
+import msgspec
+
 from ...storage.database import Row
 from ..wire import Json
 
 
-def store_shape(row: Row) -> Json:
+def store_shape(row: Row | Json) -> Json:
     return {
         "object": "state_store",
-        **_fields(row, "id", "name", "item_ttl_seconds", "description", "created_at", "updated_at"),
+        "id": row["id"],
+        "name": row["name"],
         "user_isolation": bool(row["user_isolation"]),
+        "item_ttl_seconds": row["item_ttl_seconds"],
+        "description": row["description"],
         "tags": json.loads(row["tags"]),
+        "created_at": row["created_at"],
+        "updated_at": row["updated_at"],
     }
 
 
 def reference_shape(row: Row) -> Json:
-    return {"object": "state_store.item", **_fields(row, "id", "key", "etag", "created_at", "updated_at")}
+    return {
+        "object": "state_store.item",
+        "id": row["id"],
+        "key": row["key"],
+        "etag": row["etag"],
+        "created_at": row["created_at"],
+        "updated_at": row["updated_at"],
+    }
 
 
-def key_shape(row: Row) -> Json:
-    return reference_shape(row) | {"tags": json.loads(row["tags"])}
+def item_shape(row: Row) -> Json:
+    """The stored JSON goes into the reply unparsed, so that its numbers are not rounded."""
+    return reference_shape(row) | {"tags": msgspec.Raw(row["tags"]), "value": msgspec.Raw(row["value"])}
 
 
-def item_text(row: Row) -> str:
-    # The value is stored as JSON, and can be a megabyte: splice it in unparsed.
-    return f'{json.dumps(key_shape(row))[:-1]}, "value": {row["value"]}}}'
+def key_shape(entry: Json, shown_tags: Json | None) -> Json:
+    return {"object": "state_store.item", **entry, "tags": shown_tags}
 
 
 def tombstone_shape(kind: str, removed: Row | None, **name: str) -> Json:
-    return {"object": kind, **({"id": removed["id"]} if removed else {}), **name, "deleted": True}
-
-
-def _fields(row: Row, *names: str) -> Json:
-    return {name: row[name] for name in names}
+    tombstone: Json = {"object": kind, **name, "deleted": True}
+    if removed:
+        tombstone["id"] = removed["id"]
+    return tombstone

@@ -1,0 +1,66 @@
+"""Does the jobs that concern a whole database, on the connection that `Database.borrowed` lends."""
+
+import sqlite3
+from contextlib import closing
+
+from sqlalchemy import ClauseElement, delete, func, select
+
+from .database import Row, Statement
+from .files import DatabaseFile
+from .schema import conversations, items, response_items, responses, sessions, stores
+
+MAX_COMPLAINTS = 20
+
+
+def query(connection: sqlite3.Connection, clause: ClauseElement) -> list[Row]:
+    statement = Statement(clause)
+    return connection.execute(statement.sql, statement.constants).fetchall()
+
+
+def copy_into_memory(connection: sqlite3.Connection) -> sqlite3.Connection:
+    copy = sqlite3.connect(":memory:", check_same_thread=False)
+    connection.backup(copy)
+    return copy
+
+
+def clear(connection: sqlite3.Connection) -> None:
+    with closing(DatabaseFile(None)) as blank:
+        blank.connect().backup(connection)
+    connection.executescript(";".join(DatabaseFile.EMPTY_LOG))
+
+
+def complaints(connection: sqlite3.Connection) -> list[str]:
+    """Read every page and index, and return what SQLite finds wrong."""
+    try:
+        verdicts = connection.execute(f"PRAGMA integrity_check({MAX_COMPLAINTS})").fetchall()
+    except sqlite3.DatabaseError as error:
+        return [str(error)]
+    lines = "\n".join(verdict for (verdict,) in verdicts).splitlines()
+    return [line for line in lines if line != "ok" and not line.startswith("*** in database")]
+
+
+def users(connection: sqlite3.Connection, store_name_start: str) -> list[str]:
+    name_start = func.substr(stores.c.name, 1, len(store_name_start))
+    matching_stores = select(stores.c.pk).where(name_start == store_name_start)
+    owners = select(items.c.owner).distinct().where(items.c.store.in_(matching_stores))
+    return sorted(owner for (owner,) in query(connection, owners) if owner)
+
+
+def count_responses(connection: sqlite3.Connection, user: str) -> tuple[int, int]:
+    """Count a user's responses, and their conversations."""
+    counts = [
+        select(func.count()).where(table.c.owner == user).scalar_subquery()
+        for table in (responses, conversations)
+    ]
+    [(response_count, conversation_count)] = query(connection, select(*counts))
+    return response_count, conversation_count
+
+
+def erase_responses(connection: sqlite3.Connection, user: str) -> tuple[int, int]:
+    """Delete what `count_responses` counts, and the messages, which outlive a deleted response."""
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        counts = count_responses(connection, user)
+        for table in (responses, response_items, conversations, sessions):
+            query(connection, delete(table).where(table.c.owner == user))
+    return counts

@@ -1,0 +1,114 @@
+"""The embedded database holds a developer's real threads, and no clock may cost them one."""
+
+import asyncio
+import shutil
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import httpx
+import pytest
+from freezegun import freeze_time
+
+from foundry_emulator import Clock, Emulator, EmulatorError, embedded_database
+from tests.emulator.client import Client, ok
+
+DAY = 86_400
+USE_A_COPY = "keeps real time.*copy .*foundry-statestore.db.*--database"
+
+
+def days_from_now(days):
+    return freeze_time(datetime.now(UTC) + timedelta(days=days), real_asyncio=True)
+
+
+@pytest.fixture
+async def embedded():
+    async with Emulator(embedded_database()) as emulator:
+        yield emulator
+
+
+async def test_a_request_at_a_false_date_removes_no_other_stores_items(embedded):
+    client = Client.of(embedded)
+    for store in ("s", "other"):
+        ok(await client.create_store(store))
+        ok(await client.put("a", store=store))
+    with days_from_now(31):
+        ok(await client.send("GET"))
+        assert await client.keys() == []
+    assert await client.keys() == []
+    assert await client.keys(store="other") == ["a"]
+
+
+@pytest.mark.parametrize(
+    "move", [lambda clock: clock.advance(1), lambda clock: clock.set(0), Clock.freeze], ids=range(3)
+)
+def test_its_clock_cannot_be_moved(embedded, move):
+    with pytest.raises(EmulatorError, match=USE_A_COPY):
+        move(embedded.clock)
+    assert not embedded.clock.frozen
+    assert embedded.clock.now() == pytest.approx(Clock().now(), abs=60)
+
+
+def test_it_cannot_be_opened_with_a_manual_clock_under_any_name(state_root):
+    state_root.mkdir()
+    (state_root / "link.db").symlink_to(embedded_database())
+    with pytest.raises(EmulatorError, match=USE_A_COPY):
+        Emulator(state_root / "link.db", clock=Clock.manual())
+    assert not embedded_database().exists()
+
+
+def test_the_control_refuses_to_move_it(embedded):
+    with embedded.serve() as server:
+        reply = httpx.post(f"{server.control_url}/clock?ask=true", json={"advance": 31 * DAY})
+    assert reply.status_code == 400
+    assert "serve the copy" in reply.json()["error"]["message"]
+
+
+async def test_a_snapshot_restores_its_data_and_leaves_its_time(embedded):
+    snapshot = embedded.snapshot()
+    ok(await Client.of(embedded).create_store())
+    embedded.restore(snapshot)
+    assert (await Client.of(embedded).store("GET")).status_code == 404
+
+
+@pytest.mark.parametrize("upgraded_elsewhere", [False, True])
+async def test_threads_of_an_earlier_release_stop_expiring_unless_given_a_ttl(state_root, upgraded_elsewhere):
+    state_root.mkdir()
+    path = shutil.copy(Path(__file__).parent / "stored" / "version_3.db", state_root / "old.db")
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("UPDATE stores SET item_ttl_seconds = ? WHERE name = 's'", [30 * DAY])
+        connection.execute("UPDATE items SET expires_at = updated_at + ? WHERE store = 1", [30 * DAY])
+    if upgraded_elsewhere:
+        Emulator(path).close()
+    path.rename(embedded_database())
+    async with Emulator(embedded_database()) as emulator:
+        ok(await Client.of(emulator).create_store("given 30 days since"))
+    with days_from_now(400):
+        async with Emulator(embedded_database()) as emulator:
+            client = Client.of(emulator)
+            assert len(await client.keys()) == 24
+            assert await client.keys(store="客户/42") == []
+            ttls = {
+                store["name"]: store["item_ttl_seconds"] for store in ok(await client.send("GET"))["data"]
+            }
+    assert ttls == {"s": -1, "客户/42": 3600, "given 30 days since": 30 * DAY}
+
+
+async def test_a_write_that_latency_delays_does_not_land_after_a_reset():
+    class Gated(Clock):
+        async def sleep(self, seconds):
+            asleep.set()
+            await awake.wait()
+
+    asleep, awake = asyncio.Event(), asyncio.Event()
+    async with Emulator(clock=Gated()) as emulator:
+        client = Client.of(emulator)
+        emulator.fault("latency", seconds=5)
+        write = asyncio.create_task(client.create_store())
+        await asleep.wait()
+        emulator.reset()
+        awake.set()
+        with pytest.raises(Exception, match="reset"):
+            await write
+        assert (await client.store("GET")).status_code == 404
