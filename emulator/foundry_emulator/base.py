@@ -8,7 +8,7 @@ import sqlite3
 import weakref
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -19,7 +19,7 @@ from .errors import EmulatorError
 from .faults.effects import EFFECTS, Hit
 from .faults.rule import Rule
 from .faults.spec import Effect, Fault
-from .journal import Entry, Journal
+from .journal import Entry, Journal, Pending
 from .loop import run_blocking
 from .paths import embedded_database, is_embedded
 from .profile import Profile
@@ -28,7 +28,7 @@ from .service.calls import DEFAULT_USER, WRITES, Call, serialize
 from .service.routing import Services, parse
 from .service.state_store import limits
 from .service.state_store.calls import StoreCall
-from .service.wire import Refusal, Request, Response, stamped
+from .service.wire import Refusal, Request, Response, bad_request, stamped
 from .storage import maintenance
 from .storage.database import Database
 from .storage.files import cure
@@ -48,15 +48,6 @@ class Snapshot:
 
     def __post_init__(self) -> None:
         weakref.finalize(self, self._data.close)
-
-
-@dataclass(slots=True)
-class _Progress:
-    """A call carries this through the rules."""
-
-    call: Call
-    resets: int  # The emulator had been reset this often when the call began.
-    effects: list[str] = field(default_factory=list)
 
 
 class BaseEmulator:
@@ -127,13 +118,10 @@ class BaseEmulator:
 
         It raises `EmulatorError` if the store is missing, the key is taken or the item is over a limit.
         """
-        if not 0 <= created_at <= LATEST:
-            raise EmulatorError(f"Cannot backfill: created_at: must be from 0 to {LATEST}")
+        call = StoreCall("create_item", user, store, key, tags or {}, created_at=created_at)
         try:
-            call = StoreCall("create_item", user, store, key, tags or {}, value_json=serialize(dict(value)))
-            call.created_at = int(created_at)
-            limits.check_item(key, call.tags, call.value_json, self.profile)
-            run_blocking(self._database.run(self._service.run(call)))
+            call.value_json = serialize(dict(value))
+            run_blocking(self._backfill(call))
         except Refusal as refusal:
             raise EmulatorError(f"Cannot backfill: {refusal}") from None
 
@@ -206,19 +194,26 @@ class BaseEmulator:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    async def _backfill(self, call: StoreCall) -> None:
+        if call.created_at is None or not 0 <= call.created_at <= LATEST:
+            raise bad_request("created_at", f"must be from 0 to {LATEST}")
+        call.created_at = int(call.created_at)
+        limits.check_item(call.key, call.tags, call.value_json, self.profile)
+        await self._database.run(self._service.run(call))
+
     def _abandon_rules(self) -> None:
         for rule in self._rules:
             rule.abandon()
 
     async def _handle(self, request: Request) -> Response:
-        return stamped(await self._respond(request), request.headers, self.clock.now())
-
-    async def _respond(self, request: Request) -> Response:
+        """Answer a request from any transport, on any event loop."""
         try:
             call = parse(request, self._users, self.profile)
         except Refusal as refusal:
-            return self._refuse(refusal)
-        return await self._submit(call)
+            response = self._refuse(refusal)
+        else:
+            response = await self._submit(call)
+        return stamped(response, request.headers, self.clock.now())
 
     def _refuse(self, refusal: Refusal) -> Response:
         """Answer a request that is no valid call, and record it in the journal."""
@@ -231,25 +226,32 @@ class BaseEmulator:
     async def _submit(self, call: Call) -> Response:
         """Answer a valid call, under the armed rules, and record it in the journal."""
         rules = [rule for rule in self._rules if rule.armed]
-        answer = self._answer(_Progress(call, self._resets), rules)
-        # As over a network, a write that a rule delays lands even if its sender has given up.
-        return await (asyncio.shield(answer) if rules and call.operation in WRITES else answer)
+        answer = self._answer(call, rules, self._resets)
+        if rules and call.operation in WRITES:
+            # As over a network, a write that a rule delays lands even if its sender has given up.
+            return await asyncio.shield(answer)
+        return await answer
 
-    async def _answer(self, progress: _Progress, rules: list[Rule]) -> Response:
-        call, status = progress.call, None
-        request = (call.operation, call.store, call.key, call.tags, call.user)
-        number = self.journal.begin(Entry(self.clock.now(), *request, None, ()), progress.effects)
+    async def _answer(self, call: Call, rules: list[Rule], resets: int) -> Response:
+        pending = self.journal.begin(call, self.clock.now())
+        status = None
         try:
-            response = await self._run(progress, rules)
+            response = await self._run(pending, resets, rules)
             status = response.status
             return response
         finally:
-            self.journal.record(Entry(self.clock.now(), *request, status, tuple(progress.effects)), number)
+            self.journal.end(pending, status, self.clock.now())
 
-    async def _run(self, progress: _Progress, rules: list[Rule], last: Rule | None = None) -> Response:
-        """Pass a call through the rules that follow `last`, in the order they were armed, and serve it."""
-        call = progress.call
-        if successor := last.successor if last and last.fault.effect == "hold" else None:
+    async def _run(
+        self, pending: Pending, resets: int, rules: list[Rule], last: Rule | None = None
+    ) -> Response:
+        """Pass a call through the rules that follow `last`, in the order they were armed, and serve it.
+
+        `resets` is how often the emulator had been reset when the call began.
+        """
+        call = pending.call
+        successor = last.successor if last and last.fault.effect == "hold" else None
+        if successor:
             rules = [successor, *rules]
         try:
             for passed, rule in enumerate(rules, 1):
@@ -258,18 +260,16 @@ class BaseEmulator:
                     tags = await self._database.run(self._service.tags_of(call))
                 firing = rule.fire(call, tags, self.clock.now(), was_held=rule is successor)
                 if firing:
-                    progress.effects.append(rule.fault.effect)
-                    proceed = partial(self._run, progress, rules[passed:], rule)
+                    pending.faults.append(rule.fault.effect)
+                    proceed = partial(self._run, pending, resets, rules[passed:], rule)
                     return await EFFECTS[rule.fault.effect](Hit(rule, firing, call, self.clock, proceed))
-            return await (call.forward() if call.forward else self._database.run(self._serve(progress)))
+            if call.forward:
+                return await call.forward()
+            if resets != self._resets:  # A request that a rule delayed must not land in the next test's data.
+                return Response(None, delivery="reset")
+            return await self._database.run(self._service.run(call))
         except Refusal as refusal:
             return refusal.response
         except sqlite3.DatabaseError as error:
             code, _ = cure(error) or (None, "")
             return Refusal(500, self._database.file.describe(error), code=code).response
-
-    async def _serve(self, progress: _Progress) -> Response:
-        """Run a call, or drop it if the emulator was reset while it waited."""
-        if progress.resets != self._resets:
-            return Response(None, delivery="reset")
-        return await self._service.run(progress.call)

@@ -3,8 +3,10 @@
 import itertools
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from .service.calls import Call
 
 CAPACITY = 10_000
 
@@ -30,6 +32,22 @@ class Entry:
         return f"{self.time:.3f} {' '.join(subject)} -> {self.status or 'no reply'}{faults}"
 
 
+@dataclass(slots=True)
+class Pending:
+    """A request that has begun. `faults` grows as it meets the rules."""
+
+    call: Call
+    began_at: float
+    number: int
+    faults: list[str] = field(default_factory=list)
+
+    def entry(self, time: float, status: int | None) -> Entry:
+        call, faults = self.call, tuple(self.faults)
+        return Entry(
+            time, call.operation, call.store, call.key, call.tags, call.user, status, faults, "", self.number
+        )
+
+
 class Journal:
     """Holds the last 10,000 entries. Iterating gives the oldest first."""
 
@@ -37,31 +55,31 @@ class Journal:
         self._lock = threading.Lock()
         self._entries: deque[Entry] = deque(maxlen=CAPACITY)
         self._numbers = itertools.count(1)
-        self._waiting: dict[int, tuple[Entry, Sequence[str]]] = {}
+        self._waiting: dict[int, Pending] = {}
 
-    def begin(self, entry: Entry, faults: Sequence[str]) -> int:
-        """Number a request that may have to wait. The caller adds to `faults` as the request meets them."""
+    def begin(self, call: Call, now: float) -> Pending:
+        """Number a request, and show it as waiting until it is passed to `end`."""
         with self._lock:
-            number = next(self._numbers)
-            self._waiting[number] = (entry, faults)
-            return number
+            pending = Pending(call, now, next(self._numbers))
+            self._waiting[pending.number] = pending
+        return pending
 
-    def record(self, entry: Entry, number: int | None = None) -> None:
-        """Add a request that has ended, with the number that `begin` gave it."""
+    def end(self, pending: Pending, status: int | None, now: float) -> None:
+        """Record what became of a request that had begun."""
         with self._lock:
-            if number is not None:
-                del self._waiting[number]
-                entry = replace(entry, number=number)
+            del self._waiting[pending.number]
+            self._entries.append(pending.entry(now, status))
+
+    def record(self, entry: Entry) -> None:
+        """Add a request that was refused before it could begin."""
+        with self._lock:
             self._entries.append(entry)
 
     @property
     def waiting(self) -> list[Entry]:
-        """These are the requests that have begun and not ended, as when a rule holds them."""
+        """The requests that have begun and not ended, as when a rule holds them."""
         with self._lock:
-            return [
-                replace(entry, number=number, faults=tuple(faults))
-                for number, (entry, faults) in self._waiting.items()
-            ]
+            return [pending.entry(pending.began_at, None) for pending in self._waiting.values()]
 
     def clear(self) -> None:
         """Forget the requests that have ended."""

@@ -19,7 +19,8 @@ from ..faults.spec import Fault
 from ..inspector import confirmations
 from ..inspector.routes import Inspector
 from ..journal import CAPACITY
-from ..service.calls import DEFAULT_USER, json_object, validated
+from ..service.calls import DEFAULT_USER, compacted, json_object, validated, verbatim_value
+from ..service.state_store.calls import StoreCall
 from ..service.wire import Json, Refusal
 from .guard import Guard
 
@@ -175,7 +176,14 @@ class Controls:
         return web.json_response({})
 
     async def _backfill(self, request: web.Request) -> web.Response:
-        await asyncio.to_thread(self._emulator.backfill, **dict(validated(_Backfill, await _body(request))))
+        item = validated(_Backfill, await _body(request))
+        call = StoreCall("create_item", item.user, item.store, item.key, item.tags or {})
+        call.created_at = item.created_at
+        call.value_json = compacted(verbatim_value(await request.read())).decode()
+        try:
+            await self._emulator._backfill(call)
+        except Refusal as refusal:
+            raise EmulatorError(f"Cannot backfill: {refusal}") from None
         return web.json_response({}, status=201)
 
     async def _snapshot(self, request: web.Request) -> web.Response:

@@ -91,7 +91,9 @@ class Call:
 
     @property
     def cursor(self) -> str | None:
-        return (self.paging.after or self.paging.before) if self.paging else None
+        if self.paging is None:
+            return None
+        return self.paging.after or self.paging.before
 
 
 def operation_of(request: Request, methods: Mapping[str, Operation]) -> Operation:
@@ -102,6 +104,7 @@ def operation_of(request: Request, methods: Mapping[str, Operation]) -> Operatio
 
 
 def header(headers: Mapping[str, str], name: str) -> str | None:
+    """Return a header's value, unless it could not be stored or would garble a log."""
     value = headers.get(name)
     if value is not None and not value.isprintable():
         raise bad_request(name, "must be printable text")
@@ -117,6 +120,7 @@ def bearer_token(headers: Mapping[str, str]) -> str:
 
 
 def query_of(request: Request) -> dict[str, str]:
+    """Return the query's parameters. One that is given two values is refused, since either may be meant."""
     text = request.url.partition("?")[2]
     if text == "api-version=v1":  # Every request but a listing has just this.
         return {"api-version": "v1"}
@@ -136,6 +140,7 @@ def query_of(request: Request) -> dict[str, str]:
 
 
 def json_object(text: bytes) -> Json:
+    """Parse a body, and refuse what could not be sent back: NaN, half a surrogate pair, or deep nesting."""
     try:
         body = pydantic_core.from_json(text, allow_inf_nan=False)  # This refuses nesting past 200.
     except ValueError as error:
@@ -156,7 +161,7 @@ def compacted(json_text: bytes) -> bytes:
 
 
 def serialize(value: Json, param: str = "value") -> str:
-    """Return the form in which JSON is stored and measured."""
+    """Return compact JSON, the form in which limits are measured."""
     try:
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
     except ValueError:

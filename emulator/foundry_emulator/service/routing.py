@@ -30,12 +30,11 @@ def parse(request: Request, users: Mapping[str, str], profile: Profile) -> Call:
         headers = {name: value for name, value in request.headers.items() if name != STORAGE_USER}
         request = replace(request, headers=headers)
     path = request.url.partition("?")[0]
-    if route := store_calls.PATH.fullmatch(path):
-        return store_calls.parse(request, route, users, profile)
-    if route := response_calls.PATH.fullmatch(path):
-        return response_calls.parse(request, route, users, profile)
-    if route := conversation_calls.PATH.fullmatch(path):
-        return conversation_calls.parse(request, route, users, profile)
+    for service in (store_calls, response_calls, conversation_calls):
+        route = service.PATH.fullmatch(path)
+        if route:
+            call: Call = service.parse(request, route, users, profile)
+            return call
     if _TASKS.fullmatch(path):
         raise Refusal(
             501,

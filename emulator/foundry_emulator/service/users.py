@@ -25,9 +25,10 @@ def came_through_front_door(call_id: str) -> bool:
 
 def user_of_call(call_id: str, users: Mapping[str, str]) -> str | None:
     """Return the user of a call id that the gateway made, or that `users` maps to one."""
-    if call_id not in users and (own := _OWN_CALL_ID.fullmatch(call_id)):
-        return bytes.fromhex(own["user"]).decode(errors="replace")
-    return users.get(call_id)
+    if call_id in users:
+        return users[call_id]
+    own = _OWN_CALL_ID.fullmatch(call_id)
+    return bytes.fromhex(own["user"]).decode(errors="replace") if own else None
 
 
 def user_of(headers: Mapping[str, str], users: Mapping[str, str], named_in: str = STORAGE_USER) -> str:

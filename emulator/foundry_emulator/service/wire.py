@@ -17,7 +17,7 @@ SCOPE = "https://ai.azure.com/.default"  # A real project wants tokens for this 
 _ERROR_CODES = {status.value: status.name.lower() for status in HTTPStatus}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     method: str
     url: str  # It may start at the path.
@@ -25,7 +25,7 @@ class Request:
     body: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Response:
     status: int | None  # It is None for a request that never ran.
     body: bytes = b""

@@ -101,7 +101,8 @@ def parse(request: Request, route: re.Match[str], users: Mapping[str, str], prof
             call.turn = _turn(new.response, body["response"], body.get("input_items"), new.history_item_ids)
         case "update_response":
             body = body_of(request, profile)
-            call.turn = _turn(response := validated(_ResponseFields, body), body)
+            response = validated(_ResponseFields, body)
+            call.turn = _turn(response, body)
             if response.id != call.key:
                 raise bad_request("id", "must be the id in the path")
         case "list_input_items":

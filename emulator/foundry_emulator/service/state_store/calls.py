@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -89,6 +90,7 @@ def parse(request: Request, route: re.Match[str], users: Mapping[str, str], prof
     return call
 
 
+@lru_cache(1024)  # A thread's requests name the same store, and often the same key.
 def _decoded(param: str, encoded: str | None) -> str:
     if encoded is None:
         return ""
@@ -148,5 +150,5 @@ def _read_listing(call: StoreCall, query: Mapping[str, str], profile: Profile) -
     if call.paging.after is not None and call.paging.before is not None:
         raise bad_request("before", "cannot be combined with after")
     if call.operation == "list_keys":
-        call.tags = {name[5:]: value for name, value in query.items() if name.startswith("tags.")}
+        call.tags = {name.removeprefix("tags."): query[name] for name in query if name.startswith("tags.")}
         limits.check_tag_names(call.tags, profile)

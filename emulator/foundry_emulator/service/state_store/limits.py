@@ -14,11 +14,14 @@ TAG_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 def max_body_bytes(profile: Profile) -> int:
     """Return room for the largest value with every byte escaped as \\uXXXX, and for its envelope."""
-    return 6 * (profile.max_value_bytes + profile.max_tags * (profile.max_tag_length + 80) + 16_384)
+    tag_bytes = profile.max_tag_length + 80  # With its name and punctuation.
+    envelope_bytes = profile.max_tags * tag_bytes + 16_384
+    return len("\\uXXXX") * (profile.max_value_bytes + envelope_bytes)
 
 
 def check_length(param: str, text: str, most: int, *, least: int = 0) -> None:
-    if not least <= len(text.encode("utf-16-le")) // 2 <= most:
+    utf16_units = len(text.encode("utf-16-le")) // 2
+    if not least <= utf16_units <= most:
         raise bad_request(param, f"must have {least} to {most} characters")
 
 
