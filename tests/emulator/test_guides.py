@@ -26,7 +26,7 @@ SAVING = """
 from langgraph.checkpoint.base import empty_checkpoint
 from foundry_saver import FoundryCheckpointSaver
 config = {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}
-FoundryCheckpointSaver().put(config, empty_checkpoint(), {}, {})
+FoundryCheckpointSaver(require_user=False).put(config, empty_checkpoint(), {}, {})
 """
 
 
