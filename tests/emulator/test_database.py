@@ -131,6 +131,10 @@ def test_a_commit_waits_for_the_disk(path):
         assert connection.execute("PRAGMA synchronous").fetchone()[0] == FULL
 
 
+async def together(requests):
+    return await asyncio.gather(*requests)
+
+
 def bytes_in(folder):
     return sum(file.stat().st_size for file in folder.iterdir())
 
@@ -167,6 +171,35 @@ async def test_a_failed_transaction_takes_no_other_request_with_it(client, emula
     assert failed.status_code == 500
     assert len(await client.keys()) == len(list(map(ok, written))) == 20
     assert (await Responses(client).get("r")).status_code == 404
+
+
+async def test_waiting_writes_share_a_commit_and_each_has_its_own_outcome(path):
+    async with Emulator(path, clock=Clock.manual()) as emulator:
+        client, statements = Client.of(emulator), []
+        ok(await client.create_store("new"))
+        ok(await client.put("taken", store="new"))
+        with emulator._database.borrowed() as connection:
+            connection.set_trace_callback(statements.append)
+        keys = ["a", "taken", "b", "b"]
+        replies = run_blocking(together(client.create(key, store="new") for key in keys))
+        assert [reply.status_code for reply in replies] == [201, 409, 201, 409]
+        assert statements.count("COMMIT") == 1
+        async with Emulator(path, clock=Clock.manual()) as neighbour:
+            assert sorted(await Client.of(neighbour).keys(store="new")) == ["a", "b", "taken"]
+
+
+async def test_a_full_disk_acknowledges_no_write_that_it_rolled_back(path):
+    async with Emulator(path) as emulator:
+        client = Client.of(emulator)
+        ok(await client.get("k"))
+        with emulator._database.borrowed() as connection:
+            connection.execute("PRAGMA max_page_count = 1")
+        sizes = {"before": 1, "large": 500_000, "after": 1}
+        replies = run_blocking(together(client.put(key, {"v": "x" * size}) for key, size in sizes.items()))
+        acknowledged = {key for key, reply in zip(sizes, replies, strict=True) if reply.status_code == 201}
+        assert acknowledged <= set(await client.keys())
+        assert replies[1].json()["error"]["code"] == "disk_full"
+        ok(await client.put("later"))
 
 
 async def test_users_are_listed_and_their_responses_erased(client, emulator):

@@ -22,6 +22,7 @@ from sqlalchemy import ClauseElement
 
 from ..errors import EmulatorError
 from ..loop import no_thread, run_blocking, run_shared, shared_loop
+from .commits import GroupCommit
 from .files import DatabaseFile
 from .schema import DIALECT
 
@@ -54,6 +55,7 @@ class Database:
         self._task_lock = asyncio.Lock()  # Its holder keeps other tasks' statements waiting.
         self._thread_lock = threading.RLock()  # Its holder uses SQLite without aiosqlite.
         self._transaction_owner: asyncio.Task[Any] | None = None
+        self._commits = GroupCommit()
         with _FORK_LOCK:
             self.file = DatabaseFile(path)
             _DATABASES.add(self)
@@ -74,11 +76,17 @@ class Database:
         rows = await self._execute(statement.sql, statement.constants | parameters)
         return rows[0] if rows else None
 
+    async def write(self, statement: Statement, **parameters: object) -> Row | None:
+        """Run a statement as `row` does, in one commit with the other writes that wait for the disk."""
+        if not (self._own_thread and self.file.path) or self._transaction_owner is asyncio.current_task():
+            return await self.row(statement, **parameters)
+        rows = await self._commits.execute(self._exclusive, statement.sql, statement.constants | parameters)
+        return rows[0] if rows else None
+
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
         """Commit this task's statements together. Other tasks wait, or theirs would be rolled back too."""
-        async with self._task_lock:
-            connection = await self._connected()
+        async with self._exclusive() as connection:
             self._transaction_owner = asyncio.current_task()
             try:
                 await self._execute("BEGIN IMMEDIATE", {})
@@ -104,8 +112,7 @@ class Database:
 
     async def shrink(self) -> None:
         """Give the space of deleted rows back to the disk, if there is enough of it to be worth the time."""
-        async with self._task_lock:
-            connection = await self._connected()
+        async with self._exclusive() as connection:
             with suppress(sqlite3.OperationalError):  # The deletion stands, even if the disk is full.
                 (pages,) = await self._fetch(connection, self.file.COUNT_PAGES, {})
                 for statement in self.file.shrinking_statements(pages):
@@ -133,6 +140,11 @@ class Database:
         if connection is None:
             return self.file.connect().execute(sql, parameters).fetchall()
         return list(await connection.execute_fetchall(sql, parameters))
+
+    @asynccontextmanager
+    async def _exclusive(self) -> AsyncIterator[aiosqlite.Connection | None]:
+        async with self._task_lock:
+            yield await self._connected()
 
     async def _connected(self) -> aiosqlite.Connection | None:
         if self._own_thread and self._connection is None:
@@ -175,6 +187,7 @@ class Database:
     def _recover_in_child(self) -> None:
         self._connection = None  # Its thread stayed in the parent.
         self._task_lock = asyncio.Lock()
+        self._commits = GroupCommit()
 
 
 _DATABASES: weakref.WeakSet[Database] = weakref.WeakSet()

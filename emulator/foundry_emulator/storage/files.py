@@ -16,7 +16,6 @@ from .schema import APPLICATION_ID, KEEP_OLD_THREADS, VERSION, required_names, u
 BUSY_TIMEOUT_SECONDS = 30
 OLDEST_SQLITE = (3, 36)  # 3.35 added RETURNING, but misnames the columns that it returns.
 TOLERATED_WASTE_BYTES = 4 << 20
-LOG_BYTES = 32 << 20  # Each tag dirties a page, so SQLite's 4 MB would be flushed too often.
 
 _DAMAGED = ("damaged", "The file is damaged. Restore a backup, or move it away to start afresh.")
 # By SQLite's primary result code: the code of the emulator's error reply, and the cure.
@@ -159,8 +158,7 @@ def _configure(connection: sqlite3.Connection) -> None:
         connection.execute("PRAGMA auto_vacuum = FULL")
     _use_write_ahead_log(connection)
     connection.execute("PRAGMA synchronous = FULL")  # An acknowledged write survives a power cut.
-    connection.execute(f"PRAGMA wal_autocheckpoint = {LOG_BYTES // 4096}")
-    connection.execute(f"PRAGMA journal_size_limit = {2 * LOG_BYTES}")
+    connection.execute(f"PRAGMA journal_size_limit = {2 * TOLERATED_WASTE_BYTES}")  # After a large commit.
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:

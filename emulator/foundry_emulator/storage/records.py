@@ -181,20 +181,20 @@ class Records:
         The one statement tells these apart. A second might find a store that was created in between.
         """
         try:
-            return await self._database.row(CREATE_ITEM, **self._item_parameters(address, content))
+            return await self._database.write(CREATE_ITEM, **self._item_parameters(address, content))
         except sqlite3.IntegrityError:
             raise KeyTakenError from None
 
     async def put_item(self, address: Address, content: Content, if_match: str | None = None) -> Row | None:
         statement = PUT_ITEM if if_match is None else REPLACE_ITEM
         parameters = self._item_parameters(address, content)
-        return await self._database.row(statement, if_match=if_match, **parameters)
+        return await self._database.write(statement, if_match=if_match, **parameters)
 
     async def get_item(self, address: Address) -> Row | None:
         return await self._database.row(GET_ITEM, **address.parameters())
 
     async def delete_item(self, address: Address, if_match: str = "*") -> Row | None:
-        return await self._database.row(DELETE_ITEM, if_match=if_match, **address.parameters())
+        return await self._database.write(DELETE_ITEM, if_match=if_match, **address.parameters())
 
     def _item_parameters(self, address: Address, content: Content) -> dict[str, Any]:
         terms = [term(name, value) for name, value in content.tags.items()]
