@@ -71,8 +71,8 @@ def test_a_held_write_is_seen_waiting_and_then_marked_late(page, url, emulator, 
 
 
 def test_a_create_that_was_held_past_its_retry_is_marked_and_its_page_follows(page, url, emulator, client):
-    with held(emulator, lambda: blocking(client.create("twice"))):
-        blocking(client.create("twice"))
+    with held(emulator, lambda: run_blocking(client.create("twice"))):
+        run_blocking(client.create("twice"))
         page.goto(f"{url}?store=s&key=twice")
         expect(page.locator("tr.waiting")).to_have_count(1)
     expect(page.locator("tr.waiting")).to_have_count(0)
