@@ -27,6 +27,7 @@ from .sessions import SESSION_FIELD
 
 # A turn stores a response, or items of State Store.
 _STORES_A_TURN = re.compile(r"POST .*/(?:storage/responses|items)|PUT .*/items/[^/]+")
+_BARE_404_LENGTHS = ("0", str(len("Not Found")))
 
 
 class Gateway:
@@ -88,16 +89,16 @@ class Gateway:
         user = user_named_in(request, USER_IDENTITY, USER_ID, STORAGE_USER)
         headers.update(platform_headers(user))
         if request.method == "POST" and request.path == "/invocations":
-            return await self._invocations.post(
-                request, headers, request.query.get(SESSION_FIELD), until_sent
-            )
-        path = request.rel_url.raw_path_qs
-        answer = await self.agent.request(request.method, path, headers, body_stream(request))
-        await until_sent.enter_async_context(answer)
+            session = request.query.get(SESSION_FIELD)
+            response = await self._invocations.post(request, headers, session, until_sent)
+        else:
+            path = request.rel_url.raw_path_qs
+            answer = await self.agent.request(request.method, path, headers, body_stream(request))
+            response = streamed(await until_sent.enter_async_context(answer))
         # A 404 in which the agent explains itself is passed on.
-        if answer.status == 404 and answer.content_length in (0, len("Not Found")):
+        if response.status == 404 and response.headers.get("Content-Length") in _BARE_404_LENGTHS:
             raise no_such_route("The agent has nothing at this path.")
-        return streamed(answer)
+        return response
 
     def _warn_if_bypassed(self, request: Request) -> None:
         """Look at a request to storage for signs of a turn that did not come through the gateway."""

@@ -25,7 +25,7 @@ from .crash import Crash
 from .points import NO_CRASH, Point
 from .recovery import answered_in, input_to_go_on, repeated_in
 from .storage import MortalSaver, MortalTransport, Process
-from .turn import WatchedTurn
+from .turn import Died, WatchedTurn
 
 MAX_MEMORIES = 100_000
 
@@ -151,7 +151,7 @@ class Play:
                 durability=script.durability,
                 context=script.context,
             )
-        except Exception as error:
+        except (Exception, Died) as error:
             if not turn.crash.was_reached:  # Nobody sees the error of a process that is dead.
                 raise self._failure(f"the graph, in turn {number},", error) from error
         return turn
@@ -173,5 +173,5 @@ class Play:
             return await getattr(owner, f"a{method}")(*args, **options)
         return getattr(owner, method)(*args, **options)
 
-    def _failure(self, place: str, error: Exception) -> CrashRunError:
+    def _failure(self, place: str, error: BaseException) -> CrashRunError:
         return CrashRunError(f"{self.name}: {place} raised {type(error).__name__}: {error}", self.name)

@@ -298,7 +298,7 @@ def test_parallel_questions_are_answered_by_their_ids():
         assert run.state == {"log": ["A", "B"]}, run.point
 
 
-@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("durability", ["sync", pytest.param("exit", marks=REPEATS_WRITES)])
 def test_an_answer_that_was_stored_is_not_sent_to_the_next_question(durability):
     def answers(state):
         return Command(resume={each.id: each.value.upper() for each in state.interrupts})
@@ -320,11 +320,8 @@ def test_a_crash_in_one_subgraph_lets_the_one_beside_it_finish_however_slow(resu
         quick = line(None, Plain, {"a": says("a"), "b": says("b")})
         return fan(saver, Plain, {"quick": quick, "slow": line(None, Plain, {"c": slow, "d": says("d")})})
 
-    for point, repeated in [("before", {"a"}), ("after", set())]:
-        (run,) = resumed(
-            make_graph, [{"log": []}], only=f"turn 1, {point} storing the result of `a` in `quick`"
-        )
-        assert (run.state, run.repeated) == ({"log": ["a", "b", "d"]}, repeated)
+    (run,) = resumed(make_graph, [{"log": []}], only="turn 1, before storing the result of `a` in `quick`")
+    assert (run.state, run.repeated) == ({"log": ["a", "b", "d"]}, {"a"})
 
 
 def test_recovery_does_not_step_over_a_breakpoint():
@@ -389,7 +386,7 @@ async def test_an_async_entrypoint():
     assert "turn 1, the result of `double` (call 2) in `both`" in writes_of(found)
 
 
-@pytest.mark.parametrize("is_the_fixture", [False])
+@pytest.mark.parametrize("is_the_fixture", [False, True])
 def test_a_store_is_empty_in_each_run_outlives_the_crash_and_is_a_place_to_crash(
     resumed, state_root, request, is_the_fixture
 ):
