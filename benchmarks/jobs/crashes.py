@@ -35,7 +35,7 @@ def main(repeats: int = 7) -> None:
                 samples[run.point].append(time.perf_counter() - started)
                 started = time.perf_counter()
         undisturbed, *points = map(median, samples.values())
-        ratios = [each / undisturbed for each in points]
+        ratios = [seconds / undisturbed for seconds in points]
         row(name, len(points), f"{undisturbed * 1000:.0f} ms", f"{mean(ratios):.1f}x", f"{max(ratios):.1f}x")
         worst = max(worst, *ratios)
     limit("the slowest point, in undisturbed runs,", worst, 3)

@@ -21,7 +21,7 @@ class AgentConnection:
     def __init__(self, port: int) -> None:
         self._urls = (f"http://127.0.0.1:{port}", f"http://[::1]:{port}")
         self.url = self._urls[0]
-        self.route: str | None = None  # This is one of PROTOCOL_ROUTES, once the agent has been ready.
+        self.route: str | None = None  # One of PROTOCOL_ROUTES, once the agent has been ready.
         self.has_been_ready = False
         self.has_ended: Callable[[], bool] = lambda: False  # If so, no process is coming to wait for.
         self._ready = asyncio.Event()

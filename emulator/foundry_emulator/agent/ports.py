@@ -8,7 +8,7 @@ from ..errors import EmulatorError
 from ..server.listening import listen, listen_or_any
 
 LOOPBACK = "127.0.0.1"
-AGENT_PORT = 8088  # This is the platform's port, on which an agent may count.
+AGENT_PORT = 8088  # An agent may count on the platform's port.
 GATEWAY_PORT = 8089
 
 

@@ -1,25 +1,47 @@
-"""Runs the `import` command, and reports what it took and what it left out."""
+"""The `import` command copies the SDK's files, and reports what it took and what it left out."""
 
 import asyncio
 import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import typer
 from rich.console import Console
 from rich.progress import track
 
 from ..errors import EmulatorError
-from ..importing import sdk_files
-from ..importing.merge import merge
 from ..paths import embedded_database
-from ..storage.database import Database
 from .terminal import explaining_mistakes, printable
 
 
-def import_files(folder: Path | None, database: Path | None) -> None:
-    source, target = folder or sdk_files.sdk_folder(), database or embedded_database()
+def import_files(
+    folder: Annotated[
+        Path | None,
+        typer.Argument(
+            help="The folder with the JSON files, or the one that holds state_stores."
+            " By default AGENTSERVER_STATE_ROOT, or else ~/.agentserver."
+        ),
+    ] = None,
+    database: Annotated[
+        Path | None,
+        typer.Option(
+            help="SQLite file, created if missing. It may be in use."
+            " By default, that of a saver without an endpoint."
+        ),
+    ] = None,
+) -> None:
+    """Copy the stores that Azure's SDK keeps in local JSON files into the emulator's database.
+
+    Exits 0 when everything was read, 1 when something was left out, and 2 when it could not run.
+
+    Example: foundry-emulator import ~/.agentserver --database state.db
+    """
+    from ..importing import sdk_files
+
+    source = folder or sdk_files.sdk_folder()
+    target = database or embedded_database()
     with explaining_mistakes():
         paths = sdk_files.files_in(source) if folder or source.exists() else []
         if not paths:
@@ -35,6 +57,10 @@ def import_files(folder: Path | None, database: Path | None) -> None:
 
 
 async def _import_all(paths: Sequence[Path], target: Path) -> Counter[str]:
+    from ..importing import sdk_files
+    from ..importing.merge import merge
+    from ..storage.database import Database
+
     count: Counter[str] = Counter()
     console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
     database = Database(target)

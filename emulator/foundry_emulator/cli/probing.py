@@ -1,4 +1,4 @@
-"""Runs the `probe` command, and shows or saves its answers."""
+"""The `probe` command asks a project's storage the open questions, and shows or saves its answers."""
 
 import asyncio
 import json
@@ -7,24 +7,20 @@ import os
 import signal
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
-from azure.core.pipeline.transport import AioHttpTransport
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from ..errors import EmulatorError
-from ..probe import questions
-from ..probe.answers import Answer
-from ..probe.endpoints import project_storage_url, stores_url
-from ..probe.report import Report
-from ..probe.responses import ScratchResponse
-from ..probe.scratch import ScratchStore
-from ..profile import PROFILES
 from .terminal import explaining_mistakes, printable
+
+if TYPE_CHECKING:
+    from ..probe.answers import Answer
+    from ..probe.report import Report
 
 TIMEOUT_SECONDS = 30
 INTERRUPTED = 130
@@ -41,8 +37,34 @@ class _Finding(NamedTuple):
     verdict: str
 
 
-def probe(endpoint: str | None, save: Path | None, call_id: str | None, as_json: bool) -> None:
-    """Ask the questions, print the answers, and exit with 1 unless all agree with the hosted profile."""
+def probe(
+    endpoint: Annotated[
+        str | None,
+        typer.Option(
+            help="A project's or an agent's URL."
+            " By default FOUNDRY_PROJECT_ENDPOINT, if FOUNDRY_HOSTING_ENVIRONMENT is set."
+        ),
+    ] = None,
+    save: Annotated[
+        Path | None, typer.Option(help="Write the answers to this TOML file, for --profile.")
+    ] = None,
+    call_id: Annotated[
+        str | None, typer.Option(help="A request's x-agent-foundry-call-id, if Responses storage wants one.")
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print a report to share. It holds no token, user or address.")
+    ] = False,
+) -> None:
+    """Ask a project's storage the open questions, and compare with the hosted profile.
+
+    Exits 0 when every answer agrees, 1 when one differs or is missing, 2 when it could not run,
+    and 130 when interrupted.
+
+    Example: foundry-emulator probe --endpoint PROJECT_URL --save mine.toml
+    """
+    from ..probe.endpoints import stores_url
+    from ..probe.report import Report
+
     logging.getLogger("azure.identity").setLevel(logging.ERROR)  # It logs each failure that it also raises.
     with explaining_mistakes():
         url = stores_url(_hosted_endpoint() if endpoint is None else endpoint)
@@ -76,8 +98,14 @@ def _hosted_endpoint() -> str:
     return endpoint
 
 
-async def _ask(url: str, report: Report, call_id: str | None) -> dict[str, Answer]:
-    from azure.identity.aio import DefaultAzureCredential  # It is slow to import.
+async def _ask(url: str, report: "Report", call_id: str | None) -> dict[str, "Answer"]:
+    from azure.core.pipeline.transport import AioHttpTransport
+    from azure.identity.aio import DefaultAzureCredential
+
+    from ..probe import questions
+    from ..probe.endpoints import project_storage_url
+    from ..probe.responses import ScratchResponse
+    from ..probe.scratch import ScratchStore
 
     try:
         credential = DefaultAzureCredential()
@@ -102,7 +130,9 @@ async def _ask(url: str, report: Report, call_id: str | None) -> dict[str, Answe
                 typer.echo(f"Warning: the response {response.id} could not be deleted.", err=True)
 
 
-def _finding(setting: str, answer: Answer) -> _Finding:
+def _finding(setting: str, answer: "Answer") -> _Finding:
+    from ..profile import PROFILES
+
     expected = getattr(PROFILES["hosted"], setting)
     if not answer.asked:
         verdict = "not asked"
@@ -122,7 +152,7 @@ def _table(findings: Iterable[_Finding]) -> Table:
     return table
 
 
-def _save(answers: Mapping[str, Answer], path: Path) -> None:
+def _save(answers: Mapping[str, "Answer"], path: Path) -> None:
     lines = ["# From `foundry-emulator probe`. A setting without an answer keeps the hosted profile's value."]
     for setting, answer in answers.items():
         if answer.value is None:

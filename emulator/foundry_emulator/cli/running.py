@@ -1,170 +1,124 @@
-"""Implements `run`, for any command and for a hosted agent.
+"""The `run` command serves for as long as another command runs.
 
 Signals are passed on, not obeyed: the server outlives the command, which may need it to clean up.
 """
 
 import os
-import shlex
-import signal
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from urllib.request import getproxies_environment
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..agent.front_door import protocols_path
-from ..agent.hosted import HostedAgent
-from ..agent.ports import LOOPBACK, choose_ports
-from ..agent.process import CommandProcess
-from ..faults.rule import Rule
-from ..server.app import Server
-from ..service.users import USER_IDENTITY
-from .serving import forwarding_lines
+from ..errors import EmulatorError
+from .options import (
+    CertificatesOption,
+    ClockKind,
+    ClockOption,
+    DatabaseOption,
+    EmbeddedOption,
+    FaultsOption,
+    LatencyOption,
+    ModelOption,
+    ModelsOption,
+    PageSizeOption,
+    PortOption,
+    ProfileOption,
+    RelaxedOption,
+    SeedOption,
+    UpstreamOption,
+    emulator_of,
+)
 from .signals import ENDING, OTHERS, Signals
-from .terminal import printable
+from .terminal import explaining_mistakes, failing_as_a_shell, report, shell_status
 
-SLOW_START_SECONDS = 30
-STOP_SECONDS = 10
-RESTART_PAUSE_SECONDS = 1  # An agent that keeps failing must not take a whole core.
-
-_FIRST_PYTHON = """\
-from openai import OpenAI
-client = OpenAI(base_url="{base_url}",
-                api_key="any", default_query={{"api-version": "v1"}})
-print(client.responses.create(input="Hello").output_text)
-"""
+if TYPE_CHECKING:
+    from ..server.app import Server
 
 
-def run(command: list[str], server: Server) -> int:
+def run(
+    command: Annotated[list[str], typer.Argument(help="The command and its arguments, after --.")],
+    agent: Annotated[
+        bool,
+        typer.Option(
+            "--agent",
+            help="The command is a hosted agent. Set the platform's variables,"
+            " and put a gateway in front of it. It must listen on PORT: yours, or 8088, or a free one.",
+        ),
+    ] = False,
+    restart: Annotated[
+        bool,
+        typer.Option(
+            "--restart", help="With --agent, start the agent again when it dies, as the platform does."
+        ),
+    ] = False,
+    gateway_port: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=65535,
+            help="With --agent, the gateway's port on loopback; 0 picks a free one."
+            " By default 8089, or a free one if that is taken.",
+        ),
+    ] = None,
+    database: DatabaseOption = None,
+    embedded: EmbeddedOption = False,
+    profile: ProfileOption = "hosted",
+    seed: SeedOption = 0,
+    clock: ClockOption = ClockKind.REAL,
+    faults: FaultsOption = None,
+    latency: LatencyOption = None,
+    page_size: PageSizeOption = None,
+    relaxed: RelaxedOption = False,
+    models: ModelsOption = None,
+    model: ModelOption = None,
+    upstream: UpstreamOption = None,
+    port: PortOption = 0,
+    certificates: CertificatesOption = None,
+) -> None:
+    """Run a command with Azure's SDK pointed at a fresh server.
+
+    Exits with the command's status, or 128 + N if signal N killed it.
+    Exits 127 if there is no such command, 126 if it cannot be started, and 2 for a mistake in the options.
+
+    Example: foundry-emulator run --agent --models model.py:reply -- python main.py
+    """
+    from ..server.app import Server
+    from ..server.destinations import destinations_of
+    from .supervising import run_agent
+
+    with explaining_mistakes():
+        if gateway_port is not None and not agent:
+            raise EmulatorError("--gateway-port needs --agent.")
+        if restart and not agent:
+            raise EmulatorError("--restart needs --agent.")
+        settings = (database, embedded, profile, seed, clock, faults, latency, page_size, relaxed)
+        destinations = destinations_of(models, model, upstream)
+        with (
+            emulator_of(*settings) as emulator,
+            Server(
+                emulator, port=port, http_port=None, certificates=certificates, destinations=destinations
+            ) as server,
+        ):
+            if agent:
+                status = run_agent(command, server, gateway_port, restart=restart)
+            else:
+                status = _run_command(command, server)
+            for rule in emulator.rules:
+                if rule.fault.required and not rule.fired:
+                    report(f"Warning: this fault rule never fired: {rule.fault.as_written()}")
+    raise typer.Exit(status)
+
+
+def _run_command(command: list[str], server: "Server") -> int:
+    from ..agent.process import CommandProcess
+
     signals = Signals(ENDING + OTHERS)
-    with _failing_as_a_shell(command):
+    with failing_as_a_shell(command):
         child = CommandProcess(command, {**os.environ, **server.environment()})
     with child:
-        while child.poll() is None:
+        while True:
+            return_code = child.poll()
+            if return_code is not None:
+                return shell_status(return_code)
             received = signals.next()
             if received:
                 child.pass_on(received)
-    return _status(child.poll() or 0)
-
-
-def run_agent(command: list[str], server: Server, gateway_port: int | None, *, restart: bool) -> int:
-    signals = Signals(ENDING + OTHERS)
-    with ExitStack() as stack:
-        port, listener = choose_ports(os.environ.get("PORT", ""), gateway_port, stack)
-        agent = HostedAgent(command, server, port, listener, os.environ)
-        stack.callback(agent.close)
-        while True:
-            typer.echo(f"Starting the agent on port {port}.")
-            with _failing_as_a_shell(command):
-                agent.start()
-            received = _watch(agent, server, signals)
-            code = _stop(agent.process, received, signals)
-            if received:
-                _report("Stopped the agent.")
-                return _status(code)
-            _report(_obituary(agent, code))
-            # An agent that has never been ready would only fail in the same way again.
-            if not (restart and agent.gateway.agent.has_been_ready):
-                return _status(code)
-            if signals.next(RESTART_PAUSE_SECONDS) in ENDING:
-                return _status(code)
-
-
-def warn_of_idle_rules(rules: Iterable[Rule]) -> None:
-    for rule in rules:
-        if rule.fault.required and not rule.fired:
-            _report(f"Warning: this fault rule never fired: {rule.fault.as_written()}")
-
-
-@contextmanager
-def _failing_as_a_shell(command: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        _report(f"Error: cannot run {printable(command[0])}: {error.strerror}")
-        raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
-
-
-def _watch(agent: HostedAgent, server: Server, signals: Signals) -> int | None:
-    """Report on the agent until it ends, or until a signal asks for its end. Return that signal."""
-    connection = agent.gateway.agent
-    is_announced = connection.has_been_ready
-    slow_at = time.monotonic() + SLOW_START_SECONDS
-    while agent.poll() is None:
-        received = signals.next()
-        if received in ENDING:
-            return received
-        if received:
-            agent.process.pass_on(received)
-        if is_announced:
-            continue
-        if connection.has_been_ready:
-            typer.echo(_announcement(agent, server))
-            is_announced = True
-        elif time.monotonic() > slow_at:
-            server.warn_once(
-                f"Still waiting for a 200 from {connection.url}/readiness."
-                " If the agent listens on another port, set PORT to that one."
-            )
-    return None
-
-
-def _stop(process: CommandProcess, received: int | None, signals: Signals) -> int:
-    """Give the agent's processes time to end by themselves, and kill the rest. A signal cuts that short."""
-    if received:
-        _report("Stopping the agent. Ctrl-C kills it.")
-        process.pass_on(received, to_all=True)
-    else:
-        process.send_signal(signal.SIGTERM, to_all=True)
-    deadline = time.monotonic() + STOP_SECONDS
-    while process.is_alive() and time.monotonic() < deadline and not signals.next():
-        pass
-    return process.kill()
-
-
-def _obituary(agent: HostedAgent, code: int) -> str:
-    how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-    when = "" if agent.gateway.agent.has_been_ready else f" before it was ready on port {agent.port}"
-    return f"The agent {how}{when}."
-
-
-def _announcement(agent: HostedAgent, server: Server) -> str:
-    gateway = agent.gateway
-    front_door = gateway.url + protocols_path(agent.name)
-    lines = [
-        f"\nFront door   {front_door}",
-        f"Gateway      {gateway.url}",
-        f"Agent        {gateway.agent.url}",
-        f"Project      {server.endpoint}",
-        f"Certificate  {server.ca_file}",
-        *forwarding_lines(server),
-        f"Inspector    {server.control_url}/",
-        "\nThe agent is ready. To call it:\n",
-    ]
-    if gateway.agent.route == "/responses":
-        lines.append(_FIRST_PYTHON.format(base_url=f"{front_door}/openai"))
-        curl = _curl(f"{front_door}/openai/responses", '{"input": "Hello"}')
-    elif gateway.agent.route == "/invocations":
-        curl = _curl(f"{front_door}/invocations", '{"message": "Hello"}')
-    else:
-        curl = ["curl", f"{gateway.url}/readiness"]
-    if getproxies_environment().keys() & {"http", "all"}:
-        curl += ["--noproxy", LOOPBACK]
-    return "\n".join([*lines, shlex.join(curl), ""])
-
-
-def _curl(url: str, body: str) -> list[str]:
-    command = ["curl", f"{url}?api-version=v1"]
-    for header in ("Authorization: Bearer any", f"{USER_IDENTITY}: alice", "Content-Type: application/json"):
-        command += ["-H", header]
-    return [*command, "-d", body]
-
-
-def _report(message: str) -> None:
-    with suppress(OSError):  # After a hangup there is no terminal, and the agent must still be stopped.
-        typer.echo(message, err=True)
-
-
-def _status(return_code: int) -> int:
-    return 128 - return_code if return_code < 0 else return_code

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import typer
 
@@ -25,3 +25,24 @@ def explaining_mistakes() -> Iterator[None]:
     except EmulatorError as error:
         typer.echo(f"Error: {printable(str(error))}", err=True)
         raise typer.Exit(2) from None
+
+
+@contextmanager
+def failing_as_a_shell(command: list[str]) -> Iterator[None]:
+    """Exit as a shell does when the block cannot start this command."""
+    try:
+        yield
+    except OSError as error:
+        report(f"Error: cannot run {printable(command[0])}: {error.strerror}")
+        raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
+
+
+def shell_status(return_code: int) -> int:
+    """Return the status that a shell gives a process, which is 128 + N if signal N killed it."""
+    return 128 - return_code if return_code < 0 else return_code
+
+
+def report(message: str) -> None:
+    """Print to standard error. After a hangup there is none, and a command must still be stopped."""
+    with suppress(OSError):
+        typer.echo(message, err=True)
