@@ -1,7 +1,6 @@
 """`crash_runs` and `acrash_runs` choose the points, and say what each run found."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, cast, get_args
 
@@ -11,6 +10,7 @@ from langgraph.types import Command, Durability
 
 from foundry_emulator import Emulator
 
+from ..client.concurrency import finish
 from ..errors import ConfigurationError
 from ..saver import FoundryCheckpointSaver
 from .playing import Play, Script
@@ -79,8 +79,7 @@ def crash_runs(
 
     def runs() -> Iterator[CrashRun]:
         for play in plays:
-            with suppress(StopIteration):
-                play.run().send(None)  # It never suspends, so this runs it to its end.
+            finish(play.run())
             yield _outcome(play)
 
     return runs()

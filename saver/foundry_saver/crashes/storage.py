@@ -79,7 +79,7 @@ class MortalTransport(AsyncHttpTransport[Any, Any]):
     async def send(self, request: HttpRequest, **options: Any) -> Any:
         self.was_used = True
         turn = self._process.turn
-        changes_an_item = request.method != "GET" and "/items" in request.url
+        changes_an_item = request.method in ("PUT", "DELETE")  # A POST only reserves a key.
         memory = turn.memory() if changes_an_item else None
         if memory is None:
             return await self._transport.send(request)
