@@ -144,7 +144,7 @@ async def compare(files, profile):
             await stores[-1].fill()
         for name, request in REQUESTS.items():
             times = await medians(*(partial(request, store) for store in stores), repeats=SAMPLES)
-            figures[f"{name} (ms)"] = [1000 * each for each in times]
+            figures[f"{name} (ms)"] = [1000 * seconds for seconds in times]
     return figures, [await server_megabytes(file, profile, size) for size, file in files.items()]
 
 
@@ -159,7 +159,7 @@ async def main(items: Annotated[int, typer.Option(min=SMALL + 1)] = 100_000, pro
     heading("", f"{SMALL:,} items", f"{items:,} items", "Ratio")
     for name, (small, large) in (times | {"server memory (MB)": memory}).items():
         row(name, f"{small:.2f}", f"{large:.2f}", f"{large / small:.2f}")
-    print(f"\nOpening the larger file, of {megabytes:.0f} MB, takes {seconds:.2f} s.")
+    print(f"\nOpening the larger file, of {megabytes:.0f} MB, takes {seconds * 1000:.1f} ms.")
     print(f"The first emulator of a process answers in {first:.1f} ms.\n")
     limit("The time to a new emulator's first reply, in ms,", median(later), MAX_START_MS)
     limit(

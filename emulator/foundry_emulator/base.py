@@ -151,6 +151,7 @@ class BaseEmulator:
         self._rules = []
         with self._database.borrowed() as connection:
             maintenance.clear(connection)
+            self._database.file.empty_log()
             self._service.start_from(Aliases())
         self._users = {}
         self.journal.clear()

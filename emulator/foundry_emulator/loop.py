@@ -8,6 +8,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from .errors import EmulatorError
@@ -23,7 +24,10 @@ class _LoopThread(threading.Thread):
         self.loop = asyncio.new_event_loop()
 
     def run(self) -> None:
-        self.loop.run_forever()
+        while True:
+            # A task that calls `sys.exit` stops its loop. Its caller is told, and all others must go on.
+            with suppress(SystemExit):
+                self.loop.run_forever()
 
 
 _threads: dict[int, _LoopThread] = {}  # By process id, since a forked child inherits no running thread.

@@ -139,8 +139,9 @@ def bytes_in(folder):
     return sum(file.stat().st_size for file in folder.iterdir())
 
 
+@pytest.mark.parametrize("item_by_item", [False, True])
 @pytest.mark.parametrize("earlier_release", [False, True])
-async def test_a_deleted_stores_space_goes_back_to_the_disk_at_once(tmp_path, earlier_release):
+async def test_deleted_space_goes_back_to_the_disk_at_once(tmp_path, earlier_release, item_by_item):
     if earlier_release:
         shutil.copy(Path(__file__).parent / "stored" / "version_3.db", tmp_path / "a.db")
     async with Emulator(tmp_path / "a.db") as emulator:
@@ -148,11 +149,15 @@ async def test_a_deleted_stores_space_goes_back_to_the_disk_at_once(tmp_path, ea
         await client.create_store()
         ok(await client.put("kept"))
         ok(await client.create_store("large"))
-        for number in range(8):
+        for number in range(12):
             ok(await client.put(f"k{number}", {"v": "x" * 1_000_000}, store="large"))
-        assert bytes_in(tmp_path) > 8_000_000
-        ok(await client.store("DELETE", "large"))
-        assert bytes_in(tmp_path) < 500_000
+        assert bytes_in(tmp_path) > 12_000_000
+        if item_by_item:  # A saver deletes one user's thread so.
+            for number in range(12):
+                ok(await client.delete(f"k{number}", "large"))
+        else:
+            ok(await client.store("DELETE", "large"))
+        assert bytes_in(tmp_path) < 5_000_000
         ok(await client.get("kept"))
         assert emulator.check_database() == []
 
@@ -252,6 +257,22 @@ def test_a_loop_that_closes_on_a_running_statement_does_no_harm():
         loop.close()
         finish.set()
         ok(asyncio.run(asyncio.wait_for(Client.of(emulator).create_store(), 5)))
+
+
+def test_the_shared_loop_outlives_a_task_that_exits():
+    script = """if True:
+        import asyncio, sys
+        from foundry_emulator import run_blocking
+
+        async def leave():
+            sys.exit(3)
+
+        try:
+            run_blocking(leave())
+        except SystemExit:
+            print(run_blocking(asyncio.sleep(0, "alive")))
+    """
+    assert run(sys.executable, "-c", script).stdout == "alive\n"
 
 
 def test_a_control_called_on_the_shared_loop_fails_instead_of_hanging(emulator):

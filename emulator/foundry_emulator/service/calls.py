@@ -77,7 +77,7 @@ class Call:
     user: str
     store: str = ""
     key: str = ""
-    tags: Mapping[str, str] = field(default_factory=dict)  # They are written, or they filter a listing.
+    tags: Mapping[str, str] = field(default_factory=dict)  # To be written, or to filter a listing.
     paging: Paging | None = None
     forward: Callable[[], Awaitable[Response]] | None = None  # If set, this answers in place of storage.
     # Fault rules set these.

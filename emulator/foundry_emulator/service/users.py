@@ -32,5 +32,6 @@ def user_of_call(call_id: str, users: Mapping[str, str]) -> str | None:
 
 
 def user_of(headers: Mapping[str, str], users: Mapping[str, str], named_in: str = STORAGE_USER) -> str:
+    """Return the user that the header `named_in` names, or else the call id's, or else the default one."""
     named = header(headers, named_in)
     return named or user_of_call(headers.get(CALL_ID, ""), users) or DEFAULT_USER

@@ -20,14 +20,14 @@ _ERROR_CODES = {status.value: status.name.lower() for status in HTTPStatus}
 @dataclass(slots=True)
 class Request:
     method: str
-    url: str  # It may start at the path.
-    headers: Mapping[str, str]  # Their names are in lower case.
+    url: str  # Whole, or from the path on.
+    headers: Mapping[str, str]  # With names in lower case.
     body: bytes
 
 
 @dataclass(slots=True)
 class Response:
-    status: int | None  # It is None for a request that never ran.
+    status: int | None  # None for a request that never ran.
     body: bytes = b""
     headers: Mapping[str, str] = field(default_factory=dict)
     delivery: Literal["whole", "cut", "reset"] = "whole"

@@ -13,7 +13,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,7 +23,7 @@ from sqlalchemy import ClauseElement
 from ..errors import EmulatorError
 from ..loop import no_thread, run_blocking, run_shared, shared_loop
 from .commits import GroupCommit
-from .files import DatabaseFile
+from .files import COUNT_PAGES, DatabaseFile
 from .schema import DIALECT
 
 T = TypeVar("T")
@@ -113,10 +113,10 @@ class Database:
     async def shrink(self) -> None:
         """Give the space of deleted rows back to the disk, if there is enough of it to be worth the time."""
         async with self._exclusive() as connection:
-            with suppress(sqlite3.OperationalError):  # The deletion stands, even if the disk is full.
-                (pages,) = await self._fetch(connection, self.file.COUNT_PAGES, {})
-                for statement in self.file.shrinking_statements(pages):
-                    await self._fetch(connection, statement, {})
+            (pages,) = await self._fetch(connection, COUNT_PAGES, {})
+            steps = [self._fetch(connection, sql, {}) for sql in self.file.shrinking_statements(pages)]
+            # The deletion stands even if a step fails, as on a full disk, and the last step must still run.
+            await asyncio.gather(*steps, return_exceptions=True)
 
     async def close(self) -> None:
         """Wait for the statements that have been sent, and close. Any later one raises `EmulatorError`."""
@@ -221,9 +221,8 @@ def _empty_logs() -> None:
     """Move what an unclosed database has in its log into the file, which someone may copy by itself."""
     for database in _open_databases():
         if database.file.path and database._connection:
-            with suppress(EmulatorError), database.borrowed() as connection:
-                for statement in DatabaseFile.EMPTY_LOG:
-                    connection.execute(statement)
+            with database.borrowed():
+                database.file.empty_log()
 
 
 if hasattr(os, "register_at_fork"):

@@ -6,7 +6,7 @@ opening takes the same time at any size. Other damage is reported by the request
 
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from ..errors import EmulatorError
@@ -16,6 +16,14 @@ from .schema import APPLICATION_ID, KEEP_OLD_THREADS, VERSION, required_names, u
 BUSY_TIMEOUT_SECONDS = 30
 OLDEST_SQLITE = (3, 36)  # 3.35 added RETURNING, but misnames the columns that it returns.
 TOLERATED_WASTE_BYTES = 4 << 20
+
+COUNT_PAGES = "SELECT * FROM pragma_page_size, pragma_page_count, pragma_freelist_count"
+# While another process reads, the log cannot be emptied. That is not worth waiting for.
+_EMPTY_LOG = (
+    "PRAGMA busy_timeout = 0",
+    "PRAGMA wal_checkpoint(TRUNCATE)",
+    f"PRAGMA busy_timeout = {BUSY_TIMEOUT_SECONDS * 1000}",
+)
 
 _DAMAGED = ("damaged", "The file is damaged. Restore a backup, or move it away to start afresh.")
 # By SQLite's primary result code: the code of the emulator's error reply, and the cure.
@@ -35,14 +43,6 @@ def cure(error: Exception) -> tuple[str, str] | None:
 
 class DatabaseFile:
     """Holds SQLite's connection to a file or, if `path` is None, to memory."""
-
-    COUNT_PAGES = "SELECT * FROM pragma_page_size, pragma_page_count, pragma_freelist_count"
-    # While another process reads, the log cannot be emptied. That is not worth waiting for.
-    EMPTY_LOG = (
-        "PRAGMA busy_timeout = 0",
-        "PRAGMA wal_checkpoint(TRUNCATE)",
-        f"PRAGMA busy_timeout = {BUSY_TIMEOUT_SECONDS * 1000}",
-    )
 
     def __init__(self, path: Path | None) -> None:
         self.path = None if path is None or str(path) == ":memory:" else path.absolute()
@@ -84,8 +84,14 @@ class DatabaseFile:
             return []
         # Only a file from before version 4 keeps free pages. Once rewritten, it drops them at each commit.
         if free_count > page_count // 4:
-            return ["PRAGMA auto_vacuum = FULL", "VACUUM", *self.EMPTY_LOG]
-        return list(self.EMPTY_LOG)
+            return ["PRAGMA auto_vacuum = FULL", "VACUUM", *_EMPTY_LOG]
+        return list(_EMPTY_LOG)
+
+    def empty_log(self) -> None:
+        """Move the write-ahead log into the file. If that fails, the data is still safe in the log."""
+        for statement in _EMPTY_LOG:
+            with suppress(sqlite3.DatabaseError):
+                self.connect().execute(statement)
 
     def _bytes_on_disk(self) -> int:
         paths = [self.path, Path(f"{self.path}-wal")] if self.path else []

@@ -26,7 +26,6 @@ def copy_into_memory(connection: sqlite3.Connection) -> sqlite3.Connection:
 def clear(connection: sqlite3.Connection) -> None:
     with closing(DatabaseFile(None)) as blank:
         blank.connect().backup(connection)
-    connection.executescript(";".join(DatabaseFile.EMPTY_LOG))
 
 
 def complaints(connection: sqlite3.Connection) -> list[str]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Integer, bindparam, case, delete, literal, or_, select, update
+from sqlalchemy import ColumnElement, Integer, bindparam, case, delete, func, literal, or_, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from ..profile import Profile
@@ -18,6 +18,8 @@ from ..seed import digest
 from .database import Database, Row, Statement
 from .places import Places, position_in
 from .schema import items, stores
+
+SHRINK_AFTER_BYTES = 500_000  # Looking at the file after every deleted item would slow pruning down.
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +99,10 @@ REPLACE_ITEM = Statement(
     update(items).where(_is_addressed, _etag_matches).values(_replacement).returning(*_reference)
 )
 GET_ITEM = Statement(select(*_reference, items.c.tags, items.c.value).where(_is_addressed))
-DELETE_ITEM = Statement(delete(items).where(_is_addressed, _etag_matches).returning(items.c.id))
+_size = func.length(items.c.value) + func.length(items.c.tags)
+DELETE_ITEM = Statement(
+    delete(items).where(_is_addressed, _etag_matches).returning(items.c.id, _size.label("size"))
+)
 
 _ttl = stores.c.item_ttl_seconds
 _last_expired_write = select(bindparam("now") - _ttl).where(_is_named_store, _ttl > 0).scalar_subquery()
@@ -129,6 +134,7 @@ class Records:
         self.places = Places(profile, seed)
         self._database = database
         self._profile = profile
+        self._deleted_bytes = 0
 
     async def expire(self, store: str, now: int) -> None:
         """Delete one store's expired items. A caller whose clock is wrong can then harm no other store."""
@@ -194,7 +200,12 @@ class Records:
         return await self._database.row(GET_ITEM, **address.parameters())
 
     async def delete_item(self, address: Address, if_match: str = "*") -> Row | None:
-        return await self._database.write(DELETE_ITEM, if_match=if_match, **address.parameters())
+        removed = await self._database.write(DELETE_ITEM, if_match=if_match, **address.parameters())
+        self._deleted_bytes += removed["size"] if removed else 0
+        if self._deleted_bytes > SHRINK_AFTER_BYTES:
+            self._deleted_bytes = 0
+            await self._database.shrink()
+        return removed
 
     def _item_parameters(self, address: Address, content: Content) -> dict[str, Any]:
         terms = [term(name, value) for name, value in content.tags.items()]

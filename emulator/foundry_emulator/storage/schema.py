@@ -11,7 +11,7 @@ from sqlalchemy import Boolean, Column, Computed, Index, Integer, MetaData, Tabl
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-APPLICATION_ID = 0x46535345  # This spells "FSSE".
+APPLICATION_ID = 0x46535345  # "FSSE" in ASCII.
 DEFAULT_TTL_SECONDS = 2_592_000
 DIALECT = sqlite.dialect(paramstyle="named")
 
@@ -39,7 +39,7 @@ items = Table(
     metadata,
     Column("pk", Integer, primary_key=True),
     Column("store", Integer, nullable=False),
-    Column("owner", Text, nullable=False),  # It is "" in a store without user isolation.
+    Column("owner", Text, nullable=False),  # "" in a store without user isolation.
     Column("key", Text, nullable=False),
     Column("id", Text, nullable=False),
     Column("position", Text, nullable=False),
@@ -49,10 +49,10 @@ items = Table(
     Column("created_at", Integer, nullable=False),
     Column("updated_at", Integer, nullable=False),
     Column("expires_at", Integer),  # Unused since version 4. Dropping it would rewrite the whole file.
-    Column("listed_at", Integer, nullable=False),  # It is later than created_at when the listing lags.
-    Column("terms", Text, nullable=False),  # This JSON array has a 64-bit hash of each tag.
+    Column("listed_at", Integer, nullable=False),  # Listings that lag omit the item until then.
+    Column("terms", Text, nullable=False),  # A JSON array with a 64-bit hash of each tag.
     Column("tags", Text, nullable=False),
-    Column("value", Text, nullable=False),  # It comes last, so that a listing never reads past it.
+    Column("value", Text, nullable=False),  # Last, so that a listing never reads past it.
     Index("items_by_key", "store", "owner", "key", unique=True),
     Index("items_by_id", "store", "owner", "id"),
     Index("items_in_order", "store", "owner", "position"),
@@ -60,6 +60,7 @@ items = Table(
     sqlite_autoincrement=True,
 )
 
+# The index of tags. It holds each tag's items in listing order, so a filtered page needs no sort.
 tagged = Table(
     "tagged",
     metadata,
@@ -74,14 +75,14 @@ tagged = Table(
 responses = Table(
     "responses",
     metadata,
-    Column("pk", Integer, primary_key=True),  # It gives the order of creation.
+    Column("pk", Integer, primary_key=True),  # The order of creation.
     Column("owner", Text, nullable=False),
     Column("id", Text, nullable=False),
     Column("conversation", Text),
     Column("created_at", Integer, nullable=False),
     Column("updated_at", Integer, nullable=False),
     Column("expires_at", Integer, index=True),
-    # These are JSON arrays of the ids of the owner's `response_items`.
+    # JSON arrays of the ids of the owner's `response_items`.
     Column("history_ids", Text, nullable=False),
     Column("input_ids", Text, nullable=False),
     Column("output_ids", Text, nullable=False),
@@ -106,14 +107,14 @@ conversations = Table(
     Column("id", Text, primary_key=True),
     Column("created_at", Integer, nullable=False),
     Column("metadata", Text, nullable=False),
-    Column("item_ids", Text, nullable=False),  # This JSON array names the items that it was created with.
+    Column("item_ids", Text, nullable=False),  # A JSON array of the items that it was created with.
 )
 
 sessions = Table(
     "sessions",
     metadata,
     Column("owner", Text, primary_key=True),
-    Column("member", Text, primary_key=True),  # This is the id of a conversation or of a response.
+    Column("member", Text, primary_key=True),  # The id of a conversation or of a response.
     Column("session", Text, nullable=False),
 )
 

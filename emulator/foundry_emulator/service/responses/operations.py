@@ -54,7 +54,8 @@ class ResponsesStorage:
         return reply(200, shapes.items_text(await self.records.items(call.user, call.item_ids)))
 
     async def get_history(self, call: ResponseCall, now: int) -> Response:
-        asked, profile = call.history or History(), self._profile_of(call)
+        asked = call.history or History()
+        profile = self._profile_of(call)
         for param in ("previous_response_id", "conversation_id"):
             given = getattr(asked, param)
             if given and profile.malformed_id == "refused" and not is_well_formed(given):
@@ -67,7 +68,10 @@ class ResponsesStorage:
             if of_conversation is None and profile.unseen_conversation == "error":
                 raise no_conversation(asked.conversation_id)
             ids = list(dict.fromkeys(ids + (of_conversation or [])))
-        return reply(200, json.dumps(ids if asked.limit == -1 else ids[max(0, len(ids) - asked.limit) :]))
+        if asked.limit != -1:
+            first_kept = max(0, len(ids) - asked.limit)
+            ids = ids[first_kept:]
+        return reply(200, json.dumps(ids))
 
     async def page_of_items(self, user: str, ids: list[str], paging: Paging) -> Response:
         """Answer with one page of the items that `ids` names, oldest first."""
@@ -95,7 +99,8 @@ class ResponsesStorage:
             if cursor and cursor not in ids and self._profile.unknown_item_cursor == "error":
                 raise bad_request(param, "names no item of this listing")
         start = ids.index(paging.after) + 1 if paging.after in ids else 0
-        return ids[start : ids.index(paging.before) if paging.before in ids else None]
+        end = ids.index(paging.before) if paging.before in ids else len(ids)
+        return ids[start:end]
 
 
 def no_conversation(conversation_id: str) -> Refusal:
