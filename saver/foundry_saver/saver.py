@@ -16,7 +16,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from . import operations
+from . import configs, operations
 from .client.api import Client
 from .client.caller import Callers
 from .client.concurrency import Work
@@ -24,12 +24,16 @@ from .client.endpoint import Credential, Endpoint, StorageEndpoint, Transport
 from .client.session import Session, SessionOwner
 from .client.tracing import traced
 from .errors import ConfigurationError
+from .format import langgraph
 from .format.names import DEFAULT_PREFIX
 from .format.tuning import DEFAULT_TUNING
-from .threads import Registry, Settings, Threads
+from .threads import NEVER_EXPIRES, Registry, Settings, Threads
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+langgraph.copy_queued_values()
+langgraph.on_start(configs.check_start)
 
 
 class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
@@ -45,6 +49,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         store_name_prefix: A thread's store is named `{prefix}/{thread_id}`.
         user_isolation: Whether each user sees only their own checkpoints. Fixed for a store.
         item_ttl_seconds: How long an unused thread lasts, or -1 for ever. Applies to new stores.
+            By default it is 30 days, and for ever in the embedded database.
         api_version: The version of State Store's API.
         serde: Serializes every value.
         transport: An async azure-core transport, such as an emulator's. The saver uses it on an
@@ -65,7 +70,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         *,
         store_name_prefix: str = DEFAULT_PREFIX,
         user_isolation: bool = True,
-        item_ttl_seconds: int = 2_592_000,
+        item_ttl_seconds: int | None = None,
         api_version: str = "v1",
         serde: SerializerProtocol | None = None,
         transport: Transport | None = None,
@@ -81,14 +86,14 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
         settings = Settings(
             store_name_prefix.rstrip("/"),
             user_isolation,
-            item_ttl_seconds,
+            NEVER_EXPIRES if item_ttl_seconds is None else item_ttl_seconds,
             compress,
             self._tuning,
         )
         # LangGraph makes shallow copies of a saver, so all that they share is in this one object.
         self._session: Session[Registry] = Session(
             Endpoint.choose(credential, endpoint, api_version, transport),
-            partial(Registry, settings=settings),
+            partial(Registry, settings=settings, has_default_ttl=item_ttl_seconds is None),
         )
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -280,12 +285,12 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
             return await self._arun(operations.renew, thread_ids)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        """Copy a thread with its checkpoint IDs, into one that is new or has fallen behind it.
+        """Copy a thread with its checkpoint IDs, into one that is new or holds only what the source does.
 
         If this is interrupted, reads of the target raise until it is run again.
 
         Raises:
-            ConfigurationError: The target has gone another way than the source. Nothing was stored.
+            ConfigurationError: The target holds something that the source does not. Nothing was stored.
             DamagedThreadError: The source is gone, and the target holds only part of it.
         """
         with traced("copy_thread", thread_id=source_thread_id):
@@ -299,7 +304,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete, in every thread, the checkpoints and writes whose `run_id` is one of these.
 
-        A later checkpoint whose `DeltaChannel` was rebuilt from them raises from then on.
+        A later run's checkpoints keep their whole state, with what they took over from these.
         """
         with traced("delete_for_runs"):
             self._run(operations.delete_for_runs, run_ids)
@@ -319,7 +324,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
 
     def _threads(self, config: RunnableConfig | None = None, *, reads: bool = False) -> Threads:
         registry = self._session.state()
-        caller = operations.caller_of(self._callers, registry.connection.endpoint, config, reads=reads)
+        caller = configs.bind(self._callers, registry.connection.endpoint, config, reads=reads)
         return Threads(registry, self.serde, Client(registry.connection, caller), keep_last=self._keep_last)
 
     def _run(
@@ -334,4 +339,4 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
 
 
 def _traced(name: str, config: RunnableConfig | None) -> AbstractContextManager[None]:
-    return traced(name, thread_id=((config or {}).get("configurable") or {}).get("thread_id"))
+    return traced(name, thread_id=configs.fields_of(config).get("thread_id"))

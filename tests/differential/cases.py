@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import dataclass_transform
 
 TTL_DAYS = 30
+STREAM_MODES = ("values", "updates", "messages", "messages", "custom", "checkpoints", "tasks", "debug")
 
 
 @dataclass_transform(frozen_default=True)
@@ -28,6 +29,7 @@ class Node(Value):
     laps: int = 1  # how often it runs in a row, if it is alone in its step
     sends: int = 0  # how many copies of it `Send` starts
     calls: "Graph | None" = None
+    pooled: bool = False  # whether it calls that on a pool of its own, where no context variable is set
 
 
 class Step(Value):
@@ -40,6 +42,7 @@ class Graph(Value):
     # Each is the snapshot frequency of a DeltaChannel, or 0 for an ordinary reducer.
     log: int = 0
     notes: int = 0
+    in_place: bool = False  # whether its reducers extend the list that they are given
     lasting: bool = False  # for a subgraph: `checkpointer=True`
 
 
@@ -48,14 +51,19 @@ class Settings(Value):
     durability: str = "sync"
     profile: str = "hosted"
     page_size: int = 100
-    wrapped: bool = False
+    wrapped: str = ""  # one of `savers.WRAPPERS`
     compress: bool = False
     low_thresholds: bool = False
     is_async: bool = False
+    stream_mode: str = ""  # By default a run is an `invoke`.
+    users: str = ""  # Two users are named by "user_id", or by a new "call_id" for each action.
+    latency_ms: int = 0  # the most that a request takes, in real time
+    faults: bool = False  # whether some requests fail in ways that a retry hides
 
 
 class Action(Value):
     on_copy: bool = False  # a case has two threads, the original and its copy
+    by_other: bool = False  # and, if it names users, two users who each have both
 
 
 class Run(Action):
@@ -97,6 +105,19 @@ class Overlap(Action):
     turns: int = 1
 
 
+class Haste(Action):
+    """Make two runs on one saver, the second before the first can be seen in the store."""
+
+    # "leave" breaks out of a stream at its question and answers it. "lag" hides the first turn from listings.
+    how: str = "lag"
+
+
+class DeleteDuring(Action):
+    """Delete the thread while one of a turn's nodes waits."""
+
+    node: int = 0
+
+
 class History(Action):
     """Read every checkpoint with the saver that is in use."""
 
@@ -126,7 +147,7 @@ class Transfer(Action):
 
 
 class Wait(Action):
-    days: int = 1
+    days: float = 1
 
 
 class Case(Value):
@@ -143,15 +164,18 @@ def draw(seed):
         durability=rng.choice(["sync", "async", "exit"]),
         profile=rng.choice(["hosted", "hosted", "sdk-files", "insertion", "hostile"]),
         page_size=rng.choice([100, 100, 100, 100, 10, 4]),
-        wrapped=rng.random() < 0.3,
+        wrapped=rng.choice(["", "", "", "", "walks", "strings"]),
         compress=rng.random() < 0.15,
         low_thresholds=rng.random() < 0.6,
         is_async=rng.random() < 0.3,
+        stream_mode=rng.choice(STREAM_MODES) if rng.random() < 0.5 else "",
+        users=rng.choice(["", "user_id", "call_id"]),
+        latency_ms=rng.choice([0, 0, 0, 2]),
+        faults=rng.random() < 0.2,
     )
     names = (f"n{number:02}" for number in itertools.count())
-    # With any other durability LangGraph can store a join wrongly: see test_langgraph_faults.py.
-    graph = _graph(rng, names, depth=0, joins=settings.durability == "sync", may_last=True)
-    return Case(graph, _actions(rng, graph), settings)
+    graph = _graph(rng, names, depth=0, may_last=True)
+    return Case(graph, _actions(rng, graph, settings), settings)
 
 
 def nodes_of(graph):
@@ -168,37 +192,43 @@ def graphs_of(graph):
     return [graph, *(node.calls for node in nodes_of(graph) if node.calls)]
 
 
-def _graph(rng, names, depth, joins, may_last):
+def _graph(rng, names, depth, may_last):
     def node(alone):
         name = next(names)
         sends = 2 if rng.random() < 0.1 else 0
         calls = None
         if depth < 2 and rng.random() < (0.35, 0.2)[depth]:
             # LangGraph does not support parallel calls of a lasting subgraph, which share a namespace.
-            calls = _graph(rng, names, depth + 1, joins, may_last and not sends)
+            calls = _graph(rng, names, depth + 1, may_last and not sends)
         laps = rng.choice([2, 3, 11]) if alone and not sends and rng.random() < 0.12 else 1
-        return Node(name, rng.choice([0, 0, 0, 1, 1, 2]), min(laps, 2) if calls else laps, sends, calls)
+        pooled = bool(calls) and rng.random() < 0.3
+        return Node(
+            name, rng.choice([0, 0, 0, 1, 1, 2]), min(laps, 2) if calls else laps, sends, calls, pooled
+        )
 
     def step():
         if rng.random() < (0.1 if depth else 0.3):
-            return Step((node(False), node(False)), joins and rng.random() < 0.5)
+            return Step((node(False), node(False)), rng.random() < 0.5)
         return Step((node(True),))
 
     return Graph(
         tuple(step() for _ in range(rng.choice([1, 1, 1, 2] if depth else [1, 1, 2, 2, 3]))),
         log=rng.choice([0, 0, 3, 1000, 1000]),
         notes=rng.choice([0, 2, 1000]),
+        in_place=rng.random() < 0.25,
         lasting=depth > 0 and may_last and rng.random() < 0.5,
     )
 
 
-def _actions(rng, graph):
+def _actions(rng, graph, settings):
     """Each case favours a few kinds of action, so that those meet each other often."""
     has_questions = any(node.questions for node in nodes_of(graph))
     weights = {Turn: 4, Resume: 2 * has_questions, Replay: 1.5}
     for kind, weight in {
         Update: 1,
         Overlap: 1,
+        Haste: 1,
+        DeleteDuring: 0.3,
         History: 0.5,
         Restart: 1,
         Prune: 1.5,
@@ -223,7 +253,9 @@ def _actions(rng, graph):
             Turn: {"ask": has_questions and rng.random() < 0.4},
             Resume: {"update": rng.random() < 0.35, "only_first": rng.random() < 0.3},
             Update: {"as_node": rng.randrange(4)},
-            Wait: {"days": rng.choice([2, 3, 12, 16, 26, 26, 26, 31])},
+            Wait: {"days": rng.choice([0.5, 0.5, 2.3, 12, 16, 26, 28, 29.3, 29.7, 31])},
+            Haste: {"how": rng.choice(["leave", "lag"])},
+            DeleteDuring: {"node": rng.randrange(3)},
             Overlap: {
                 "node": rng.randrange(3),
                 "elsewhere": rng.random() < 0.5,
@@ -231,7 +263,7 @@ def _actions(rng, graph):
                 "turns": rng.choice([1, 1, 2]),
             },
         }.get(kind, {})
-        return kind(on_copy, **own)
+        return kind(on_copy, bool(settings.users) and rng.random() < 0.25, **own)
 
     actions = [one(Turn, False)]
     for _ in range(rng.randint(3, 9)):

@@ -7,6 +7,7 @@ state anywhere shows in the result of the run.
 import operator
 import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
@@ -35,7 +36,7 @@ class Script:
 
 def compiled(graph, checkpointer=None):
     """Return a drawn graph as LangGraph's. Its input is like `{"log": ["hello"], "ask": False}`."""
-    channels = {"log": _channel(graph.log), "notes": _channel(graph.notes)}
+    channels = {"log": _channel(graph.log, graph.in_place), "notes": _channel(graph.notes, graph.in_place)}
     plain = {"ask": bool, "copy": str, "mood": _LATEST, "lap": _LATEST}
     builder = StateGraph(TypedDict("State", channels | plain))
     for step in graph.steps:
@@ -76,10 +77,16 @@ def _extend(log, batches):
     return [*log, *(entry for batch in batches for entry in batch)]
 
 
-def _channel(snapshot_frequency):
+def _extend_in_place(log, batches):
+    log += (entry for batch in batches for entry in batch)
+    return log
+
+
+def _channel(snapshot_frequency, in_place):
     if snapshot_frequency and HAS_DELTA_ORACLE:
-        return Annotated[list, DeltaChannel(_extend, snapshot_frequency=snapshot_frequency)]
-    return Annotated[list, operator.add]
+        reducer = _extend_in_place if in_place else _extend
+        return Annotated[list, DeltaChannel(reducer, snapshot_frequency=snapshot_frequency)]
+    return Annotated[list, operator.iadd if in_place else operator.add]
 
 
 def _laps(step, node):
@@ -110,7 +117,13 @@ def _work(node, laps):
             entry += "".join(f", heard {interrupt(each)}" for each in questions)
         if subgraph:
             given = {"log": [entry], "ask": ask, "copy": copy, "mood": state.get("mood", 0), "lap": 0}
-            entry += f", got {_seen(subgraph.invoke(given))}"
+            with ThreadPoolExecutor(1) as pool:
+                got = (
+                    pool.submit(subgraph.invoke, given, config).result()
+                    if node.pooled
+                    else subgraph.invoke(given)
+                )
+            entry += f", got {_seen(got)}"
         update = {"log": [entry]}
         if laps > 1:
             update["lap"] = (state.get("lap", 0) + 1) % laps

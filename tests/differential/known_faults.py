@@ -1,6 +1,22 @@
-"""In each of these cases, the release at e75fc45 loses state or fails a sound thread."""
+"""In each of these cases, a release loses state or fails a sound thread."""
 
-from .cases import Case, Copy, Graph, Node, Overlap, Prune, Replay, Resume, Settings, Step, Turn, Update, Wait
+from .cases import (
+    Case,
+    Copy,
+    DeleteDuring,
+    Graph,
+    Haste,
+    Node,
+    Overlap,
+    Prune,
+    Replay,
+    Resume,
+    Settings,
+    Step,
+    Turn,
+    Update,
+    Wait,
+)
 
 RELEASE = "e75fc45"
 
@@ -17,6 +33,35 @@ TWO_QUESTIONS = line(
 )
 ASKS_TWICE = Node("call", laps=2, calls=line(Node("approve", questions=1), lasting=True))
 SECOND_QUESTION = (Turn(ask=True), Resume())
+BESIDE_A_PAUSE = Graph((Step((Node("approve", questions=1), Node("work"))),))
+ON_A_POOL = line(Node("call", calls=line(Node("work"), lasting=True), pooled=True))
+
+LAST_RELEASE = "d5e4bc7"
+FAULTS_OF_THE_LAST_RELEASE = {
+    "a named user's streamed reply": Case(
+        CHAT, (Turn(), Turn()), Settings(stream_mode="messages", users="user_id")
+    ),
+    "a hosted user's pause beside another node": Case(
+        BESIDE_A_PAUSE, SECOND_QUESTION, Settings(users="call_id")
+    ),
+    "a subgraph on a node's own pool": Case(
+        ON_A_POOL, (Turn(), Turn(by_other=True)), Settings(users="user_id")
+    ),
+    "history after the first turn has expired": Case(CHAT, (*(Turn(),) * 6, *(Wait(days=16), Turn()) * 2)),
+    "a wrapper that makes IDs plain": Case(CHAT, (Turn(),) * 12, Settings(keep_last=10, wrapped="strings")),
+    "an answer straight after a stream was left": Case(
+        APPROVAL, (Haste(how="leave"),), Settings(durability="async", latency_ms=20)
+    ),
+    "a turn after one that is not listed yet": Case(CHAT, (Turn(), Haste())),
+    "a deletion during a run": Case(CHAT, (Turn(), DeleteDuring(), Turn())),
+    "28 idle days": Case(CHAT, (Turn(), Wait(days=2.3), Turn(), Wait(days=28), Turn())),
+    "an approval by update after expiry": Case(
+        APPROVAL, (Turn(ask=True), Wait(days=31), Resume(update=True))
+    ),
+    "an answer after expiry, stored on exit": Case(
+        APPROVAL, (Turn(ask=True), Wait(days=31), Resume()), Settings(durability="exit")
+    ),
+}
 
 KNOWN_FAULTS = {
     "a replay after keep_last pruned a lasting subgraph's earlier state": Case(
@@ -40,9 +85,9 @@ KNOWN_FAULTS = {
         TWO_QUESTIONS, (*SECOND_QUESTION, *(Wait(days=16), Turn()) * 3, Resume())
     ),
     "a wrapper walks parents past keep_last": Case(
-        CHAT, (Turn(),) * 12, Settings(keep_last=10, wrapped=True)
+        CHAT, (Turn(),) * 12, Settings(keep_last=10, wrapped="walks")
     ),
-    "a wrapper walks parents past a prune": Case(CHAT, (*(Turn(),) * 12, Prune()), Settings(wrapped=True)),
+    "a wrapper walks parents past a prune": Case(CHAT, (*(Turn(),) * 12, Prune()), Settings(wrapped="walks")),
     "a fast turn prunes what a slow one stands on": Case(
         CHAT, (*(Turn(),) * 8, Overlap(turns=2), Turn()), Settings(keep_last=3)
     ),

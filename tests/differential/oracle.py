@@ -15,6 +15,7 @@ from .savers import DAY
 from .sides import Side
 
 TTL = TTL_DAYS * DAY
+WHOLE_FOR = 0.98 * TTL
 INTERRUPT, ERROR, RESUME = "__interrupt__", "__error__", "__resume__"
 NULL_TASK = "00000000-0000-0000-0000-000000000000"
 LISTS = ("log", "notes")
@@ -100,25 +101,26 @@ class Oracle(Side):
         self._allow_gone(thread, set(labels[keep_last:]) - pins)
 
     def wait(self, days):
-        """Let days pass, and return how many seconds that was.
+        """Let days pass, and return how many seconds that was."""
+        self.now += days * DAY
+        for name, known in list(self.threads.items()):
+            if known.kept_alive_at is not None and self.now > known.touched_at + TTL:
+                self.expire(name)
+        return days * DAY
 
-        The manual promises nothing for a thread that is idle for over 90% of its TTL and has not yet
-        expired altogether, so a wait that would end there goes on until it has.
-        """
-        start, self.now = self.now, self.now + days * DAY
-        alive = {name: each for name, each in self.threads.items() if each.kept_alive_at is not None}
-        while idle := [each for each in alive.values() if self._is_expiring(each)]:
-            self.now = max(each.touched_at for each in idle) + TTL + DAY
-        for name, each in alive.items():
-            if self.now > each.touched_at + TTL:
-                self.delete(name)
-                self.note(name, expired=True)
-        return self.now - start
+    def expire(self, thread):
+        self.delete(thread)
+        self.note(thread, expired=True)
+
+    def may_have_expired(self, thread):
+        """From 98% of its TTL on, a thread may be whole or gone."""
+        kept_alive_at = self.threads[thread].kept_alive_at
+        return kept_alive_at is not None and self.now > kept_alive_at + WHOLE_FOR
 
     def aged(self, thread):
-        """Allow an older checkpoint to be gone once it, or anything that it needs, is as old as the TTL."""
+        """Allow an older checkpoint to be gone once it, or a subgraph's state that it needs, is old."""
         stored_at = self.threads[thread].stored_at
-        if old := {each for each, time in stored_at.items() if self.now - time >= TTL}:
+        if old := {each for each, time in stored_at.items() if self.now - time > WHOLE_FOR}:
             older = [each for each in self.checkpoints(thread)[1:] if self.is_whole(thread, each)]
             self._allow_gone(thread, [each for each in older if old & self._needs(thread, self.ids[each])])
 
@@ -151,20 +153,10 @@ class Oracle(Side):
                     return True
         return not self.threads[target].may_be_gone and not own_parents.keys() <= parents.keys()
 
-    def may_look_behind(self, source, target):
-        """Return whether the source may have pruned all that both threads hold, and is the newer."""
-        own, gone = self.checkpoints(target), self.threads[source].may_be_gone
-        return set(own).intersection(self.checkpoints(source)) <= gone and any(
-            self.ids[each] > self.ids[label] for each in gone for label in own[:1]
-        )
-
     def is_behind(self, source, target):
         """Return whether a copy must be accepted: the source still has all that the target holds."""
         original, own = self.threads[source], self.threads[target]
         return not own.actions or (own.actions <= original.actions and not original.may_be_gone)
-
-    def _is_expiring(self, thread):
-        return thread.kept_alive_at + 0.9 * TTL < self.now <= thread.touched_at + TTL
 
     def _allow_gone(self, thread, labels):
         self.note(thread, may_be_gone=self.threads[thread].may_be_gone.union(labels))
@@ -184,7 +176,7 @@ class Oracle(Side):
     def _needs(self, thread, checkpoint_id):
         """Return the IDs of what a run from a root checkpoint reads, apart from what is newer than it."""
         saved = self._get(thread, "", checkpoint_id)
-        needs = self._delta_chain(thread, "", checkpoint_id)
+        needs = {checkpoint_id}
         # A replay gives a lasting subgraph its state from before this checkpoint, or before its parent.
         bounds = [checkpoint_id]
         goes_back = saved.metadata.get("source") in ("update", "fork") or self._durability == "exit"
@@ -193,7 +185,7 @@ class Oracle(Side):
         for ns, checkpoints in self.saver.storage[thread].items():
             for bound in bounds if ns and ":" not in ns else ():
                 if earlier := [each for each in checkpoints if each < bound]:
-                    needs |= self._delta_chain(thread, ns, max(earlier))
+                    needs.add(max(earlier))
         return needs
 
     def _delta_chain(self, thread, ns, checkpoint_id):
@@ -211,8 +203,8 @@ class Oracle(Side):
     def _rewritten(self, thread, before, writes):
         """Return the checkpoints that are rebuilt from one to which LangGraph has since added writes.
 
-        LangGraph's savers then show the new writes in the old branch too. A rollup does not, as the manual
-        says, so such a checkpoint has no one right state.
+        LangGraph's savers then show the new writes in the old branch too. A carried history does not,
+        so such a checkpoint has no one right state.
         """
         parents, known = before
         grown = {slot[:2] for slot, write in writes.items() if slot not in known and write[0] in LISTS}

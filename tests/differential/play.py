@@ -6,16 +6,18 @@ The promise that is checked:
    `SaverError` or find no such checkpoint, and a run that does so stores nothing.
 2. Only `keep_last`, a prune and expiry let a checkpoint be gone. oracle.py says which.
 3. Of two runs that overlap beside a prune, the late one may raise, and the thread must go on.
-4. A thread that has expired altogether starts anew, but an answer to its pause raises, unless
-   durability is "exit".
-5. A copy into a thread that has diverged is refused, and changes nothing. If the source has pruned all that
-   they share and is newer, the copy may be taken, and then the source's latest state is the target's.
+4. A thread is whole for 98% of its TTL after its last run, and then whole or gone. One that is gone starts
+   anew, but an answer to its pause raises.
+5. A copy into a thread that has diverged is refused, and changes nothing.
+6. History never raises.
+7. A run whose thread is deleted raises, and leaves nothing.
+8. No request is made for anyone but the user who acts.
 """
 
 import contextvars
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pprint import pformat
 from traceback import format_exc
@@ -29,10 +31,11 @@ from foundry_saver import transfer
 from . import cases
 from .graphs import NodeFailure, Script, compiled, last_nodes, lone_nodes
 from .oracle import Oracle
-from .savers import Foundry
+from .savers import LAG_SECONDS, Foundry
 from .sides import Side
 
-THREADS = ("original", "copy")
+USERS = ("ada", "bob")
+THREADS = tuple(f"{thread_id} of {user}" for user in USERS for thread_id in ("original", "copy"))
 
 
 class Violation(AssertionError):
@@ -67,6 +70,8 @@ class Play:
     def __init__(self, case, place):
         self.case, self.place = case, place
         self.keep_last = case.settings.keep_last if place.prunes else None
+        self.has_users = bool(case.settings.users) and place.has_users
+        self._acting = set()  # These users may have requests under way.
         graph = compiled(case.graph)
         self.oracle = Oracle(graph, case.settings.durability)
         self.tested = Side(
@@ -75,6 +80,8 @@ class Play:
             place.saver_class,
             wrapped=case.settings.wrapped,
             is_async=case.settings.is_async and place.is_async,
+            stream_mode=case.settings.stream_mode,
+            has_users=self.has_users,
         )
         self.reached = Counter()
 
@@ -85,12 +92,13 @@ class Play:
         try:
             for number, action in enumerate(self.case.actions):
                 where = f"In action {number}, {action}."
-                self._act(str(number), action, THREADS[action.on_copy])
+                self._act(str(number), action, THREADS[2 * action.by_other + action.on_copy])
             where = "In the last read."
             self.place.settle()
             for thread in THREADS:
                 if self.oracle.checkpoints(thread):
-                    self._check_history(thread, self.tested.open())
+                    with self._as_owner(thread):
+                        self._check_history(thread, self.tested.open())
         except _NoOracle as reason:
             self.reached[f"cases cut short by {reason}"] += 1
         except Violation as violation:
@@ -102,7 +110,9 @@ class Play:
     def _act(self, name, action, thread):
         self.place.release()
         perform = getattr(self, f"_{type(action).__name__.lower()}")
-        if (changed := perform(name, action, thread)) is None:
+        with self._as_owner(thread):
+            changed = perform(name, action, thread)
+        if changed is None:
             return
         self.reached[f"actions: {type(action).__name__}"] += 1
         for each in changed:
@@ -113,6 +123,16 @@ class Play:
             self.place.settle()
             for each in changed:
                 self._check_latest(each, self.tested.open())
+            self._check_callers()
+
+    def _as_owner(self, thread):
+        self._acting.add(user := thread.partition(" of ")[2])
+        return self.place.acting_for(user)
+
+    def _check_callers(self):
+        if self.has_users and (others := self.place.callers() - self._acting):
+            raise Violation("A request was made as another user.", repr(others))
+        self._acting.clear()
 
     # Each action returns the threads that it may have changed, or None if it does not apply.
 
@@ -130,8 +150,6 @@ class Play:
         update = {"mood": int(name), "log": [f"update {name}"]} if action.update else None
         if self.oracle.threads[thread].expired:
             command = Command(resume=answer, update=update)
-            if self.case.settings.durability == "exit":  # LangGraph then never shows a saver the command
-                return self._run(name, action, thread, None, lambda side: command)
             return self._resume_expired(name, thread, command)
         if not (paused := self.oracle.paused(thread)):
             return None
@@ -151,7 +169,13 @@ class Play:
 
     def _resume_expired(self, name, thread, command):
         config = self.tested.config(thread, action=name)
-        got = self._outcome(self.tested.invoke, command, config, self.case.settings.durability)
+        if command.update:  # This is how a pause at a breakpoint is answered.
+            node = self.case.graph.steps[0].nodes[0].name
+            self.tested.call(self.tested.graph(), "update_state", config, command.update, as_node=node)
+        given = None if command.update else command
+        got = self._outcome(self.tested.invoke, given, config, self.case.settings.durability)
+        if command.update:
+            self._maintain("delete_thread", self.tested.thread_id(thread))
         if not isinstance(got, self.place.errors):
             raise Violation("An answer to an expired thread was not refused.", pformat(got))
         self.reached["answers refused after expiry"] += 1
@@ -190,6 +214,10 @@ class Play:
 
         def both_turns(side):
             def meanwhile():
+                with self._as_owner(thread):
+                    fast_turns()
+
+            def fast_turns():
                 self.place.settle()
                 saver = side.open() if action.elsewhere and side is self.tested else side.saver
                 outcomes.extend(
@@ -201,7 +229,7 @@ class Play:
                     if prunes or self.keep_last:
                         side.pruned(thread, 1 if prunes else self.keep_last)
                 elif prunes:
-                    outcomes.append(self._outcome(side.call, saver, "prune", [thread]))
+                    outcomes.append(self._outcome(side.call, saver, "prune", [self.tested.thread_id(thread)]))
                 self.place.settle()
 
             outcomes = []
@@ -220,6 +248,46 @@ class Play:
         self._after_run(thread, name, began_at, before.pop())
         return [thread]
 
+    def _haste(self, name, action, thread):
+        nodes, durability = list(cases.nodes_of(self.case.graph)), self.case.settings.durability
+        is_a_line = len(list(lone_nodes(self.case.graph))) == len(nodes)  # Leaving cancels parallel tasks.
+        leaves = action.how == "leave"
+        if leaves and not (self.place.is_async and is_a_line and any(node.questions for node in nodes)):
+            return None
+        given = {"log": [f"turn {name}"], "ask": leaves, "lap": 0}
+
+        def twice(side, config):
+            answer = Command(resume=f"answer {name}")
+            if leaves and side is self.tested:
+                return side.leave_and_answer(given, answer, config, durability)
+            with self.place.lagging() if side is self.tested else nullcontext():
+                side.invoke(given, config, durability)
+            return side.invoke(answer if leaves else given, config, durability)
+
+        changed = self._on_both(name, cases.Run(), thread, None, twice)
+        self.place.settle()
+        self.place.advance(LAG_SECONDS + 1)
+        return changed
+
+    def _deleteduring(self, name, action, thread):
+        if not self.place.prunes or not (nodes := list(lone_nodes(self.case.graph))):
+            return None
+
+        def delete():
+            with self._as_owner(thread):
+                self._maintain("delete_thread", self.tested.thread_id(thread))
+
+        durability = self.case.settings.durability
+        if durability == "exit" and not self.oracle.checkpoints(thread):
+            return None  # There is nothing to delete.
+        script = Script(waiting=nodes[action.node % len(nodes)], meanwhile=lambda: _apart(delete))
+        config = self.tested.config(thread, action=name, script=script)
+        got = self._outcome(self.tested.invoke, {"log": [name], "ask": False, "lap": 0}, config, durability)
+        if not isinstance(got, self.place.errors):
+            raise Violation("A run outlived the deletion of its thread.", pformat(got))
+        self.oracle.delete(thread)
+        return [thread]
+
     def _history(self, name, action, thread):
         self._check_history(thread, self.tested.saver)
         return []
@@ -231,35 +299,33 @@ class Play:
     def _prune(self, name, action, thread):
         if not self.place.prunes or not self.oracle.checkpoints(thread):
             return None
-        self._maintain("prune", [thread])
+        self._maintain("prune", [self.tested.thread_id(thread)])
         self.oracle.pruned(thread, 1)
         return [thread]
 
     def _renew(self, name, action, thread):
         if not self.place.renews or not self.oracle.checkpoints(thread):
             return None
-        self._maintain("renew", [thread])
+        self._maintain("renew", [self.tested.thread_id(thread)])
         self.oracle.note(thread, kept_alive_at=self.oracle.now)
         return [thread]
 
     def _delete(self, name, action, thread):
-        self._maintain("delete_thread", thread)
+        self._maintain("delete_thread", self.tested.thread_id(thread))
         self.oracle.delete(thread)
         return [thread]
 
     def _copy(self, name, action, source):
-        target = THREADS[not action.on_copy]
+        target = THREADS[2 * action.by_other + (not action.on_copy)]
         if not self.place.copies or not self.oracle.checkpoints(source):
             return None
-        got = self._outcome(self.tested.call, self.tested.saver, "copy_thread", source, target)
+        got = self._outcome(
+            self.tested.call, self.tested.saver, "copy_thread", *map(self.tested.thread_id, (source, target))
+        )
         if got is None:
-            has_diverged = self.oracle.has_diverged(source, target)
-            if has_diverged and not self.oracle.may_look_behind(source, target):
+            if self.oracle.has_diverged(source, target):
                 raise Violation("A copy into a thread that has diverged was not refused.")
             self.oracle.copy(source, target)
-            if has_diverged:  # The target's own checkpoints stay, as older history.
-                self._check_latest(target, self.tested.open())
-                raise _NoOracle("a target that only looked behind")
         elif isinstance(got, self.place.errors) and not self.oracle.is_behind(source, target):
             self.reached["copies refused"] += 1
             self._check_history(target, self.tested.open())
@@ -274,7 +340,10 @@ class Play:
             return None
         self.place.settle()
         target = InMemorySaver()
-        if isinstance(got := self._outcome(transfer, self.tested.saver, target, [thread]), Exception):
+        if isinstance(
+            got := self._outcome(transfer, self.tested.saver, target, [self.tested.thread_id(thread)]),
+            Exception,
+        ):
             raise Violation("A sound transfer failed.", repr(got))
         self._check_latest(thread, target, "The latest state after a transfer")
         return []
@@ -285,6 +354,12 @@ class Play:
         self.place.settle()
         self.place.advance(self.oracle.wait(action.days))
         for each in THREADS:
+            if self.oracle.may_have_expired(each):
+                with self._as_owner(each):
+                    is_gone = self._outcome(self.tested.state, each, saver=self.tested.open()) is None
+                self.reached[f"threads found {'gone' if is_gone else 'whole'} past 98% of the TTL"] += 1
+                if is_gone:
+                    self.oracle.expire(each)
             if self.oracle.checkpoints(each) or self.oracle.threads[each].expired:
                 self._check_latest(each, self.tested.open())
         return []
@@ -362,30 +437,21 @@ class Play:
 
     def _check_latest(self, thread, saver, what="The latest state"):
         if not self._is_rewritten(thread, None):
-            got = self._outcome(self.tested.state, thread, saver=saver)
+            with self._as_owner(thread):
+                got = self._outcome(self.tested.state, thread, saver=saver)
             _require_equal(what, got, self.oracle.state(thread))
 
     def _check_history(self, thread, saver, what="History"):
-        """Read the history as far as it goes, and then each checkpoint that it did not reach."""
+        """Read the history, and then the subgraphs of each checkpoint that must be whole."""
         rewritten = self.oracle.threads[thread].rewritten
         expected = {each["checkpoint"]: each for each in self.oracle.history(thread, [])}
         whole = [each for each in expected if self.oracle.is_whole(thread, each)]
         error = self._outcome(self.tested.history, thread, listed := [], saver=saver)
+        if error is not listed:
+            raise Violation(f"{what} raised.", repr(error))
         labels = [each["checkpoint"] for each in listed]
-        unread = (
-            list(expected)[list(expected).index(labels[-1]) + 1 :]
-            if set(labels[-1:]) & {*expected}
-            else expected
-        )
-        if error is listed:
-            unread = []
-        elif not isinstance(error, self.place.errors) or set(unread) <= set(whole):
-            raise Violation(f"{what} raised, with nothing that may be gone ahead.", repr(error))
-        else:
-            self.reached["histories that raised at a checkpoint that may be gone"] += 1
-        required = {*labels, *whole} - {*unread}
-        _require_equal(f"{what}'s list", labels, [each for each in expected if each in required])
-        self.reached["checkpoints found gone"] += len(expected) - len(labels) - len(unread)
+        _require_equal(f"{what}'s list", labels, [each for each in expected if each in {*labels, *whole}])
+        self.reached["checkpoints found gone"] += len(expected) - len(labels)
         for got in listed:
             if (label := got["checkpoint"]) not in rewritten:
                 _require_equal(f"{what}'s checkpoint", got, expected[label])
@@ -393,7 +459,7 @@ class Play:
         calls = {node.name for node in cases.nodes_of(self.case.graph) if node.calls}
         for label in whole:
             has_calls = any(task["name"] in calls for task in expected[label]["tasks"])
-            if (label in unread or has_calls) and not self._is_rewritten(thread, label):
+            if has_calls and not self._is_rewritten(thread, label):
                 got = self._outcome(self.tested.state, thread, label, saver=saver)
                 _require_equal("A checkpoint that must be whole", got, self.oracle.state(thread, label))
 

@@ -1,7 +1,10 @@
 """Each class here keeps threads in one kind of storage, and opens the savers under test on it."""
 
 import asyncio
+import itertools
+import random
 import sqlite3
+from contextlib import nullcontext
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
@@ -9,17 +12,24 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 import foundry_saver
 from foundry_emulator import Clock, Emulator, Profile
-from foundry_saver.simulation import coverage
+from foundry_saver.format.names import DEFAULT_PREFIX
+from tests.simulation import coverage
 
 from .cases import TTL_DAYS
 
 DAY = 86_400
+LAG_SECONDS = 120
+HIDDEN_FAULTS = (
+    {"effect": "status", "status": 429},
+    {"effect": "status", "status": 503, "after_commit": True},
+    {"effect": "lose_reply"},
+)
 
 
 class Foundry:
     """This saver, or an earlier release of it, on an emulator of its own."""
 
-    is_async = expires = prunes = copies = keeps_last_answer = True
+    is_async = expires = prunes = copies = keeps_last_answer = has_users = True
 
     def __init__(self, settings, package=foundry_saver):
         profile = Profile.load(settings.profile).but(max_page_size=settings.page_size)
@@ -31,6 +41,10 @@ class Foundry:
         self._options = {"keep_last": settings.keep_last, "compress": settings.compress}
         if settings.low_thresholds and package is foundry_saver:
             self.saver_class = type("Saver", (self.saver_class,), {"_tuning": coverage.LOW})
+        self._package, self._settings = package, settings
+        self._rng, self._calls, self._looked_at = random.Random(0), itertools.count(), 0
+        for fault in HIDDEN_FAULTS if settings.faults else ():
+            self.emulator.fault(**fault, probability=0.02, required=False)
         self._loop = None
         self._passing = asyncio.Event()
         self._passing.set()
@@ -42,10 +56,29 @@ class Foundry:
         async def send_unless_held(request, **options):
             self._loop = asyncio.get_running_loop()
             await self._passing.wait()
+            if self._settings.latency_ms:
+                await asyncio.sleep(self._rng.uniform(0, self._settings.latency_ms / 1000))
             return await send(request, **options)
 
         transport.send = send_unless_held
-        return saver_class(transport=transport, item_ttl_seconds=TTL_DAYS * DAY, **self._options)
+        return saver_class(
+            self.emulator.credential, transport=transport, item_ttl_seconds=TTL_DAYS * DAY, **self._options
+        )
+
+    def acting_for(self, user):
+        if self._settings.users == "call_id":
+            self.emulator.map_user(user, call_id := f"call-{next(self._calls)}")
+            return self._package.acting_as(call_id=call_id)
+        return self._package.acting_as(user_id=user) if self._settings.users else nullcontext()
+
+    def callers(self):
+        """Return the users for whom requests about threads were made, since this was last called."""
+        new = [entry for entry in self.emulator.journal if entry.number > self._looked_at]
+        self._looked_at = max([self._looked_at, *(entry.number for entry in new)])
+        return {entry.user for entry in new if entry.store.startswith(DEFAULT_PREFIX)}
+
+    def lagging(self):
+        return self.emulator.fault("lag", seconds=LAG_SECONDS, required=False)
 
     def hold(self):
         """Keep the background work's next requests waiting."""
@@ -71,7 +104,7 @@ class Foundry:
 
     def reached(self):
         created = [each.tags.get("kind") for each in self.emulator.journal if each.status == 201]
-        return {"requests": len(self.emulator.journal), "rollups": created.count("rollup")}
+        return {"requests": len(self.emulator.journal), "segments": created.count("segment")}
 
     def close(self, savers):
         self.release()
@@ -83,7 +116,7 @@ class Foundry:
 class Sqlite:
     """LangGraph's `SqliteSaver`, which shows that the check raises no false alarm."""
 
-    is_async = expires = prunes = copies = renews = transfers = False
+    is_async = expires = prunes = copies = renews = transfers = has_users = False
     keeps_last_answer = False  # It ignores a second answer that comes together with the task's results.
     saver_class = SqliteSaver
     errors = ()
@@ -93,6 +126,12 @@ class Sqlite:
 
     def open(self, saver_class):
         return saver_class(self._connection)
+
+    def acting_for(self, user):
+        return nullcontext()
+
+    def lagging(self):
+        return nullcontext()
 
     def hold(self):
         pass
@@ -119,3 +158,32 @@ class Forwarding(BaseCheckpointSaver):
         for name in ("get_tuple", "list", "put", "put_writes", "delete_thread"):
             setattr(self, name, getattr(saver, name))
             setattr(self, f"a{name}", getattr(saver, f"a{name}"))
+
+
+class Stringifying(Forwarding):
+    """This also makes each config that it returns anew, with IDs that have been through `str`."""
+
+    def __init__(self, saver):
+        super().__init__(saver)
+
+        async def aget_tuple(config):
+            return _with_plain_ids(await saver.aget_tuple(config))
+
+        async def alist(config, **options):
+            async for found in saver.alist(config, **options):
+                yield _with_plain_ids(found)
+
+        self.get_tuple = lambda config: _with_plain_ids(saver.get_tuple(config))
+        self.list = lambda config, **options: map(_with_plain_ids, saver.list(config, **options))
+        self.aget_tuple, self.alist = aget_tuple, alist
+
+
+def _with_plain_ids(found):
+    def plain(config):
+        names = ("thread_id", "checkpoint_ns", "checkpoint_id")
+        return config and {"configurable": {name: str(config["configurable"][name]) for name in names}}
+
+    return found and found._replace(config=plain(found.config), parent_config=plain(found.parent_config))
+
+
+WRAPPERS = {"": lambda saver: saver, "walks": Forwarding, "strings": Stringifying}

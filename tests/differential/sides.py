@@ -9,13 +9,16 @@ from collections import Counter
 
 from langgraph.types import Command
 
-from .savers import Forwarding
+from .savers import WRAPPERS
 
 
 class Side:
-    def __init__(self, graph, open_saver, saver_class, *, wrapped=False, is_async=False):
+    def __init__(
+        self, graph, open_saver, saver_class, *, wrapped="", is_async=False, stream_mode="", has_users=False
+    ):
         self._graph, self._open_saver = graph, open_saver
-        self._wrapped, self._is_async = wrapped, is_async
+        self._wrap, self._is_async, self._stream_mode = WRAPPERS[wrapped], is_async, stream_mode
+        self._has_users = has_users
         self._saver_class = self._observed(saver_class)
         self._stored = Counter()
         self.ids = {}  # by label
@@ -34,11 +37,15 @@ class Side:
 
     def graph(self, saver=None):
         saver = saver or self.saver
-        return self._graph.copy({"checkpointer": Forwarding(saver) if self._wrapped else saver})
+        return self._graph.copy({"checkpointer": self._wrap(saver)})
+
+    def thread_id(self, thread):
+        """A thread is named as "ID of USER". Where the saver keeps users apart, they share the ID."""
+        return thread.partition(" of ")[0] if self._has_users else thread
 
     def config(self, thread, label=None, **more):
         pin = {"checkpoint_id": self.ids[label], "checkpoint_ns": ""} if label else {}
-        return {"configurable": {"thread_id": thread, **pin, **more}, "recursion_limit": 100}
+        return {"configurable": {"thread_id": self.thread_id(thread), **pin, **more}, "recursion_limit": 100}
 
     def call(self, target, method, *args, **options):
         if self._is_async:
@@ -47,9 +54,31 @@ class Side:
 
     def invoke(self, given, config, durability, saver=None):
         """Return the state at the end of a run, and the ID of each question that it asked."""
-        result = self.call(self.graph(saver), "invoke", given, config, durability=durability)
-        result = dict(result or {})
-        return result, {each.value: each.id for each in result.pop("__interrupt__", ())}
+        graph = self.graph(saver)
+        if not self._stream_mode:
+            return _outcome(self.call(graph, "invoke", given, config, durability=durability))
+        options = {"stream_mode": [self._stream_mode, "values", "updates"], "durability": durability}
+
+        async def collect():
+            return [event async for event in graph.astream(given, config, **options)]
+
+        events = asyncio.run(collect()) if self._is_async else list(graph.stream(given, config, **options))
+        chunks = [(mode, chunk) for mode, chunk in events if mode in ("values", "updates")]
+        states = [chunk for mode, chunk in chunks if mode == "values"]
+        asked = [question for _, chunk in chunks for question in chunk.get("__interrupt__", ())]
+        return _outcome({**(states[-1] if states else {}), "__interrupt__": asked})
+
+    def leave_and_answer(self, given, answer, config, durability):
+        """Break out of a stream at its first question, and answer at once."""
+        graph = self.graph()
+
+        async def converse():
+            async for event in graph.astream(given, config, durability=durability):
+                if "__interrupt__" in event:
+                    break
+            return await graph.ainvoke(answer, config, durability=durability)
+
+        return _outcome(asyncio.run(converse()))
 
     def answers(self, label, questions, answer, update):
         """Return the command that answers these questions of a paused checkpoint."""
@@ -125,3 +154,8 @@ class Side:
                 for task in snapshot.tasks
             ],
         }
+
+
+def _outcome(result):
+    result = dict(result or {})
+    return result, {question.value: question.id for question in result.pop("__interrupt__", ())}

@@ -14,7 +14,7 @@ from . import cases
 from .__main__ import main
 from .cases import Case, Replay, Resume, Settings, Turn
 from .graphs import HAS_DELTA_ORACLE
-from .known_faults import ASKS_TWICE, KNOWN_FAULTS, RELEASE, line
+from .known_faults import ASKS_TWICE, FAULTS_OF_THE_LAST_RELEASE, KNOWN_FAULTS, LAST_RELEASE, RELEASE, line
 from .play import Violation, play
 from .savers import Foundry, Sqlite
 from .shrinking import shrink, violation_of
@@ -25,6 +25,11 @@ SEEDS = range(60)
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
     return partial(Foundry, package=released_saver(RELEASE, tmp_path_factory.mktemp("release")))
+
+
+@pytest.fixture(scope="module")
+def last_release(tmp_path_factory):
+    return partial(Foundry, package=released_saver(LAST_RELEASE, tmp_path_factory.mktemp("last_release")))
 
 
 def require_pass(case, subject):
@@ -50,6 +55,14 @@ def test_a_fault_of_the_release_is_found_there_and_not_here(name, release):
     with pytest.raises(Violation):
         play(KNOWN_FAULTS[name], release)
     require_pass(KNOWN_FAULTS[name], Foundry)
+
+
+@pytest.mark.skipif(not HAS_DELTA_ORACLE, reason="needs langgraph-checkpoint 4.3 or later")
+@pytest.mark.parametrize("name", FAULTS_OF_THE_LAST_RELEASE)
+def test_a_fault_of_the_last_release_is_found_there_and_not_here(name, last_release):
+    # Two of them are races within LangGraph, which a run may now and then win.
+    assert any(violation_of(FAULTS_OF_THE_LAST_RELEASE[name], last_release) for _ in range(20))
+    require_pass(FAULTS_OF_THE_LAST_RELEASE[name], Foundry)
 
 
 @pytest.mark.skipif(not HAS_DELTA_ORACLE, reason="needs langgraph-checkpoint 4.3 or later")

@@ -35,7 +35,7 @@ class Waves(AsyncHttpTransport):
         # With its own credential, since a test may have set a hosted environment.
         credential, endpoint = self._emulator.credential, self._emulator.endpoint
         saver = type("Saver", (FoundryCheckpointSaver,), {"_tuning": tuning})(
-            credential, endpoint, transport=self, store_name_prefix="test", **options
+            credential, endpoint, transport=self, store_name_prefix="test", require_user=False, **options
         )
         saver._session.uses_callers_loop = True
         return saver

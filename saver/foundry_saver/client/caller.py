@@ -10,9 +10,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ..errors import ConfigurationError
-from .endpoint import Endpoint
+
+if TYPE_CHECKING:  # pytest imports this module in every suite, and that one imports azure-core.
+    from .endpoint import Endpoint
 
 # LangGraph hands a key with this start on to subgraphs and nodes, and keeps it out of streams and metadata.
 RUN_KEY = "__pregel_foundry_run"
@@ -56,7 +59,7 @@ class Callers:
         # A test's fixtures give a saver another endpoint, and what one test did must not bind the next.
         self._has_users_at: Endpoint | None = None
 
-    def current(self, endpoint: Endpoint, *, run: Caller | None = None, is_midway: bool = False) -> Caller:
+    def current(self, endpoint: "Endpoint", *, run: Caller | None = None, is_midway: bool = False) -> Caller:
         """Return the caller of a call that is made now.
 
         Args:
@@ -76,7 +79,7 @@ class Callers:
             self._has_users_at = endpoint
         return caller or DEFAULT_USER
 
-    def _needs_user(self, endpoint: Endpoint, is_midway: bool) -> bool:
+    def _needs_user(self, endpoint: "Endpoint", is_midway: bool) -> bool:
         has_users = self._user_isolation and self._has_users_at is endpoint
         if self._require_user is not None:
             return self._require_user or (is_midway and has_users)

@@ -2,16 +2,38 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import Checkpoint
 from langgraph.constants import START
 
-from . import names
-from .entries import Link
 from .langgraph import BRANCH, DELTA_COUNTERS, JOIN, TASKS, is_delta_snapshot
 
 _JOIN = re.compile(rf"{JOIN}(?P<sources>.+):(?P<node>[^:]+)")
+
+
+STEP_SOURCES = ("input", "loop")  # A checkpoint from these sources names all its delta channels.
+
+
+class Channels(NamedTuple):
+    """The names of a checkpoint's channels, which outlast its decoded values."""
+
+    held: frozenset[str]  # These have a value in it.
+    written: frozenset[str]
+    delta: frozenset[str]
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> "Channels":
+        """Take the names from a checkpoint."""
+        held, written = frozenset(checkpoint["channel_values"]), frozenset(checkpoint["channel_versions"])
+        return cls(held, written, frozenset(delta_channels(checkpoint, metadata)))
+
+    @property
+    def unstored(self) -> frozenset[str]:
+        """The channels of state that were written but have no value here, as is usual for delta ones."""
+        return frozenset(
+            name for name in self.written - self.held if name != START and not is_trigger(str(name))
+        )
 
 
 def delta_channels(checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> set[str]:
@@ -21,16 +43,10 @@ def delta_channels(checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> set[s
     return snapshots.union(metadata.get(DELTA_COUNTERS) or ())
 
 
-def link_of(parent_id: str, checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> Link:
-    """Describe a checkpoint as a link of a delta chain."""
-    held, delta = checkpoint["channel_values"], delta_channels(checkpoint, metadata)
-    return Link(parent_id, frozenset(map(names.fingerprint, held)), frozenset(map(names.fingerprint, delta)))
-
-
-def unstored(checkpoint: Checkpoint) -> list[str]:
-    """Return the channels of state that were written but have no value here, as is usual for delta ones."""
-    without_value = checkpoint["channel_versions"].keys() - checkpoint["channel_values"].keys()
-    return [channel for channel in without_value if channel != START and not is_trigger(str(channel))]
+def spell_versions(checkpoint: Checkpoint) -> None:
+    """Turn a checkpoint's whole-number versions into text that sorts as the server's versions do."""
+    for versions in (checkpoint["channel_versions"], *checkpoint.get("versions_seen", {}).values()):
+        versions.update({name: f"{number:032}.0" for name, number in versions.items() if type(number) is int})
 
 
 def is_trigger(channel: str) -> bool:

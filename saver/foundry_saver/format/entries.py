@@ -26,13 +26,19 @@ class Kind(StrEnum):
     CLAIM = "claim"
     TOMBSTONE = "doomed"  # Version 1 of the format spells it so.
     CURSORS = "cursors"
+    SEGMENT = "segment"
+    SEGMENT_PART = "segment-part"  # A `part` goes with its checkpoint, and these may stay.
     ROLLUP = "rollup"
-    ROLLUP_PART = "rollup-part"  # A saver that knows no rollups would prune a `part`.
+    ROLLUP_PART = "rollup-part"
 
+
+SEGMENT_KINDS = (Kind.SEGMENT, Kind.SEGMENT_PART)
+ROLLUP_KINDS = (Kind.ROLLUP, Kind.ROLLUP_PART)
 
 _ESSENTIAL: dict[str, tuple[str, ...]] = {
     Kind.WRITE: ("task", "index"),
     Kind.PART: ("owner", "parts"),
+    Kind.SEGMENT_PART: ("owner", "parts"),
     Kind.ROLLUP_PART: ("owner", "parts"),
     Kind.TOMBSTONE: ("run",),
 }
@@ -53,14 +59,6 @@ class WriteSet(NamedTuple):
     digest: str
     size: int
     last_index: int
-
-
-class Link(NamedTuple):
-    """A link is what a delta chain needs of a checkpoint. Channels are named by `names.fingerprint`."""
-
-    parent_id: str
-    held: frozenset[str]  # These channels have a value in the checkpoint.
-    delta: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,11 +114,6 @@ class Entry:
     def parts_digest(self) -> str | None:
         """The digest that a packed item shares with its parts."""
         return self.tags.get("parts")
-
-    @property
-    def part_count(self) -> int | None:
-        """How many parts a rollup has, so that a listing can show that all of it is there."""
-        return self._integer("count")
 
     @property
     def owner_key(self) -> str:
@@ -185,13 +178,14 @@ class Entry:
 
     @property
     def tasks_needed(self) -> int | None:
-        """How many tasks its writer had stored or read on the parent, if a delta channel needs them."""
+        """How many tasks on the parent its delta channels are built from, if it has any without a value."""
         return self._integer("needs")
 
     @property
-    def fresh_since(self) -> int:
+    def fresh_since(self) -> int | None:
         """Nothing that the checkpoint needs was last written before this time."""
-        return min(self._integer("since") or 0, self.updated_at)
+        since = self._integer("since")
+        return None if since is None else min(since, self.updated_at)
 
     @property
     def is_final(self) -> bool | None:
@@ -204,12 +198,30 @@ class Entry:
         return self.tags.get("pin") or None
 
     @property
-    def link(self) -> Link | None:
-        """What a delta chain needs to know of it."""
-        if not self.tags.keys() >= {"parent", "held", "delta"}:
-            return None
-        held, delta = (names.split_fingerprints(self.tags[name]) for name in ("held", "delta"))
-        return Link(self.tags["parent"], held, delta)
+    def run_was_pinned_at(self) -> str | None:
+        """The ID of the checkpoint that the run of a final checkpoint was told to begin from, if any."""
+        return self.tags.get("pinned")
+
+    @property
+    def follows_expiry(self) -> bool:
+        """Whether `update_state` made it from nothing, in a thread whose checkpoints may have expired."""
+        return "anew" in self.tags
+
+    @property
+    def needs_no_ancestor(self) -> bool:
+        """Whether it carries its history, or has none. If not, only its value tells what it needs."""
+        return "history" in self.tags or self.parent_id == ""
+
+    @property
+    def segment_count(self) -> int:
+        """At least so many segments hold its history."""
+        return len(self.tags.get("history", "")) // names.SHORT_DIGEST_LENGTH
+
+    def names_segment(self, segment: "Entry") -> bool:
+        """Tell whether its history may be in this segment, or in the segment that has this part."""
+        named, size = self.tags.get("history", ""), names.SHORT_DIGEST_LENGTH
+        digests = {named[start : start + size] for start in range(0, len(named), size)}
+        return named == names.UNKNOWN or names.short_digest(segment.checkpoint_id) in digests
 
     @property
     def unfinished(self) -> str | None:
@@ -268,8 +280,8 @@ class Entry:
         return self.tags.get("claim")
 
     @property
-    def is_rollup_marker(self) -> bool:
-        """Whether this is `markers.rolled_up`, and no task's write."""
+    def is_gap_marker(self) -> bool:
+        """Whether this is `markers.gap`, and no task's write."""
         return self.tags.get("task") == names.ROLLUP
 
     @property
@@ -306,7 +318,7 @@ class Filter(NamedTuple):
     def select(self, entries: Iterable[Entry]) -> list[Entry]:
         """Return the entries that match. The store's own filter is reported to let others through."""
         asked = self.tags.items()
-        return [each for each in entries if asked <= each.tags.items() and self.ns in (None, each.ns)]
+        return [entry for entry in entries if asked <= entry.tags.items() and self.ns in (None, entry.ns)]
 
 
 def newest_first(checkpoints: Iterable[Entry]) -> list[Entry]:

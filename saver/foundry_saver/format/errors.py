@@ -1,5 +1,7 @@
 """A stored item can fail to be read in these ways."""
 
+from collections.abc import Iterable
+
 from ..errors import ConfigurationError, DamagedThreadError
 
 
@@ -7,8 +9,22 @@ class MissingPartError(DamagedThreadError):
     """An item is there, and one of its parts is not."""
 
 
+class MissingHistoryError(DamagedThreadError):
+    """A checkpoint is there, and part of its `DeltaChannel` history is not."""
+
+
 class SealedError(ConfigurationError):
     """The work needs a value that only the agent's own serializer can open."""
+
+
+def missing_history(channels: Iterable[str], cause: str) -> MissingHistoryError:
+    """Return the error for delta channels that cannot be rebuilt. There may be no telling which they are."""
+    named = ", ".join(map(repr, sorted(channels)))
+    subject = f"The DeltaChannel {named}" if named else "A DeltaChannel"
+    return MissingHistoryError(
+        f"{subject} cannot be rebuilt: {cause}. "
+        "Try again. If the error stays, `foundry-saver verify` shows what is left of the thread."
+    )
 
 
 def unreadable(

@@ -5,10 +5,15 @@ from langgraph.checkpoint.base.id import UUID, uuid6
 TICKS_PER_SECOND = 10_000_000
 
 
-def seconds_ahead(checkpoint_id: str) -> float:
-    """Return how long it will be until LangGraph makes greater IDs here. Any other kind of ID gives 0."""
+def new_id() -> str:
+    """Make an ID as LangGraph would now."""
+    return str(uuid6())
+
+
+def seconds_ahead(checkpoint_id: str, of: str | None = None) -> float:
+    """Return how far an ID is ahead of another, or of this machine's clock. Any other kind of ID gives 0."""
     try:
-        parsed = UUID(checkpoint_id)
+        parsed, reference = UUID(checkpoint_id), UUID(of or new_id())
     except ValueError:
         return 0
-    return max(0, parsed.time - uuid6().time) / TICKS_PER_SECOND if parsed.version == 6 else 0
+    return max(0, parsed.time - reference.time) / TICKS_PER_SECOND if parsed.version == 6 else 0

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from . import names, packing, tags
 from .entries import Entry
-from .records import Blob, Record, RollupRecord
+from .records import Blob, Record
 from .tags import Tags
 from .tuning import DEFAULT_TUNING, Tuning
 
@@ -45,8 +45,7 @@ def lay_out(
 ) -> list[Item]:
     """Return the items to store. The last is the record's own, and names the parts before it."""
     own = tags.of_record(record) | more
-    is_rollup = isinstance(record, RollupRecord)  # No other saver reads a rollup.
-    compress = (compress or is_rollup) and record.size_bytes > tuning.worth_compressing_bytes
+    compress = compress and record.size_bytes > tuning.worth_compressing_bytes
     if not (pack or compress) and record.size_bytes < tuning.max_value_bytes:
         value = record.to_json()
         if len(json.dumps(value, separators=(",", ":"))) <= tuning.max_value_bytes:
@@ -58,8 +57,6 @@ def lay_out(
     value = {name: _abridged(field) for name, field in record.fields().items()} | {"packed": packed.header}
     parts = [Item(key, part, tags.of_part(record, packed.digest)) for key, part in packed.parts.items()]
     own |= tags.parts(packed.digest) if parts else tags.checksum(record.digest)
-    if parts and is_rollup:
-        own |= tags.checksum(record.digest) | tags.part_count(len(parts))
     return [*parts, Item(record.key, value, own)]
 
 

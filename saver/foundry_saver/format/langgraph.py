@@ -1,10 +1,18 @@
-"""The names that LangGraph keeps private, and that stored threads nevertheless hold.
+"""All that the saver knows of LangGraph's private names, and the two places at which it corrects LangGraph.
 
-They are spelled here and not imported, so that the saver still loads when LangGraph moves one.
-tests/saver/format/test_langgraph.py names any that has changed.
+Names are spelled here and not imported, so that the saver still loads when LangGraph moves one.
+tests/saver/format/test_langgraph.py fails when one has changed, or when a correction is no longer needed.
 """
 
-from typing import Any
+import copy
+import sys
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import Any, NamedTuple, cast
+
+from langgraph.types import Interrupt, Send
 
 RUNTIME = "__pregel_runtime"  # This key is in the config of a run, and not in that of `get_state`.
 TASK_ID = "__pregel_task_id"  # This key is in the config of a subgraph's run.
@@ -47,6 +55,80 @@ def interrupt_id(ns: str, node: str, task_id: str, answered: int) -> str:
 
     Older releases of LangGraph give all of a task's interrupts one ID, which this never equals.
     """
-    from langgraph.types import Interrupt
-
     return Interrupt.from_ns(None, "|".join(filter(None, [ns, f"{node}:{task_id}", str(answered)]))).id
+
+
+def is_under_server() -> bool:
+    """Tell whether this process is LangGraph's server, which gives channels versions of its own, as text."""
+    return "langgraph_api.server" in sys.modules
+
+
+def copy_queued_values() -> None:
+    """Make LangGraph copy the containers in a checkpoint when it queues it for a saver.
+
+    It queues the very lists and sets that the run goes on to change. A saver that is still busy with the
+    checkpoint before then stores a later state: a join that never fires, or an entry that comes twice.
+    """
+    with suppress(ImportError, AttributeError):
+        from langgraph.pregel import _loop
+
+        original = _loop.copy_checkpoint  # type: ignore[attr-defined]
+
+        @wraps(original)
+        def copy_checkpoint(checkpoint: Any) -> Any:
+            queued = original(checkpoint)
+            queued["channel_values"] = _with_own_containers(queued["channel_values"])
+            return queued
+
+        _loop.copy_checkpoint = copy_checkpoint  # type: ignore[attr-defined]
+
+
+class RunStart(NamedTuple):
+    """What LangGraph knows of a run that has made its first read."""
+
+    saver_fields: dict[str, Any]  # The `configurable` of its calls to the saver.
+    node_fields: dict[str, Any]  # The `configurable` from which its nodes get theirs.
+    input: object
+    has_breakpoints: bool
+
+
+def on_start(callback: Callable[[RunStart], None]) -> None:
+    """Make LangGraph show each run, but no subgraph's, before it stores anything or runs a node.
+
+    LangGraph takes an answer to a pause that is gone for the start of a new thread, and a saver would see
+    that too late, or never.
+    """
+    with suppress(ImportError, AttributeError):
+        from langgraph.pregel._loop import PregelLoop
+
+        original = PregelLoop._first
+
+        @wraps(original)
+        def first(loop: Any, *args: Any, **kwargs: Any) -> Any:
+            if not loop.is_nested:
+                fields = (loop.checkpoint_config["configurable"], loop.config["configurable"])
+                callback(RunStart(*fields, loop.input, bool(loop.interrupt_before or loop.interrupt_after)))
+            return original(loop, *args, **kwargs)
+
+        PregelLoop._first = first  # type: ignore[method-assign, assignment]
+
+
+_CONTAINERS = (list, dict, tuple, set, deque, Send)
+
+
+def _with_own_containers(value: Any, depth: int = 32) -> Any:
+    """Copy nested containers, and share the objects in them. `depth` ends a container that holds itself."""
+    if not isinstance(value, _CONTAINERS) or depth == 0:
+        return value
+    if is_delta_snapshot(value):
+        return delta_snapshot(_with_own_containers(cast(Any, value).value, depth - 1))
+    if isinstance(value, tuple):
+        return tuple(_with_own_containers(list(value), depth)) if type(value) is tuple else value
+    own: Any = copy.copy(value)
+    if isinstance(value, Send):
+        own.arg = _with_own_containers(value.arg, depth - 1)
+    elif not isinstance(value, set):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(inner, _CONTAINERS):
+                own[key] = _with_own_containers(inner, depth - 1)
+    return own

@@ -23,12 +23,18 @@ def claim(slot: WriteRecord, claimant: WriteSet) -> Item:
     return Item(slot.key, {}, tags.of_record(slot) | tags.claimed_by(claimant) | {"kind": Kind.CLAIM.value})
 
 
-def rolled_up(ns: str, checkpoint_id: str) -> Item:
+def gap(ns: str, checkpoint_id: str) -> Item:
     """Stop the published saver, which would take a checkpoint whose ancestors are gone for the first.
 
     The marker is a write that no serializer can load. We hide it, as half of a set that is never completed.
     """
-    value = Blob("rolled up by foundry-statestore, which is needed to read this thread", b"")
-    named = {"task_id": names.ROLLUP, "channel": names.ROLLUP}
-    write = WriteRecord(checkpoint_ns=ns, checkpoint_id=checkpoint_id, index=0, value=value, **named)
+    value = Blob("pruned by foundry-statestore, which is needed to read this thread", b"")
+    write = WriteRecord(
+        checkpoint_ns=ns,
+        checkpoint_id=checkpoint_id,
+        index=0,
+        value=value,
+        task_id=names.ROLLUP,
+        channel=names.ROLLUP,
+    )
     return lay_out(write, tags.write_set(WriteSet(write.digest, size=2, last_index=1)))[0]

@@ -3,7 +3,6 @@
 import hashlib
 import re
 from base64 import urlsafe_b64encode
-from functools import lru_cache
 
 from ..errors import ConfigurationError
 
@@ -11,6 +10,7 @@ DEFAULT_PREFIX = "langchain_azure_ai.agents.hosting.FoundryCheckpointSaver"
 MAX_NAME_LENGTH = 128
 MAX_TAG_LENGTH = 256
 HASHED_PREFIX_LENGTH = 63
+SHORT_DIGEST_LENGTH = 4
 UNFINISHED, CURSORS, UNKNOWN = "~unfinished", "~cursors", "~"  # These stand in for a checkpoint ID.
 ROLLUP = "~rollup"  # This stands in for a task id.
 
@@ -18,7 +18,6 @@ _MARK = re.compile(r"~[0-9a-f]{32}\Z")
 # A task's further calls of a subgraph end in a number.
 _CALL = re.compile(r"(?:(?P<caller>.*)\|)?[^|]*:(?P<task>[^|:]*)(?:\|\d+)?")
 _MARK_LENGTH = 33
-_FINGERPRINT_LENGTH = 4
 
 
 def digest(data: str | bytes) -> str:
@@ -31,16 +30,9 @@ def run_digest(run_id: object) -> str:
     return "" if run_id is None else digest(str(run_id))
 
 
-def fingerprint(channel: str) -> str:
-    """Return a short hash of a channel's name. It is not unique, so a match is checked against the value."""
-    return urlsafe_b64encode(hashlib.sha256(channel.encode()).digest()[:3]).decode()
-
-
-@lru_cache(1024)  # A graph has few combinations, which its checkpoints then share.
-def split_fingerprints(joined: str) -> frozenset[str]:
-    """Return the fingerprints in a tag."""
-    starts = range(0, len(joined), _FINGERPRINT_LENGTH)
-    return frozenset(joined[start : start + _FINGERPRINT_LENGTH] for start in starts)
+def short_digest(checkpoint_id: str) -> str:
+    """Return a hash of which many fit in a tag. A collision only keeps a segment longer than need be."""
+    return urlsafe_b64encode(hashlib.sha256(checkpoint_id.encode()).digest()[:3]).decode()
 
 
 def require_text(name: str, text: str) -> str:
@@ -140,6 +132,11 @@ def tombstone_key(ns: str, checkpoint_id: str) -> str:
 def rollup_key(ns: str, checkpoint_id: str) -> str:
     """Return the key of a checkpoint's rollup."""
     return _key(ns, f"{checkpoint_id}/{ROLLUP}")
+
+
+def segment_key(ns: str, segment_digest: str) -> str:
+    """Return the key of a segment of history."""
+    return _key(ns, f"~history/{segment_digest}")
 
 
 def part_key(payload_digest: str, number: int) -> str:

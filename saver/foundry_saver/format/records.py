@@ -1,4 +1,4 @@
-"""A record is a serialized checkpoint, write or rollup. Its fields are named as in the stored JSON."""
+"""A record is a serialized checkpoint, write, segment or rollup. Its fields are the stored JSON's."""
 
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
@@ -58,7 +58,8 @@ class Record:
 
     def fields(self) -> dict[str, Any]:
         """Return the fields that are set."""
-        return {name: value for name in _FIELDS[self.kind] if (value := getattr(self, name)) is not None}
+        values = {name: getattr(self, name) for name in _FIELDS[self.kind]}
+        return {name: value for name, value in values.items() if value is not None}
 
     def to_json(self) -> dict[str, Any]:
         """Return it in the published form, with its blobs in base64."""
@@ -90,10 +91,12 @@ class Record:
         try:
             value = load()
             for name, kind in _FIELDS[cls.kind].items():
-                if (field := value.get(name)) is not None:
-                    fields[name] = Blob(field["type"], decode(field["data"])) if kind is Blob else field
-                    if not isinstance(fields[name], kind):
-                        raise TypeError
+                field = value.get(name)
+                if field is None:
+                    continue
+                fields[name] = Blob(field["type"], decode(field["data"])) if issubclass(Blob, kind) else field
+                if not isinstance(fields[name], kind):
+                    raise TypeError
             return cls(**fields)
         except (AttributeError, KeyError, TypeError, ValueError):
             raise unreadable(cls.kind, "is not in the saver's format") from None
@@ -108,13 +111,8 @@ class CheckpointRecord(Record):
     metadata: Blob
     parent_checkpoint_id: str = ""
     thread_id: str | None = None  # It is set only if the store's name does not tell it.
-    ancestors: str | None = None  # Its delta channels are likely to need these IDs, one on each line.
-
-    @property
-    def likely_ancestors(self) -> tuple[str, ...]:
-        """The IDs in `ancestors`, without any that could not be one."""
-        lines = (self.ancestors or "").splitlines()
-        return tuple(line for line in lines if 0 < names.length(line) <= names.MAX_TAG_LENGTH)
+    history: Blob | None = None  # delta.py says what is in it.
+    subgraphs: str | None = None  # These namespaces, one on each line, keep their state from call to call.
 
     @property
     def key(self) -> str:
@@ -132,6 +130,7 @@ class WriteRecord(Record):
     index: int
     channel: str
     value: Blob
+    answers: Blob | None = None  # A question holds the answers that led to it, as task_writes.py explains.
 
     @property
     def key(self) -> str:
@@ -142,6 +141,19 @@ class WriteRecord(Record):
     def order(self) -> tuple[str, str, int]:
         """LangGraph applies a step's writes in this order, and a `DeltaChannel` must replay them so."""
         return self.task_path, self.task_id, self.index
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentRecord(Record):
+    """This is a sealed part of a history. It may outlast the checkpoint at which it was sealed."""
+
+    kind = Kind.SEGMENT
+    history: Blob
+
+    @property
+    def key(self) -> str:
+        """The key of its item."""
+        return names.segment_key(self.checkpoint_ns, self.digest)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,7 +171,7 @@ class RollupRecord(Record):
 
 
 RECORD_TYPES: dict[str, type[Record]] = {
-    record.kind: record for record in (CheckpointRecord, WriteRecord, RollupRecord)
+    record.kind: record for record in (CheckpointRecord, WriteRecord, SegmentRecord, RollupRecord)
 }
 _FIELDS = {
     kind: {name: field for name, field in get_type_hints(record).items() if name != "kind"}

@@ -1,5 +1,6 @@
 """Values become blobs, and blobs values, through the agent's `serde`."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -7,8 +8,9 @@ from langgraph.checkpoint.base import Checkpoint
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ..errors import SaverError
+from .channels import Channels
 from .errors import unreadable
-from .records import Blob
+from .records import Blob, CheckpointRecord
 
 
 @dataclass(frozen=True)
@@ -41,3 +43,12 @@ class Serializer:
         except (KeyError, TypeError):
             pass
         raise unreadable("checkpoint", "does not hold a LangGraph checkpoint")
+
+    def channels(self, record: CheckpointRecord) -> Channels:
+        """Name a checkpoint's channels."""
+        return Channels.of(self.load_checkpoint(record.checkpoint), self.load(record.metadata))
+
+    def seeds(self, checkpoint: Blob, channels: Collection[str]) -> dict[str, Blob]:
+        """Serialize some values of a checkpoint, each by itself."""
+        values = self.load_checkpoint(checkpoint)["channel_values"]
+        return {channel: self.dump(values[channel]) for channel in channels}

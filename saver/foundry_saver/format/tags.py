@@ -1,18 +1,17 @@
 """Tags are written here. entries.py parses them, and the layers above pass them on unread."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from langgraph.checkpoint.base import Checkpoint
-
 from . import names
-from .channels import link_of
+from .delta import SegmentRef
 from .entries import VERSION, Entry, Kind, WriteSet
 from .records import CheckpointRecord, Record, WriteRecord
 
 Tags = dict[str, str]
 
-_PORTABLE = ("source", "step", "run", "held", "delta", "needs", "pin", "after", "set", "adds")
+_PORTABLE = ("source", "step", "run", "history", "needs", "pin", "pinned", "anew", "after", "set", "adds")
+_PART_KINDS: dict[str, Kind] = {Kind.SEGMENT: Kind.SEGMENT_PART, Kind.ROLLUP: Kind.ROLLUP_PART}
 
 
 def of_store(prefix: str) -> Tags:
@@ -45,21 +44,17 @@ def of_record(record: Record) -> Tags:
 
 def of_part(owner: Record, digest: str) -> Tags:
     """Return the tags of one of a record's parts."""
-    kind = Kind.ROLLUP_PART if owner.kind == Kind.ROLLUP else Kind.PART
+    kind = _PART_KINDS.get(owner.kind, Kind.PART)
     tags = of_item(kind, names.fit(owner.checkpoint_ns), owner.checkpoint_id)
     return tags | {"owner": owner.key} | parts(digest)
 
 
-def of_checkpoint(checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> Tags:
+def of_metadata(metadata: Mapping[str, Any]) -> Tags:
     """Return the tags that let a listing describe a checkpoint without a fetch."""
-    link = link_of("", checkpoint, metadata)
-    tags = {
-        name: names.fit(str(metadata[name])) for name in ("source", "step") if metadata.get(name) is not None
-    }
-    for name, fingerprints in (("held", link.held), ("delta", link.delta)):
-        if len(joined := "".join(sorted(fingerprints))) <= names.MAX_TAG_LENGTH:
-            tags[name] = joined
-    return tags | run(names.run_digest(metadata.get("run_id")))
+    told = [name for name in ("source", "step") if metadata.get(name) is not None]
+    return {name: names.fit(str(metadata[name])) for name in told} | run(
+        names.run_digest(metadata.get("run_id"))
+    )
 
 
 def portable(entry: Entry) -> Tags:
@@ -80,11 +75,6 @@ def parts(digest: str) -> Tags:
     return {"parts": digest}
 
 
-def part_count(count: int) -> Tags:
-    """Set `Entry.part_count`."""
-    return {"count": str(count)}
-
-
 def run(digest: str) -> Tags:
     """Set `Entry.run_digest`."""
     return {"run": digest}
@@ -103,6 +93,22 @@ def fresh_since(time: int) -> Tags:
 def pin(run_began_at: str | None, *, is_final: bool) -> Tags:
     """Set `Entry.is_final` and `Entry.run_began_at`."""
     return {"pin": "" if is_final else run_began_at or names.UNKNOWN}
+
+
+def pinned_at(checkpoint_id: str) -> Tags:
+    """Set `Entry.run_was_pinned_at`."""
+    return {"pinned": checkpoint_id}
+
+
+def follows_expiry() -> Tags:
+    """Set `Entry.follows_expiry`."""
+    return {"anew": "1"}
+
+
+def history(segments: Iterable[SegmentRef]) -> Tags:
+    """Set `Entry.needs_no_ancestor` and `Entry.names_segment`."""
+    named = "".join(names.short_digest(segment.checkpoint_id) for segment in segments)
+    return {"history": named if len(named) <= names.MAX_TAG_LENGTH else names.UNKNOWN}
 
 
 def stored_after(checkpoint_id: str) -> Tags:

@@ -6,19 +6,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..errors import DamagedThreadError
-from ..format import tasks
+from ..format import delta, tasks
 from ..format.entries import CheckpointRef, Entry, Kind
-from ..format.errors import MissingPartError, SealedError
-from ..format.records import CheckpointRecord, RollupRecord, WriteRecord
+from ..format.errors import MissingHistoryError, MissingPartError, SealedError
+from ..format.records import CheckpointRecord, Record, RollupRecord, SegmentRecord, WriteRecord
 from ..format.rollups import Rollup
 from ..progress import Progress
 from ..threads import (
     NEVER_EXPIRES,
-    Ancestry,
-    Chain,
+    DeltaReader,
     Listing,
     Needs,
-    ancestry_of,
+    fetch_listed,
     needs_of,
     newest,
     require_subgraphs,
@@ -52,10 +51,12 @@ async def findings_of(
         return [Finding("damage", f"interrupted_{each}", advice.format(each)) for each in operations]
     needs = await needs_of(listing, newest(listing) or listing.latest.values())
     examination = _Examination(listing, needs)
-    await for_each([*listing.checkpoints, *examination.writes, *listing.rollups], examination.read, progress)
+    await for_each(
+        [*listing.checkpoints, *examination.writes, *listing.histories], examination.read, progress
+    )
     examination.check_tasks()
     examination.check_ids()
-    await examination.check_chains()
+    await examination.check_histories()
     await examination.check_subgraphs()
     ordered = sorted(examination.findings, key=lambda each: (each.checkpoint_id or "", each.detail))
     return [*ordered, *_near_expiry(listing, needs, now, clock)]
@@ -65,7 +66,7 @@ class _Examination:
     def __init__(self, listing: Listing, needs: Needs) -> None:
         self.findings: list[Finding] = []
         self._needs = needs
-        self.writes = [write for write in listing.writes if not write.is_rollup_marker]
+        self.writes = [write for write in listing.writes if not write.is_gap_marker]
         self._listing = listing
         self._parents = {entry.ref: entry.parent_id or "" for entry in listing.checkpoints}
 
@@ -78,8 +79,8 @@ class _Examination:
                 Contents.of(thread, record)
             elif isinstance(record, WriteRecord):
                 thread.serializer.load(record.value)
-            elif isinstance(record, RollupRecord):
-                for blob in Rollup.of(record).blobs():
+            for stretch in _stretches_in(record).values():
+                for blob in stretch.values:
                     thread.serializer.load(blob)
         except DamagedThreadError as error:
             kind = "missing_part" if isinstance(error, MissingPartError) else "unreadable_item"
@@ -108,23 +109,13 @@ class _Examination:
                 )
                 self._report("damage", "id_below_parent", detail, (ns, checkpoint_id))
 
-    async def check_chains(self) -> None:
+    async def check_histories(self) -> None:
         """Check the delta channels of the last checkpoint on every branch."""
         with_children = {(ns, parent_id) for (ns, _), parent_id in self._parents.items()}
-        for entries in self._listing.namespaces.values():
-            ancestry = None
-            for tip in (entries[0], *(each for each in entries[1:] if each.ref not in with_children)):
-                is_live = tip.ref in self._needs.starts
-                try:
-                    if (ancestry := ancestry or await ancestry_of(self._listing, tip, look_up=False)) is None:
-                        continue
-                    chain = await ancestry.whole_chain(tip.checkpoint_id) or Chain()
-                    self._check_chain(tip, ancestry, chain, is_live=is_live)
-                except DamagedThreadError:
-                    continue  # `read` has reported the item.
-                except SealedError as error:
-                    detail = f"{error} Whether a DeltaChannel has lost its past cannot be told from the tags."
-                    self._report("unchecked" if is_live else "warning", "delta_chain", detail, tip.ref)
+        for ns, (latest, *older) in self._listing.namespaces.items():
+            reader = DeltaReader(self._listing.thread, self._listing.in_namespace(ns), confirm=True)
+            for tip in (latest, *(entry for entry in older if entry.ref not in with_children)):
+                await self._check_history(reader, tip, is_live=tip.ref in self._needs.starts)
 
     async def check_subgraphs(self) -> None:
         """Check that a replay of an unfinished latest checkpoint would find the state of its subgraphs."""
@@ -132,31 +123,35 @@ class _Examination:
             try:
                 await require_subgraphs(self._listing, latest)
             except SealedError:
-                pass  # `check_chains` has reported that values cannot be opened.
+                pass  # `check_histories` has reported that values cannot be opened.
             except DamagedThreadError as error:
                 self._report("warning", "incomplete_subgraph", cause(error), latest.ref)
 
-    def _check_chain(self, tip: Entry, ancestry: Ancestry, chain: Chain, *, is_live: bool) -> None:
-        links = [link for link, read in chain.links.items() if read]
-        path = [tip.checkpoint_id, *links]
-        missing_id = self._parents.get((tip.ns, path[-1]))
-        if chain.broken and not chain.by_tags:
-            loss = f"its ancestor {missing_id} has expired or was deleted"
-        elif ancestry.lacks_tasks(path):
-            loss = "an earlier checkpoint has lost the writes of a task"
-        elif chain.broken:
-            raise SealedError(f"Its ancestor {missing_id} is gone, and its values cannot be opened.")
-        else:
-            return
-        channels = chain.broken or chain.links[links[0]]
-        named = "" if chain.by_tags else f" {', '.join(map(repr, sorted(channels)))}"
-        detail = f"The DeltaChannel{named} cannot be rebuilt: {loss}."
-        if not is_live:
-            detail += " Only a run that goes back to this checkpoint is affected."
-        self._report("damage" if is_live else "warning", "broken_delta_chain", detail, tip.ref)
+    async def _check_history(self, reader: DeltaReader, tip: Entry, *, is_live: bool) -> None:
+        try:
+            record = await fetch_listed(self._listing.thread, tip, CheckpointRecord)
+            if record:
+                await reader.whole_history(tip, record)
+        except MissingHistoryError as error:
+            detail = cause(error) + (
+                "" if is_live else " Only a run that goes back to this checkpoint is affected."
+            )
+            self._report("damage" if is_live else "warning", "broken_delta_chain", detail, tip.ref)
+        except DamagedThreadError:
+            pass  # `read` has reported the item.
+        except SealedError as error:
+            detail = f"{error} Whether a DeltaChannel has lost its past cannot be told without them."
+            self._report("unchecked" if is_live else "warning", "delta_chain", detail, tip.ref)
 
     def _report(self, severity: Severity, kind: str, detail: str, where: CheckpointRef) -> None:
         self.findings.append(Finding(severity, kind, detail, *where))
+
+
+def _stretches_in(record: Record | None) -> delta.Stretches:
+    if isinstance(record, RollupRecord):
+        return Rollup.of(record).stretches
+    history = record.history if isinstance(record, CheckpointRecord | SegmentRecord) else None
+    return delta.parse(history)[0] if history else {}
 
 
 def _incomplete(writes: list[Entry]) -> Iterator[str]:

@@ -1,18 +1,18 @@
 """Reads what one checkpoint holds."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from langgraph.checkpoint.serde.types import INTERRUPT
 
 from ..errors import ConfigurationError, DamagedThreadError, StoreUnavailableError
-from ..format import names
+from ..format import delta, names
 from ..format.entries import Entry
 from ..format.errors import SealedError
 from ..format.langgraph import DELTA_COUNTERS, is_delta_snapshot
-from ..format.names import fingerprint
 from ..format.records import CheckpointRecord, WriteRecord
-from ..threads import Listing, Position, Thread, delta_history, delta_marks, fetch_listed, load_listed
+from ..threads import DeltaReader, Listing, Thread, decoded, fetch_listed, load_listed
 from .contents import Contents, cause
 from .inert import Opaque
 from .messages import conversation
@@ -153,29 +153,31 @@ async def _channels(listing: Listing, record: CheckpointRecord, contents: Conten
     held = contents.checkpoint["channel_values"]
     values = {name: value for name, value in held.items() if not is_delta_snapshot(value)}
     deltas = {name: DeltaState(True, value.value) for name, value in held.items() if name not in values}
-    for channel in await _unstored(listing, record, contents):
-        deltas[channel] = await _replayed(listing.thread, record, channel)
+    thread, entry = listing.thread, checkpoint_in(listing, record.checkpoint_id, record.checkpoint_ns)
+    reader = DeltaReader(thread, listing.in_namespace(entry.ns), confirm=True)
+    for channel in await _unstored(reader, entry, record, contents):
+        deltas[channel] = await _replayed(thread, reader, record, channel)
     return values, deltas
 
 
-async def _unstored(listing: Listing, record: CheckpointRecord, contents: Contents) -> list[str]:
+async def _unstored(
+    reader: DeltaReader, entry: Entry, record: CheckpointRecord, contents: Contents
+) -> list[str]:
     """Name the delta channels that have been written, and have no value at this checkpoint."""
-    try:
-        marks = await delta_marks(listing, record)
-    except (DamagedThreadError, SealedError):  # An ancestor cannot be read, so this checkpoint must tell.
-        marks = set(map(fingerprint, contents.told(DELTA_COUNTERS) or ()))
+    named = set(contents.told(DELTA_COUNTERS) or ())
+    with suppress(DamagedThreadError, SealedError):  # Then this checkpoint's metadata must tell.
+        named |= delta.carried_channels(record) | await reader.uncarried_channels(entry, record)
     unstored = contents.checkpoint["channel_versions"].keys() - contents.checkpoint["channel_values"].keys()
-    return sorted(channel for channel in unstored if fingerprint(channel) in marks)
+    return sorted(unstored & named)
 
 
-async def _replayed(thread: Thread, record: CheckpointRecord, channel: str) -> DeltaState:
+async def _replayed(
+    thread: Thread, reader: DeltaReader, record: CheckpointRecord, channel: str
+) -> DeltaState:
     try:
-        histories = await delta_history(
-            thread, Position(record.checkpoint_ns, record.checkpoint_id), [channel]
-        )
+        history = decoded(thread, await reader.history(record, [channel]), channel)
     except (DamagedThreadError, SealedError) as error:
         return DeltaState(problem=cause(error))
-    history = histories[channel]
     seed: Any = history.get("seed")
     writes = [value for _, _, value in history["writes"]]
     return DeltaState("seed" in history, seed.value if is_delta_snapshot(seed) else seed, writes)

@@ -8,10 +8,10 @@ from typing import Any
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 
-from ..client.concurrency import gather
+from ..client.concurrency import finish, gather
 from ..errors import ConfigurationError, TransferError
 from .memories import MemoryTransfer
-from .savers import SavedThread, Saver, finish
+from .savers import SavedThread, Saver
 from .thread import REFUSALS, transfer_thread
 
 OnProgress = Callable[[int, int], object]

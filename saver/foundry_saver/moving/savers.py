@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -14,14 +14,11 @@ from langgraph.checkpoint.base import (
     DeltaChannelHistory,
 )
 
-from ..client.concurrency import Work
 from ..errors import ConfigurationError
 from ..format.entries import CheckpointRef
 from ..saver import FoundryCheckpointSaver
 from ..threads import Threads, config_of
 from .objects import refusing_lost_objects
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -123,13 +120,3 @@ class SavedThread:
         for name, value in attributes.items():
             setattr(saver, name, value)
         return replace(self, saver=replace(self.saver, saver=saver))
-
-
-def finish(work: Work[T]) -> T:
-    """Run work on sync savers, with no event loop."""
-    try:
-        work.send(None)
-    except StopIteration as done:
-        result: T = done.value
-        return result
-    raise AssertionError("Work on sync savers has nothing to wait for.")

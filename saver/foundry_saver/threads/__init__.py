@@ -1,20 +1,19 @@
-"""Which requests a thread needs, and in which order. Other packages use only the names below.
+"""Which requests a thread needs, and in which order. run.py opens with the theory of operation.
 
-docs/architecture.md has a map of this package.
+Other packages use only the names below.
 """
 
 from ..client.stores import NEVER_EXPIRES
-from .delta.ancestry import Ancestry, Chain
-from .delta.read import delta_history
+from .delta import DeltaReader, decoded, delta_history
 from .history import History, Query
 from .items import fetch_listed, in_stages
 from .listing import Listing, scan
-from .needs import Needs, ancestry_of, delta_marks, needs_of, newest
-from .read import get, load_listed, replay_start
-from .refusals import require_subgraphs
+from .loading import load_listed
+from .needs import Needs, needs_of, newest
+from .read import get, replay_start
 from .registry import Registry, Threads
-from .run import Run
-from .runs import CheckpointId, Position, config_of
+from .run import Position, Run, Upkeep, config_of
+from .start import require_runnable, require_something_to_resume, require_subgraphs
 from .stores import Settings, address_of, describe, is_surely_under, listed_address, stores_under
 from .thread import Thread
 from .upkeep.copy import copy_stages, copy_thread, fill, read_for_copy, require_fillable
@@ -25,9 +24,7 @@ from .write import put, put_writes
 
 __all__ = [
     "NEVER_EXPIRES",
-    "Ancestry",
-    "Chain",
-    "CheckpointId",
+    "DeltaReader",
     "History",
     "Listing",
     "Needs",
@@ -38,15 +35,15 @@ __all__ = [
     "Settings",
     "Thread",
     "Threads",
+    "Upkeep",
     "address_of",
-    "ancestry_of",
     "config_of",
     "copy_stages",
     "copy_thread",
+    "decoded",
     "delete_runs",
     "delete_thread",
     "delta_history",
-    "delta_marks",
     "describe",
     "fetch_listed",
     "fill",
@@ -65,6 +62,8 @@ __all__ = [
     "renew_thread",
     "replay_start",
     "require_fillable",
+    "require_runnable",
+    "require_something_to_resume",
     "require_subgraphs",
     "scan",
     "stores_under",

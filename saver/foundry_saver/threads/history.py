@@ -2,13 +2,13 @@
 
 Keys are listed in full first; values are fetched in batches as the reader asks for them.
 Nothing runs between batches, so a reader that stops halfway holds nothing.
-LangGraph goes on to rebuild each checkpoint's delta channels, and does so from what was listed here.
+LangGraph goes on to ask for each checkpoint's delta history in turn, so a batch reads those side by side.
 """
 
 import logging
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
@@ -16,13 +16,17 @@ from langgraph.checkpoint.base import CheckpointTuple
 from ..client.concurrency import gather
 from ..errors import DamagedThreadError
 from ..format import names
+from ..format.channels import Channels
 from ..format.entries import CheckpointRef, Entry, Filter, Kind, NewerFormatError, newest_first
+from ..format.errors import MissingHistoryError, MissingPartError
 from ..format.records import CheckpointRecord
-from .delta.ancestry import Ancestry
+from . import expiry
+from .decoding import as_tuple, note_read
+from .delta import DeltaReader
 from .items import fetch, fetch_checkpoint
-from .listing import scan
-from .read import Listed, Loaded, as_tuple, load_listed
-from .runs import CheckpointId, Step
+from .listing import Listing, scan
+from .loading import Listed, load_listed
+from .run import Loaded
 from .stores import Address
 from .thread import Thread
 
@@ -73,8 +77,9 @@ class History:
         self._batch_size = FIRST_BATCH if limit is None or query.metadata else LARGEST_BATCH
         self._candidates: deque[tuple[Thread, Entry]] | None = None
         self._short: set[Address] = set()
-        self._others: dict[Address, defaultdict[CheckpointRef, list[Entry]]] = {}
-        self._ancestries: dict[tuple[Address, str], Ancestry] = {}
+        self._writes: dict[Address, defaultdict[CheckpointRef, list[Entry]]] = {}
+        self._latest: dict[tuple[Address, str], str] = {}
+        self._readers: dict[tuple[Address, str, bool], DeltaReader] = {}
 
     async def next_batch(self) -> list[CheckpointTuple]:
         """Load some more checkpoints. The batch is empty only at the end."""
@@ -93,6 +98,7 @@ class History:
         return batch
 
     async def _candidates_of(self, thread: Thread) -> list[tuple[Thread, Entry]]:
+        await thread.traffic.settled()
         ns, checkpoint_id = self._query.ns, self._query.checkpoint_id
         if ns is not None and checkpoint_id is not None:
             found = await fetch_checkpoint(thread, ns, checkpoint_id)
@@ -105,8 +111,12 @@ class History:
                     raise
                 logger.warning("Skipped thread %r. %s", thread.address.thread_id, error)
                 return []
+            if await expiry.has_expired(Listing(thread, entries)):
+                return []
             if len(entries) <= SHORT_THREAD:
                 self._short.add(thread.address)
+        for entry in entries:
+            self._latest.setdefault((thread.address, entry.ns), entry.checkpoint_id)
         return [(thread, entry) for entry in entries if self._query.admits(entry)]
 
     async def _load_all(self, candidates: list[tuple[Thread, Entry]]) -> list[CheckpointTuple]:
@@ -114,29 +124,51 @@ class History:
         is_many = len(candidates) > thread.settings.tuning.short_history
         if is_many and all(own is thread for own, _ in candidates) and thread.address in self._short:
             self._short.remove(thread.address)
-            others = self._others[thread.address] = defaultdict(list)
+            writes = self._writes[thread.address] = defaultdict(list)
             for entry in await scan(thread, Filter(None, self._query.ns and names.fit(self._query.ns))):
-                if entry.kind != Kind.CHECKPOINT:
-                    others[entry.ref].append(entry)
-        return [found for found in await gather(self._load(*each) for each in candidates) if found]
+                if entry.kind == Kind.WRITE:
+                    writes[entry.ref].append(entry)
+        return [found for found in await gather(self._load(*candidate) for candidate in candidates) if found]
 
     async def _load(self, thread: Thread, entry: Entry) -> CheckpointTuple | None:
         if self._query.metadata:  # One request can rule a candidate out, where loading takes several.
-            found = await fetch(thread, entry.key, CheckpointRecord)
-            if found is None or not self._query.matches(thread.serializer.load(found[1].metadata)):
+            fetched = await fetch(thread, entry.key, CheckpointRecord)
+            if fetched is None or not self._query.matches(thread.serializer.load(fetched[1].metadata)):
                 return None
-        others = self._others.get(thread.address)
-        loaded = await load_listed(thread, entry, None if others is None else Listed(others[entry.ref]))
-        return self._as_tuple(thread, loaded) if loaded else None
-
-    def _as_tuple(self, thread: Thread, loaded: Loaded) -> CheckpointTuple:
-        ns = loaded.record.checkpoint_ns
-        found = as_tuple(thread, loaded, Step(thread.activity, ns, loaded.record.checkpoint_id), in_run=False)
-        own_id = found.config["configurable"]["checkpoint_id"]
-        if isinstance(own_id, CheckpointId) or (thread.address, ns) in self._ancestries:
-            if (ancestry := self._ancestries.get((thread.address, ns))) is None:
-                ancestry = self._ancestries[thread.address, ns] = Ancestry(thread, ns)
-            ancestry.add([loaded.entry, *loaded.others])
-            if isinstance(own_id, CheckpointId):
-                own_id.ancestry = ancestry
+        writes = self._writes.get(thread.address)
+        loaded = await load_listed(thread, entry, None if writes is None else Listed(writes[entry.ref]))
+        if loaded is None:
+            return None
+        found = as_tuple(thread, loaded)
+        if loaded.record.history or (
+            not entry.needs_no_ancestor and Channels.of(found.checkpoint, found.metadata).unstored
+        ):
+            loaded = await self._with_history(thread, loaded)
+        if loaded is None:
+            return None
+        note_read(thread, loaded, found)
         return found
+
+    async def _with_history(self, thread: Thread, loaded: Loaded) -> Loaded | None:
+        """Read the history that LangGraph will ask for. Return None if the thread's past ends before it.
+
+        That is so where pruning or expiry has taken it. Any other loss is damage, which is raised when the
+        history is asked for.
+        """
+        entry, record = loaded.entry, loaded.record
+        in_doubt = expiry.is_in_doubt(thread, entry)
+        key = (thread.address, entry.ns, in_doubt)
+        if key not in self._readers:
+            self._readers[key] = DeltaReader(thread, confirm=in_doubt)
+        try:
+            history = await self._readers[key].whole_history(entry, record)
+        except (MissingHistoryError, MissingPartError):
+            if self._latest.get((thread.address, entry.ns)) == entry.checkpoint_id:
+                return loaded
+            has_ended = in_doubt or not entry.needs_no_ancestor or await thread.get(entry.key) is None
+            return None if has_ended else loaded
+        except DamagedThreadError:
+            return loaded
+        if record.history is None and history.tail:
+            return loaded._replace(record=replace(record, history=history.to_blob()))
+        return loaded

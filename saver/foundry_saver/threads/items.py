@@ -4,7 +4,7 @@ Parts are stored before their item and removed after it, so an item that exists 
 are removed before their writes, so a checkpoint that can be read has its writes.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,8 @@ from ..errors import StoreRefusedError
 from ..format import channels, items, markers, names
 from ..format.entries import Entry, Kind
 from ..format.errors import MissingPartError, unreadable
-from ..format.records import NONE, CheckpointRecord, Record, WriteRecord
+from ..format.items import Item
+from ..format.records import NONE, RECORD_TYPES, CheckpointRecord, Record, WriteRecord
 from ..format.tags import Tags
 from ..progress import UNWATCHED, Progress
 from .thread import Thread
@@ -94,7 +95,7 @@ async def store(
     """Store a record, and return the store's time. Return None if `condition` did not hold."""
     settings = thread.settings
     is_large = items.is_large(record, settings.tuning)
-    is_compressed = settings.compress or record.kind == Kind.ROLLUP
+    is_compressed = settings.compress or record.kind in (Kind.SEGMENT, Kind.ROLLUP)
     is_slow = is_large or (is_compressed and record.size_bytes > COMPRESSED_OFF_LOOP_BYTES)
     if isinstance(record, CheckpointRecord):
         is_named = thread.store_name == f"{settings.prefix}/{thread.address.thread_id}"
@@ -102,11 +103,11 @@ async def store(
             record = replace(record, thread_id=thread_id)
 
     async def attempt(*, pack: bool) -> int | None:
-        lay_out = partial(items.lay_out, record, tags, settings.tuning, pack=pack, compress=settings.compress)
+        lay_out = partial(items.lay_out, record, tags, settings.tuning, pack=pack, compress=is_compressed)
         *parts, item = await off_loop(lay_out) if is_slow else lay_out()
         await gather(map(thread.put, parts))
         now = await thread.put(item, condition)
-        if remember and now is not None and (not parts or record.kind == Kind.ROLLUP):
+        if remember and now is not None and not parts:
             thread.memory.keep_record(record.digest, record)
         return now
 
@@ -126,8 +127,19 @@ async def remove(thread: Thread, entries: Sequence[Entry], progress: Progress = 
         if entry.kind == Kind.CHECKPOINT:
             stages[1 if entry.ns else 0].append(entry)  # The root's need those of their subgraphs.
         else:
-            stages[2 if entry.kind in (Kind.WRITE, Kind.ROLLUP) else 3].append(entry)
+            stages[2 if entry.kind in RECORD_TYPES else 3].append(entry)
     await in_stages(lambda entry: thread.delete(entry.key), stages, progress)
+
+
+async def store_markers(thread: Thread, by_checkpoint_key: Mapping[str, Item]) -> None:
+    """Store markers on some checkpoints, and take back any whose checkpoint has gone meanwhile."""
+
+    async def store_one(checkpoint_key: str, marker: Item) -> None:
+        await thread.put(marker)
+        if await thread.get(checkpoint_key) is None:
+            await thread.delete(marker.key)
+
+    await gather(store_one(*pair) for pair in by_checkpoint_key.items())
 
 
 @asynccontextmanager

@@ -83,20 +83,23 @@ async def snapshot(thread: Thread, wanted: Filter) -> tuple[list[Entry], bool]:
 async def scan_checkpoints(thread: Thread, refs: Collection[CheckpointRef]) -> list[Entry]:
     """List the items of some checkpoints, and perhaps others. A published checkpoint's own is left out."""
     filters = [Filter(None, *ref) for ref in sorted(refs)] if len(refs) <= PAGES_AT_ONCE else [EVERYTHING]
-    return [entry for entries in await gather(scan(thread, each) for each in filters) for entry in entries]
+    return [
+        entry for entries in await gather(scan(thread, wanted) for wanted in filters) for entry in entries
+    ]
 
 
 class Listing:
     """The entries of a finished listing, sorted by kind."""
 
-    def __init__(self, thread: Thread, entries: Iterable[Entry]) -> None:
+    def __init__(self, thread: Thread, entries: Iterable[Entry], *, has_writes: bool = True) -> None:
         self.thread = thread
+        self.has_writes = has_writes
         self.entries = list(entries)
         self.markers = [entry for entry in self.entries if entry.unfinished]
         self.checkpoints = self.of_kind(Kind.CHECKPOINT)
         self.writes = self.of_kind(Kind.WRITE)
-        self.rollups = self.of_kind(Kind.ROLLUP)
-        self.parts = self.of_kind(Kind.PART, Kind.ROLLUP_PART)
+        self.histories = self.of_kind(Kind.SEGMENT, Kind.ROLLUP)
+        self.parts = self.of_kind(Kind.PART, Kind.SEGMENT_PART, Kind.ROLLUP_PART)
         self.namespaces: defaultdict[str, list[Entry]] = defaultdict(list)  # The newest comes first.
         for entry in newest_first(self.checkpoints):
             self.namespaces[entry.ns].append(entry)
@@ -122,11 +125,6 @@ class Listing:
     def of_kind(self, *kinds: Kind) -> list[Entry]:
         """Return the entries of these kinds, without the markers of unfinished operations."""
         return [entry for entry in self.entries if entry.kind in kinds and not entry.unfinished]
-
-    def key_of(self, ref: CheckpointRef) -> str:
-        """Return the key of a checkpoint, which for a published one may be longer than we would make it."""
-        listed = (entry.key for entry in self.namespaces.get(ref[0], ()) if entry.ref == ref)
-        return next(listed, names.checkpoint_key(*ref))
 
     def in_namespace(self, ns: str) -> list[Entry]:
         """Return a namespace's entries of every kind."""

@@ -6,88 +6,72 @@ guess until the caller's own request confirms it, and forgetting costs requests 
 
 import logging
 import threading
-from collections import OrderedDict
-from dataclasses import dataclass
-from weakref import WeakValueDictionary
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
 from ..client.caller import Caller
 from ..client.stores import Store
-from ..format import names
 from ..format.entries import Entry
-from ..format.records import Record
-from .runs import Activity, Step
+from ..format.records import CheckpointRecord, Record
+from .run import Upkeep
 from .stores import Address, Settings
+from .traffic import Traffic
 
 logger = logging.getLogger("foundry_saver")
 
-MAX_BYTES = 64 << 20  # Records have half of this, steps a quarter, and stores and cursors an eighth each.
+T = TypeVar("T")
 
-# These are what one of each takes, with room to spare.
-STEP_BYTES = 4096
-STORE_BYTES = 2048
-OVERHEAD_BYTES = 1024
+MAX_BYTES = 64 << 20  # Records have half of this, recent reads an eighth, and each other cache a sixteenth.
+OVERHEAD_BYTES = 1024  # This is what any entry takes, with room to spare.
+KEY_BYTES = 256
+
+ReadKey = tuple[Caller, Address, str, str]  # The last two are a namespace and a checkpoint ID.
 
 
-@dataclass(slots=True)
-class LastListing:
-    """How a namespace's checkpoints last listed, brought up to date with this saver's own puts."""
+class Tip(NamedTuple):
+    """The latest checkpoint of a namespace as this saver last saw it, which a listing may not show yet."""
 
-    latest_id: str = ""
+    checkpoint_id: str = ""
+    seen_by: Caller | None = None
+    writes: frozenset[tuple[str, str]] = frozenset()  # It stored these keys, on that ID or on a later one.
 
 
 class Memory:
-    """A call begins on its caller's thread, so the methods that it uses there take a lock."""
+    """Only `store` is called on a caller's thread. All else is used on the saver's own loop."""
 
     def __init__(self, settings: Settings) -> None:
         self.listings_lack_tags = False
-        # Only a caller whose own listing showed a digest can ask for that record.
+        # Only a caller whose own listing or checkpoint showed a digest can ask for that record.
         self.records: LRUCache[str | None, Record] = LRUCache(MAX_BYTES // 2, _record_bytes)
-        self._listings: LRUCache[tuple[Address, str], LastListing] = LRUCache(MAX_BYTES // 8 // STORE_BYTES)
-        self._stores: LRUCache[tuple[str, ...], Store] = LRUCache(MAX_BYTES // 8 // STORE_BYTES)
-        self._recent_steps: OrderedDict[Step, None] = OrderedDict()
-        self._activities: WeakValueDictionary[tuple[Caller, Address], Activity] = WeakValueDictionary()
+        # LangGraph reads a checkpoint, and then asks for its history. These are by caller and checkpoint.
+        self.just_read: LRUCache[ReadKey, CheckpointRecord] = LRUCache(MAX_BYTES // 8, _record_bytes)
+        self.children: LRUCache[ReadKey, Entry] = _small_cache(2 * OVERHEAD_BYTES)
+        self.tips: LRUCache[Hashable, Tip] = LRUCache(MAX_BYTES // 16, _tip_bytes)
+        self._upkeep: LRUCache[Hashable, Upkeep] = _small_cache(OVERHEAD_BYTES)
+        self._traffic: LRUCache[Hashable, Traffic] = _small_cache(2 * OVERHEAD_BYTES)
+        self._stores: LRUCache[Hashable, Store] = _small_cache(2 * OVERHEAD_BYTES)
         self._settings = settings
         self._lock = threading.Lock()
 
     def store(self, address: Address) -> Store:
         """Return a thread's store, with what has been seen of it."""
         with self._lock:
-            if (store := self._stores.get(address.store_names)) is None:
-                store = self._stores[address.store_names] = self._settings.store_at(address)
-            return store
+            return _kept(self._stores, address.store_names, lambda: self._settings.store_at(address))
 
-    def activity(self, caller: Caller, address: Address) -> Activity:
-        """Return what a caller is doing on a thread."""
-        with self._lock:
-            if (activity := self._activities.get((caller, address))) is None:
-                activity = self._activities[caller, address] = Activity()
-            return activity
+    def traffic(self, address: Address) -> Traffic:
+        """Return what this saver's runs are doing to a thread, whoever they are for."""
+        return _kept(self._traffic, address.store_names, Traffic)
 
-    def step(self, activity: Activity, ns: str, checkpoint_id: str) -> Step:
-        """Return what has been seen of a checkpoint, and keep it for a while even if no run does."""
-        with self._lock:
-            if (step := activity.steps.get((ns, checkpoint_id))) is None:
-                step = activity.steps[ns, checkpoint_id] = Step(activity, ns, checkpoint_id)
-            self._recent_steps[step] = None
-            self._recent_steps.move_to_end(step)
-            if len(self._recent_steps) > MAX_BYTES // 4 // STEP_BYTES:
-                self._recent_steps.popitem(last=False)
-            return step
-
-    def last_listing(self, address: Address, ns: str) -> LastListing:
-        """Return how a namespace last listed. That of one call of a subgraph is not worth remembering."""
-        if not names.outlasts_its_call(ns):
-            return LastListing()
-        if (known := self._listings.get((address, ns))) is None:
-            known = self._listings[address, ns] = LastListing()
-        return known
+    def upkeep(self, caller: Caller, address: Address) -> Upkeep:
+        """Return how fresh a thread is for a caller who writes to it outside any run."""
+        return _kept(self._upkeep, (caller, address), Upkeep)
 
     def keep_record(self, digest: str | None, record: Record) -> None:
-        """Remember a record, unless it would push out many others."""
-        if digest and _record_bytes(record) <= self.records.maxsize // 4:
-            self.records[digest] = record
+        """Remember a record by its digest."""
+        if digest:
+            keep(self.records, digest, record)
 
     def compare(self, listed: Entry, fetched: Entry) -> None:
         """Stop trusting listings if one has left out a tag, which the contract does not rule out."""
@@ -98,5 +82,27 @@ class Memory:
             )
 
 
+def keep(cache: LRUCache[T, Any], key: T, value: object) -> None:
+    """Put a value in a cache, unless it would push out many others."""
+    if cache.getsizeof(value) <= cache.maxsize // 4:
+        cache[key] = value
+    else:
+        cache.pop(key, None)
+
+
+def _kept(cache: LRUCache[Hashable, T], key: Hashable, make: Callable[[], T]) -> T:
+    if key not in cache:
+        cache[key] = make()
+    return cache[key]
+
+
+def _small_cache(entry_bytes: int) -> LRUCache[Any, Any]:
+    return LRUCache(MAX_BYTES // 16 // entry_bytes)
+
+
 def _record_bytes(record: Record) -> int:
-    return OVERHEAD_BYTES + record.size_bytes + len(getattr(record, "ancestors", None) or "")
+    return OVERHEAD_BYTES + record.size_bytes
+
+
+def _tip_bytes(tip: Tip) -> int:
+    return OVERHEAD_BYTES + KEY_BYTES * len(tip.writes)

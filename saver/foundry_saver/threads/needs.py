@@ -14,12 +14,12 @@ from itertools import groupby
 from ..client.concurrency import gather
 from ..errors import DamagedThreadError
 from ..format import channels, markers, names, tasks
-from ..format.entries import CheckpointRef, Entry
-from ..format.errors import SealedError
+from ..format.entries import ROLLUP_KINDS, SEGMENT_KINDS, CheckpointRef, Entry, Kind
+from ..format.errors import MissingHistoryError, SealedError, missing_history
 from ..format.items import Item
 from ..format.records import CheckpointRecord
-from .delta import rollups
-from .delta.ancestry import Ancestry
+from .ancestors import Chain
+from .delta import DeltaReader
 from .items import fetch_listed
 from .listing import Listing
 from .thread import Thread
@@ -32,14 +32,30 @@ class Needs:
     """What some checkpoints need, themselves included."""
 
     starts: dict[CheckpointRef, Entry] = field(default_factory=dict)  # A run may begin from these.
-    checkpoints: set[CheckpointRef] = field(default_factory=set)  # Each is needed with all its items.
-    rollups: set[CheckpointRef] = field(default_factory=set)  # Only the rollups of these are needed.
-    markers: dict[CheckpointRef, Item] = field(default_factory=dict)  # Store these before any ancestor goes.
+    checkpoints: set[CheckpointRef] = field(default_factory=set)  # Each is needed with its writes.
+    carriers: dict[CheckpointRef, Entry] = field(default_factory=dict)  # The segments of these are needed.
+    rollups: set[CheckpointRef] = field(default_factory=set)
+    cut_off: dict[CheckpointRef, CheckpointRecord] = field(default_factory=dict)  # See `markers`.
     unknown: dict[CheckpointRef, Exception] = field(default_factory=dict)  # These could not be followed.
 
     def includes(self, entry: Entry) -> bool:
         """Tell whether an item is needed."""
-        return entry.ref in self.checkpoints or (entry.kind in rollups.KINDS and entry.ref in self.rollups)
+        if entry.kind in SEGMENT_KINDS:
+            return any(carrier.names_segment(entry) for carrier in self.carriers.values())
+        return entry.ref in self.checkpoints or (entry.kind in ROLLUP_KINDS and entry.ref in self.rollups)
+
+    def markers(self, listing: Listing) -> dict[str, Item]:
+        """Return the markers to store before any ancestor goes, by the keys of their checkpoints.
+
+        The published saver knows neither carried histories nor rollups, and would take a checkpoint whose
+        parent is gone for the first. A marker makes it fail there instead.
+        """
+        marked = {write.ref for write in listing.writes if write.is_gap_marker}
+        return {
+            record.key: markers.gap(record.checkpoint_ns, record.checkpoint_id)
+            for ref, record in self.cut_off.items()
+            if ref not in marked and (ref[0], record.parent_checkpoint_id) not in self.checkpoints
+        }
 
 
 async def needs_of(listing: Listing, starts: Iterable[Entry], keep_last: int = 1) -> Needs:
@@ -52,19 +68,32 @@ async def needs_of(listing: Listing, starts: Iterable[Entry], keep_last: int = 1
         for entries in lasting_subgraphs(listing):
             before, after = around(entries, bound)
             earlier += [before] if before else []
-            needs.checkpoints.update([after.ref] if after else [])  # It shows that none is missing between.
+            earlier += [after] if after else []  # It shows that none is missing between.
     await _add(listing, needs, [*starts, *earlier], starts)
     calls = sorted((ns for ns in listing.latest if not names.outlasts_its_call(ns)), key=_depth)
     for _, level in groupby(calls, _depth):
         callers = _Callers(listing, needs)
         live = [
-            each
+            entry
             for ns in level
             if callers.may_resume(listing.latest[ns])
-            for each in listing.namespaces[ns][:keep_last]
+            for entry in listing.namespaces[ns][:keep_last]
         ]
         await _add(listing, needs, live, live)
     return needs
+
+
+def require_histories(listing: Listing, needs: Needs) -> None:
+    """Raise `DamagedThreadError` if the latest checkpoint of a namespace has lost part of its history."""
+    for latest in newest(listing):
+        error = needs.unknown.get(latest.ref)
+        if isinstance(error, DamagedThreadError):
+            raise error
+        sealed = {
+            entry.checkpoint_id for entry in listing.of_kind(Kind.SEGMENT) if latest.names_segment(entry)
+        }
+        if len(sealed) < latest.segment_count:
+            raise missing_history((), "a part of its history has expired or been deleted")
 
 
 def newest(listing: Listing, count: int = 1) -> list[Entry]:
@@ -110,20 +139,10 @@ async def possible_pins(listing: Listing) -> list[Entry]:
     return pins + [entry for entry in roots if entry.checkpoint_id == roots[0].run_began_at]
 
 
-async def ancestry_of(listing: Listing, checkpoint: Entry, *, look_up: bool = True) -> Ancestry | None:
-    """Return the ancestry of a checkpoint's namespace, or None if the checkpoint has vanished."""
-    if (record := await fetch_listed(listing.thread, checkpoint, CheckpointRecord)) is None:
-        return None
-    entries = listing.in_namespace(checkpoint.ns)
-    return Ancestry(listing.thread, record.checkpoint_ns, entries, confirm=True, look_up=look_up)
-
-
-async def delta_marks(listing: Listing, record: CheckpointRecord) -> set[str]:
-    """Return the fingerprints of a checkpoint's delta channels."""
-    entries = listing.in_namespace(names.fit(record.checkpoint_ns))
-    return await Ancestry(listing.thread, record.checkpoint_ns, entries).delta_fingerprints(
-        record.checkpoint_id
-    )
+def last_pin(listing: Listing) -> list[Entry]:
+    """Return the pin of a turn that has finished. A host may yet fail to store the next one."""
+    roots = listing.namespaces.get("", [])
+    return [entry for entry in roots if entry.checkpoint_id == roots[0].run_was_pinned_at]
 
 
 async def parent_of(thread: Thread, entry: Entry) -> str | None:
@@ -150,12 +169,13 @@ class _Callers:
     def may_resume(self, latest: Entry) -> bool:
         """Tell whether a run may go on in a call, given that call's latest checkpoint."""
         caller_ns, task_id = names.caller_of(latest.ns)
-        if writes := self._writes.get((caller_ns, task_id)):
+        writes = self._writes.get((caller_ns, task_id))
+        if writes:
             has_returned = all(write.slot[1] >= 0 for write in writes)
             return writes[0].ref in (self._needs.starts if has_returned else self._needs.checkpoints)
         # With no write to name its checkpoint, it may be a call of any that is older.
         callers = self._staying[caller_ns if caller_ns in self._listing.latest else ""]
-        return "" not in self._listing.latest or any(is_after(latest, each) for each in callers)
+        return "" not in self._listing.latest or any(is_after(latest, caller) for caller in callers)
 
 
 def is_after(entry: Entry, checkpoint: Entry) -> bool:
@@ -174,49 +194,52 @@ async def _add(listing: Listing, needs: Needs, whole: Iterable[Entry], starts: I
         by_ns[entry.ns][entry.checkpoint_id] = entry
         needs.checkpoints.add(entry.ref)
     needs.starts.update((entry.ref, entry) for entry in starts)
-    await gather(_add_chains(listing, needs, ns, own) for ns, own in by_ns.items())
+    await gather(_add_histories(listing, needs, ns, entries) for ns, entries in by_ns.items())
 
 
-async def _add_chains(listing: Listing, needs: Needs, ns: str, whole: dict[str, Entry]) -> None:
-    if all(entry.parent_id == "" for entry in whole.values()):
-        return
-    ancestry = None
-    for own_id in sorted(whole, reverse=True):
+async def _add_histories(listing: Listing, needs: Needs, ns: str, whole: dict[str, Entry]) -> None:
+    reader = DeltaReader(listing.thread, listing.in_namespace(ns) if listing.has_writes else None)
+    for entry in whole.values():
+        needs.carriers[entry.ref] = entry
         try:
-            ancestry = ancestry or await ancestry_of(listing, whole[own_id])
-            if ancestry and await _add_chain(ancestry, needs, whole[own_id], whole):
-                continue
-        except DamagedThreadError as error:
-            needs.unknown[ns, own_id] = error
-            continue
-        except SealedError as error:
-            needs.unknown[ns, own_id] = error
-        needs.checkpoints.update(entry.ref for entry in listing.in_namespace(ns))
-        return
+            is_known = await _add_history(listing, reader, needs, entry, has_parent=entry.parent_id in whole)
+        except (DamagedThreadError, SealedError) as error:
+            needs.unknown[entry.ref] = error
+            is_known = isinstance(error, MissingHistoryError)  # What is lost is no reason to keep the rest.
+        if not is_known:  # Nothing less than the whole namespace is sure to be enough.
+            needs.checkpoints.update(other.ref for other in listing.in_namespace(ns))
+            needs.carriers.update((other.ref, other) for other in listing.namespaces[ns])
 
 
-async def _add_chain(ancestry: Ancestry, needs: Needs, entry: Entry, whole: dict[str, Entry]) -> bool:
-    """Return False if nothing less than the whole namespace is sure to be enough."""
+async def _add_history(
+    listing: Listing, reader: DeltaReader, needs: Needs, entry: Entry, *, has_parent: bool
+) -> bool:
+    """Return False if the checkpoint has vanished, as its successor's needs are then unknown."""
     # What a checkpoint needs of its parent's past, the parent needs too.
-    if entry.parent_id == "" or (
-        entry.parent_id in whole and entry.checkpoint_id not in ancestry.rollups.listed
-    ):
+    has_rollup = any(rollup.ref == entry.ref for rollup in listing.of_kind(Kind.ROLLUP))
+    if (has_parent and not has_rollup) or (entry.needs_no_ancestor and entry.tasks_needed is None):
         return True
-    if (chain := await ancestry.whole_chain(entry.checkpoint_id)) is None:
-        return False  # It has vanished, and the needs of whichever takes its place are unknown.
-    listed = ancestry.rollups.listed
-    if any(listed[each].updated_at < entry.fresh_since for each in chain.rollups & listed.keys()):
-        return False  # A saver that knows no rollups renewed it, so they may be about to expire.
-    needs.checkpoints.update((entry.ns, link) for link in chain.links)
-    # A listing that lagged may be all that is wrong with a broken chain.
-    needs.rollups.update((entry.ns, each) for each in (listed if chain.broken else chain.rollups))
-    if (rolled_up_at := chain.rolled_up_at) and ancestry.entries[rolled_up_at].parent_id not in whole:
-        needs.markers[entry.ns, rolled_up_at] = markers.rolled_up(ancestry.ns, rolled_up_at)
+    record = await fetch_listed(listing.thread, entry, CheckpointRecord)
+    if record is None:
+        return False
+    channels = await reader.uncarried_channels(entry, record)
+    chain = await reader.chain(record, channels) if channels else Chain()
+    needs.checkpoints.update((entry.ns, checkpoint_id) for checkpoint_id in chain.links)
+    needs.rollups.update((entry.ns, checkpoint_id) for checkpoint_id in chain.rollups)
+    needs.carriers.update(
+        (other.ref, other) for other in listing.namespaces[entry.ns] if other.checkpoint_id in chain.links
+    )
+    for end in filter(
+        None, [record if record.history else None, chain.rolled_up_at, *chain.carriers.values()]
+    ):
+        if end.parent_checkpoint_id:
+            needs.cut_off[entry.ns, end.checkpoint_id] = end
     return True
 
 
 async def _ends_a_turn(listing: Listing, entry: Entry) -> bool:
-    if tasks.paused_cleanly(writes := listing.visible_writes[entry.ref]):
+    writes = listing.visible_writes[entry.ref]
+    if tasks.paused_cleanly(writes):
         return True
     if entry.is_final is not None:
         return entry.is_final

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import replace
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
@@ -24,7 +25,9 @@ logger = logging.getLogger("foundry_saver")
 class Registry:
     """What the threads under one prefix share, for as long as a connection lasts."""
 
-    def __init__(self, connection: Connection, settings: Settings) -> None:
+    def __init__(self, connection: Connection, settings: Settings, *, has_default_ttl: bool = False) -> None:
+        if has_default_ttl:
+            settings = replace(settings, item_ttl_seconds=connection.endpoint.default_ttl_seconds)
         connection.warn_of_sdk_files(settings.prefix[: names.HASHED_PREFIX_LENGTH])
         self.connection = connection
         self.settings = settings
@@ -100,7 +103,6 @@ class Threads:
             self._client,
             self._serializer,
             memory,
-            memory.activity(self._client.caller, address),
             self._keep_last,
         )
 

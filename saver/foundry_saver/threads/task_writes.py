@@ -1,7 +1,8 @@
 """Storing a task's writes so that readers see all of them or none, with no transaction to lean on.
 
-- Special writes replace their predecessors, and go first: a task must not look successful before
-  its error is stored, nor ask its next question before its last answer is.
+- Special writes replace their predecessors, and go first: a task must not look successful before its error
+  is stored. A task's next question and its answers so far must show together, or an answer would be given to
+  a question that nobody saw. So the question holds those answers too, and goes before their own item.
 - Of a real task's ordinary writes, the first complete set wins. An incomplete one is replaced in place,
   under the published keys, since the published saver shows every write that it finds. One that shares
   no slot with the new set stays, hidden: looking for it would cost every task a round trip.
@@ -16,6 +17,8 @@ A failed call leaves an incomplete set, which format/tasks.py hides.
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
+
 from ..client.concurrency import gather
 from ..errors import StoreUnavailableError
 from ..format import items, markers, tags, tasks
@@ -24,27 +27,27 @@ from ..format.items import Fetched
 from ..format.records import WriteRecord
 from ..format.tasks import NULL_TASK_ID
 from .items import store
-from .thread import CREATE, Thread
+from .thread import CREATE, REPLACE, Thread
 
 MAX_ROUNDS = 24
 
 
-async def store_task(thread: Thread, writes: Sequence[WriteRecord], *, is_rerun: bool = False) -> int | None:
-    """Store one task's writes, and return the store's time if some reply told it."""
-    now = None
-    # The answer has the lowest index of the special writes.
-    for write in sorted((write for write in writes if write.index < 0), key=lambda write: write.index):
-        now = await store(thread, write, {})
-    if ordinary := [write for write in writes if write.index >= 0]:
-        attempt = _Attempt(thread, ordinary, is_rerun)
-        await attempt.store()
-        now = attempt.now or now
-    return now
+async def store_task(thread: Thread, writes: Sequence[WriteRecord], *, is_rerun: bool = False) -> None:
+    """Store one task's writes."""
+    special = {write.channel: write for write in writes if write.index < 0}
+    question = special.pop(INTERRUPT, None)
+    if question:
+        answers = special[RESUME].value if RESUME in special and question.task_id != NULL_TASK_ID else None
+        await store(thread, replace(question, answers=answers), {}, REPLACE)
+    for write in special.values():
+        await store(thread, write, {}, REPLACE)
+    ordinary = [write for write in writes if write.index >= 0]
+    if ordinary:
+        await _Attempt(thread, ordinary, is_rerun).store()
 
 
 class _Attempt:
     def __init__(self, thread: Thread, writes: list[WriteRecord], is_rerun: bool) -> None:
-        self.now: int | None = None
         self._thread = thread
         self._writes = writes
         self._set = tasks.set_of(writes)
@@ -122,9 +125,7 @@ class _Attempt:
             return True
         condition = holder.entry.etag if holder else CREATE
         own = tags.write_set(self._set) | (tags.addition() if self._adds else {})
-        now = await store(self._thread, write, own, condition, remember=True)
-        self.now = self.now if now is None else now
-        return now is not None
+        return await store(self._thread, write, own, condition, remember=True) is not None
 
     async def _delete(self, slots: Iterable[Fetched]) -> None:
         await gather(self._thread.delete(entry.key, entry.etag) for entry, _ in slots)

@@ -7,21 +7,19 @@ from typing import TypeVar, cast
 from ..client.api import Client
 from ..client.concurrency import Work
 from ..client.connection import Json
-from ..client.stores import Store
+from ..client.stores import NEVER_EXPIRES, Store
 from ..format.entries import Entry
 from ..format.items import Fetched, Item
 from ..format.serializer import Serializer
-from .memory import Memory
-from .runs import Activity, Step
+from .memory import Memory, ReadKey, Tip, keep
 from .stores import Address, Settings
+from .traffic import Traffic
 
 T = TypeVar("T")
 
-CREATE = "create"  # This condition of `put` holds if the key is free. Any other is an etag.
-
-# Other work waits for the background jobs with these names.
-ROLLUP_JOB = "rollup"
-PRUNE_JOB = "prune"
+# These are conditions of `put`. Any other is an etag.
+CREATE = "create"  # The key is free.
+REPLACE = "replace"  # No later value has been stored, as one may have when a try that timed out lands.
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,6 @@ class Thread:
     client: Client
     serializer: Serializer
     memory: Memory
-    activity: Activity
     keep_last: int | None = None
 
     @property
@@ -42,9 +39,52 @@ class Thread:
         """The name under which its store exists, or will be created."""
         return self.store.name
 
-    def step(self, ns: str, checkpoint_id: str) -> Step:
-        """Return what this caller has seen of a checkpoint."""
-        return self.memory.step(self.activity, ns, checkpoint_id)
+    @property
+    def ttl_seconds(self) -> int | None:
+        """How long its items last. None means for ever, or that its store has not been seen."""
+        seconds = (self.store.described or {}).get("item_ttl_seconds")
+        return None if seconds in (None, NEVER_EXPIRES) else cast(int, seconds)
+
+    @property
+    def created_at(self) -> int:
+        """When its store was created. No item is older."""
+        return int((self.store.described or {}).get("created_at", 0))
+
+    @property
+    def now(self) -> int | None:
+        """The store's time at its latest reply, if it has told."""
+        now = self.client.now()
+        return None if now is None else int(now)
+
+    def is_older(self, time: int, share_of_ttl: float) -> bool:
+        """Tell whether so much of its TTL has passed since a time."""
+        now, ttl = self.now, self.ttl_seconds
+        return now is not None and ttl is not None and now - time >= share_of_ttl * ttl
+
+    @property
+    def traffic(self) -> Traffic:
+        """What this saver's runs are doing to it."""
+        return self.memory.traffic(self.address)
+
+    def memory_key(self, ns: str, checkpoint_id: str) -> ReadKey:
+        """Return the key for what is remembered of a checkpoint for this caller alone."""
+        return self.client.caller, self.address, ns, checkpoint_id
+
+    def tip(self, ns: str) -> Tip:
+        """Return what this saver last saw of a namespace, perhaps for another call id."""
+        return self.memory.tips.get((self.client.caller.user_id, self.address, ns), Tip())
+
+    def keep_tip(self, ns: str, checkpoint_id: str, *written: tuple[str, str]) -> None:
+        """Remember a namespace's latest checkpoint, and the IDs and keys of writes that were just stored."""
+        writes = frozenset(write for write in (*self.tip(ns).writes, *written) if write[0] >= checkpoint_id)
+        key = (self.client.caller.user_id, self.address, ns)
+        keep(self.memory.tips, key, Tip(checkpoint_id, self.client.caller, writes))
+
+    def forget(self) -> None:
+        """Forget the checkpoints that were just read, as the thread is being deleted."""
+        for cache in (self.memory.just_read, self.memory.children):
+            for key in [key for key in cache if key[1] == self.address]:
+                del cache[key]
 
     async def get(self, key: str, *, any_format: bool = False) -> Fetched | None:
         """Fetch one item. One of a newer format raises, unless `any_format` is set."""
@@ -60,6 +100,8 @@ class Thread:
         """Store one item, and return the store's time. Return None if `condition` did not hold."""
         if condition == CREATE:
             stored = await self.client.create_item(self.store_name, *item)
+        elif condition == REPLACE:
+            stored = await self.client.replace_item(self.store_name, *item)
         else:
             stored = await self.client.put_item(self.store_name, *item, if_match=condition)
         return cast(int, stored["updated_at"]) if stored else None
@@ -79,3 +121,8 @@ class Thread:
     async def wait_for_jobs(self, name: str | None = None) -> None:
         """Wait for this process's background jobs on the thread, or only for those of one name."""
         await self.client.jobs.finished(self.address, name)
+
+    async def at_rest(self) -> None:
+        """Wait for what this saver's runs are still storing in it, and for the upkeep that follows."""
+        await self.traffic.settled()
+        await self.wait_for_jobs()

@@ -6,7 +6,7 @@ import pytest
 from foundry_emulator.profile import PROFILES
 from foundry_saver.checks.runner import on_emulator
 from foundry_saver.checks.scenarios import SCENARIOS
-from foundry_saver.threads import history, read
+from foundry_saver.threads import history, loading
 
 
 @pytest.mark.parametrize("profile", PROFILES)
@@ -26,7 +26,7 @@ async def test_the_case_arises_at_other_seeds(name):
     "name", ["ties", "backfill", "delayed-write", "limits-across-pages", "before-boundaries"]
 )
 async def test_a_saver_that_trusts_the_listing_fails(name, monkeypatch):
-    monkeypatch.setattr(read, "newest_first", list)
+    monkeypatch.setattr(loading, "newest_first", list)
     monkeypatch.setattr(history, "newest_first", list)
     monkeypatch.setattr(history, "sorted", lambda candidates, **_: list(candidates), raising=False)
     outcome = await on_emulator(name, "hosted")

@@ -118,6 +118,7 @@ async def test_parents_that_form_a_loop_are_damage(harness):
     await chat(saver).ainvoke({"log": [0]}, config)
     latest, middle, _ = [each async for each in saver.alist(config)]
     await saver.aput(latest.config, middle.checkpoint, middle.metadata, {})
+    await saver.aput(middle.config, latest.checkpoint, latest.metadata, {})  # Now it carries no history.
     with pytest.raises(DamagedThreadError, match="cannot be rebuilt"):
         await log_of(chat(harness.saver()), config)
 

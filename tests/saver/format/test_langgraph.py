@@ -12,6 +12,7 @@ from foundry_saver.format import langgraph as ours
 
 HOMES = {
     "RUNTIME": "langgraph._internal._constants:CONFIG_KEY_RUNTIME",
+    "TASK_ID": "langgraph._internal._constants:CONFIG_KEY_TASK_ID",
     "DURABILITY": "langgraph._internal._constants:CONFIG_KEY_DURABILITY",
     "TASKS": "langgraph.checkpoint.serde.types:TASKS",
     "ERROR_SOURCE_NODE": "langgraph._internal._constants:ERROR_SOURCE_NODE",

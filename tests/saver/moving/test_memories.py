@@ -63,7 +63,8 @@ async def test_async_stores_move_memories_for_the_current_user(store):
         with acting_as(user_id="ada"):
             assert await atransfer(source, store) == {".".join(NOTES): 1}
             assert (await store.aget(NOTES, "k")).value == {"text": "tea"}
-    assert await store.asearch(()) == []
+    with acting_as(user_id="bob"):
+        assert await store.asearch(()) == []
 
 
 def test_the_target_embeds_in_batches_and_applies_its_ttl(new_store):

@@ -336,7 +336,7 @@ class Two(TypedDict):
     plain: Annotated[list, operator.add]
 
 
-def test_checkpoints_that_the_source_cannot_read_are_left_out(opened, caplog):
+def test_a_pruned_thread_whose_channels_have_snapshots_at_different_steps_arrives_whole(opened):
     source, target = opened("foundry"), opened("sqlite")
     old, new = (line(saver, Two, {"pass": lambda _: {}}) for saver in (source, target))
     for turn in range(5):
@@ -347,7 +347,6 @@ def test_checkpoints_that_the_source_cannot_read_are_left_out(opened, caplog):
     *moved, _ = states(new).items()
     assert dict(moved).items() <= whole.items()
     assert moved[0][0] == max(whole)
-    assert "old checkpoints are not transferred" in caplog.text
 
 
 @either_way
@@ -439,7 +438,10 @@ def test_no_thread_is_passed_over_in_silence():
     publish(chat, [0], published_id)
     with acting_as(user_id="bob"):
         keep("his", "bob's")
-    lose(entries(kind="checkpoint")[2])
+    with FoundryCheckpointSaver() as saver:
+        for said in ("long " * 1000, "short"):
+            chat(saver).invoke({"log": [said]}, config())
+    lose(*entries(kind="segment"))
     directly(lambda thread: thread.put(markers.unfinished("", "copy")), "half-copied")
     newer = entries("newer", kind="checkpoint")[0]
     overwrite(newer, tags={"fmt": "99"}, thread="newer")
@@ -469,7 +471,8 @@ def test_it_acts_for_the_current_user_and_reports_progress(opened):
         )
         assert say(chat(target), 1, to=config("2")) == transcript(2)
     assert reports == [(done, 3, threading.get_ident()) for done in (1, 2, 3)]
-    assert everything(target) == []
+    with acting_as(user_id="bob"):
+        assert everything(target) == []
 
 
 @pytest.mark.parametrize("other", OTHERS)

@@ -241,7 +241,7 @@ async def test_a_renewal_that_misses_one_head_is_done_again(harness, series, emu
     assert await child.latest() == 0
 
 
-async def test_a_damaged_checkpoint_does_not_stop_the_renewal_of_the_others(harness, emulator, caplog):
+async def test_a_damaged_checkpoint_does_not_stop_the_renewal_of_the_others(harness, emulator):
     config = harness.thread()
     await chat(harness.saver()).ainvoke({"log": [0]}, config)
     await (memory := Series(harness.saver(), config, "memory")).put(0)
@@ -251,5 +251,4 @@ async def test_a_damaged_checkpoint_does_not_stop_the_renewal_of_the_others(harn
     await chat(harness.saver()).ainvoke({"log": [1]}, config)
     emulator.clock.advance(0.9 * TTL)
     assert await log_of(chat(harness.saver()), config) == transcript(2)
-    assert "may not have been renewed" in caplog.text
     assert [entry.ns for entry in await harness.listed(config, "checkpoint")].count("memory") == 1

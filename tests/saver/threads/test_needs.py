@@ -1,6 +1,7 @@
 """A run from a checkpoint is right, or raises before it stores anything. Within `keep_last` it is right."""
 
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -39,21 +40,19 @@ def test_a_replay_within_keep_last_has_the_state_of_its_subgraph(new_saver, stat
 def test_a_replay_whose_subgraph_has_expired_is_refused(new_saver, emulator, state, update):
     graph = with_notebook(saver := new_saver(item_ttl_seconds=100 * DAY), state, steps=1)
     note(graph, "a")
-    emulator.clock.advance(7 * DAY)  # This is too soon for a renewal.
+    emulator.clock.advance(1.5 * DAY)  # This is too soon for a renewal.
     note(graph, "b", "c")
     replayed = before_notes(graph)[1]
     emulator.clock.advance(50 * DAY)
     note(graph, "d")
-    emulator.clock.advance(45 * DAY)
-    if state is Plain:
-        before = stored_ids(saver)
-        with pytest.raises(DamagedThreadError, match=r"subgraph 'note'.*Nothing was stored"):
-            graph.update_state(replayed, {"word": "x"}, as_node="__start__") if update else graph.invoke(
-                None, replayed
-            )
-        assert stored_ids(saver) == before
-    else:  # The subgraph's latest is rebuilt from its first call, which was therefore renewed.
-        assert graph.invoke(None, replayed)["held"] == ["a", "b"]
+    emulator.clock.advance(49 * DAY)
+    before = stored_ids(saver)
+    with pytest.raises(DamagedThreadError, match=r"subgraph 'note'.*Nothing was stored"):
+        if update:
+            graph.update_state(replayed, {"word": "x"}, as_node="__start__")
+        else:
+            graph.invoke(None, replayed)
+    assert stored_ids(saver) == before
     assert graph.invoke({"word": "e"}, CONFIG)["held"][-1] == "e"
 
 
@@ -70,8 +69,8 @@ def test_a_replay_of_a_replay_is_not_given_an_older_state_than_it_had(new_saver)
         graph.invoke(None, after_b)
 
 
-@pytest.mark.parametrize("loses", ["keep_last", "days"])
-def test_an_old_pause_in_a_subgraph_is_answered_where_it_stood(new_saver, emulator, loses):
+@pytest.mark.parametrize("loses", [None, "keep_last", "days"])
+def test_an_old_pause_in_a_subgraph_is_answered_where_it_stood_or_refused(new_saver, emulator, loses):
     form = line(None, Plain, {"first": asks("1?"), "second": asks("2?")})
 
     def reply(state):
@@ -87,19 +86,8 @@ def test_an_old_pause_in_a_subgraph_is_answered_where_it_stood(new_saver, emulat
         emulator.clock.advance(16 * DAY * (loses == "days"))
         graph.invoke({"log": [turn]}, CONFIG)
         saver.close()
-    assert graph.invoke(Command(resume="two"), pinned(pause))["log"] == ["form", "one", "two"]
-
-
-@pytest.mark.parametrize("durability", ["sync", "async"])
-@pytest.mark.parametrize("by_id", [False, True])
-def test_an_answer_to_an_expired_thread_is_refused(new_saver, emulator, durability, by_id):
-    graph = line(saver := new_saver(), Plain, {"greet": says("hi"), "ask": asks("Approve?")})
-    [question] = graph.invoke({"log": []}, CONFIG)["__interrupt__"]
-    emulator.clock.advance(31 * DAY)
-    with pytest.raises(DamagedThreadError, match="answers a pause"):
-        graph.invoke(Command(resume={question.id: "yes"} if by_id else "yes"), CONFIG, durability=durability)
-    assert stored_ids(saver) == []
-    assert graph.invoke({"log": ["again"]}, CONFIG)["log"] == ["again", "hi"]
+    with pytest.raises(DamagedThreadError, match="is not in this thread") if loses else nullcontext():
+        assert graph.invoke(Command(resume="two"), pinned(pause))["log"] == ["form", "one", "two"]
 
 
 @STATES

@@ -2,21 +2,22 @@
 
 import asyncio
 import random
+from contextlib import suppress
 
 import pytest
+from azure.core.exceptions import ServiceResponseError
 from langgraph.checkpoint.base import empty_checkpoint
-from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
+from langgraph.checkpoint.serde.types import INTERRUPT
+from langgraph.types import Command
 
 from foundry_emulator import Profile
 from foundry_saver import DamagedThreadError, StoreUnavailableError
-from foundry_saver.checks.graphs import chat, log_of, transcript
+from foundry_saver.checks.graphs import Plain, asks, chat, line, log_of, transcript
 from foundry_saver.checks.harness import SHORT_TTL_SECONDS
 from foundry_saver.checks.series import Series
-from foundry_saver.format.items import Item
 from foundry_saver.format.langgraph import DELTA_COUNTERS
 from tests.saver.spy import Spy
 from tests.saver.threads.graphs import CONFIG
-from tests.saver.waves import Conversation
 
 DELTA = {DELTA_COUNTERS: {"log": (1, 1)}}
 
@@ -39,12 +40,24 @@ async def test_a_checkpoint_is_not_there_until_its_parts_are(new_saver, emulator
     assert await series.through(new_saver()).latest() == 0
 
 
-async def test_a_tasks_answer_is_stored_before_its_next_question(new_saver, emulator):
-    await (series := Series(new_saver(), CONFIG)).put(0)
-    await series.write(0, "task", [(INTERRUPT, "first?")])
-    with emulator.fault(effect="outage", nth=2), pytest.raises(StoreUnavailableError):
-        await series.write(0, "task", [(INTERRUPT, "second?"), (RESUME, ["yes"])])
-    assert await series.through(new_saver()).written(0) == [["yes"], "first?"]
+@pytest.mark.parametrize("nth", range(1, 7))
+@pytest.mark.parametrize("after_commit", [False, True])
+def test_an_answer_goes_to_the_question_that_shows_after_an_outage_at_any_write(
+    new_saver, emulator, nth, after_commit
+):
+    def graph():
+        return line(new_saver(), Plain, {"ask": asks("1?", "2?", "3?")})
+
+    graph().invoke({"log": []}, CONFIG)
+    with (
+        emulator.fault("outage", nth=nth, after_commit=after_commit, required=False),
+        suppress(StoreUnavailableError),
+    ):
+        graph().invoke(Command(resume="to 1?"), CONFIG, durability="sync")
+    for _ in range(3):
+        for question in graph().get_state(CONFIG).interrupts:
+            graph().invoke(Command(resume=f"to {question.value}"), CONFIG)
+    assert graph().get_state(CONFIG).values["log"] == ["to 1?", "to 2?", "to 3?"]
 
 
 async def test_a_listed_write_is_not_taken_from_another_attempt(new_saver, emulator):
@@ -109,17 +122,21 @@ async def test_writes_that_were_listed_before_their_checkpoint_was_there_are_lis
     assert (await series.get()).pending_writes == [("task", "a", 1)]
 
 
-async def test_a_prune_that_cannot_see_the_newest_rollup_keeps_the_earlier_ones(emulator):
-    conversation = Conversation(emulator, "deep")
-    await conversation.talk(22)  # By now a rollup is too large to be merged into the next.
-    await conversation.saver.aprune(["t"])
-    *earlier, newest = sorted((await conversation.listing()).rollups, key=lambda entry: entry.checkpoint_id)
-    assert earlier
-    entry, value = await conversation.directly(lambda thread: thread.get(newest.key))
-    await conversation.delete(newest)
-    await conversation.new_saver().aprune(["t"])
-    await conversation.directly(lambda thread: thread.put(Item(entry.key, value, dict(entry.tags))))
-    assert await conversation.state() == conversation.expected
+async def test_a_question_whose_first_try_lands_late_does_not_come_back(new_saver, emulator):
+    class TimesOutOnce(Spy):
+        late = None
+
+        async def send(self, request, **options):
+            if self.late is None and INTERRUPT.encode() in (request.content or b""):
+                self.late = request
+                raise ServiceResponseError("timed out")
+            return await super().send(request, **options)
+
+    graph = line(new_saver(transport := TimesOutOnce(emulator)), Plain, {"ask": asks("1?", "2?")})
+    await graph.ainvoke({"log": []}, CONFIG)
+    await graph.ainvoke(Command(resume="yes"), CONFIG)
+    await emulator.transport().send(transport.late)
+    assert [question.value for question in (await graph.aget_state(CONFIG)).interrupts] == ["2?"]
 
 
 async def test_a_fresh_checkpoint_of_the_published_saver_may_have_old_ancestors(harness, published, emulator):
@@ -130,13 +147,3 @@ async def test_a_fresh_checkpoint_of_the_published_saver_may_have_old_ancestors(
     await chat(harness.saver()).ainvoke({"log": [2]}, config)
     emulator.clock.advance(0.7 * SHORT_TTL_SECONDS)
     assert await log_of(chat(harness.saver()), config) == transcript(3)
-
-
-def test_a_copy_notices_a_lost_write_as_its_source_does(new_saver):
-    chat(saver := new_saver()).invoke({"log": [0]}, {"configurable": {"thread_id": "source"}})
-    saver.copy_thread("source", "t")
-    reply = list(saver.list(CONFIG))[1]
-    key = f"/writes/{reply.checkpoint['id']}/{reply.pending_writes[0][0]}/0"
-    saver._run(lambda threads: threads.named("t").delete(key))
-    with pytest.raises(DamagedThreadError, match="a write that it needs is gone"):
-        chat(new_saver()).get_state(CONFIG)

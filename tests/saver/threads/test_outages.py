@@ -15,6 +15,7 @@ from foundry_saver.checks.scenarios.outages import cut_short
 from foundry_saver.checks.series import Series
 from foundry_saver.client import api
 from foundry_saver.format.tasks import NULL_TASK_ID
+from tests.differential.savers import Forwarding
 
 STEPS = {name: says(name) for name in "abc"}
 
@@ -124,28 +125,30 @@ async def test_a_wide_rerun_gets_through_although_every_reply_is_lost_once(harne
     assert len(await harness.listed(series.thread)) == 31
 
 
-async def test_a_delta_channel_that_lost_a_write_raises(harness):
+async def test_a_delta_channel_that_lost_a_write_is_whole(harness):
     config = harness.thread()
     await chat(harness.saver()).ainvoke({"log": [0]}, config)
     await harness.delete_item(
         config, next(e.key for e in await harness.listed(config) if e.tags.get("channel") == "log")
     )
-    with pytest.raises(DamagedThreadError, match="a write"):
-        await log_of(chat(harness.saver()), config)
+    assert await log_of(chat(harness.saver()), config) == transcript(1)
+    assert await log_of(chat(Forwarding(harness.saver())), config) == transcript(1)
 
 
-async def test_a_delta_channel_waits_for_a_listing_that_lags(harness, emulator):
+async def test_a_delta_channel_is_whole_although_its_writes_are_not_listed_yet(harness, emulator):
     config = harness.thread()
     with emulator.fault("lag", seconds=1, tags={"kind": "write"}):
         await chat(harness.saver()).ainvoke({"log": [0]}, config)
     assert await log_of(chat(harness.saver()), config) == transcript(1)
 
 
-async def test_a_checkpoint_that_vanishes_before_its_history_is_read_raises(harness):
+async def test_a_checkpoint_that_vanishes_before_its_history_is_read_is_whole_or_raises(harness):
     config, saver = harness.thread(), harness.saver()
     await chat(saver).ainvoke({"log": [0]}, config)
     head = await saver.aget_tuple(config)
     await harness.delete_store(config)
+    history = await saver.aget_delta_channel_history(config=head.config, channels=["log"])
+    assert [value for _, _, value in history["log"]["writes"]] == [[0], ["ok"]]
     with pytest.raises(DamagedThreadError):
         await saver.aget_delta_channel_history(config=head.config, channels=["log"])
 
@@ -158,14 +161,13 @@ async def test_a_write_that_vanishes_takes_its_whole_task_with_it(harness, serie
     assert await series.through(harness.saver()).written(0) == [3]
 
 
-async def test_a_resumed_step_notices_the_loss_of_a_write_from_before_the_pause(harness):
+async def test_a_resumed_step_carries_a_write_from_before_the_pause(harness):
     config, nodes = harness.thread(), {"a": says("a"), "b": asks("go?")}
     for given in ({"log": []}, Command(resume="b")):
         await fan(harness.saver(), delta_state(), nodes).ainvoke(given, config)
     writes = [entry for entry in await harness.listed(config) if entry.tags.get("channel") == "log"]
     await harness.delete_item(config, max(writes, key=lambda entry: entry.checkpoint_id).key)
-    with pytest.raises(DamagedThreadError):
-        await log_of(fan(harness.saver(), delta_state(), nodes), config)
+    assert await log_of(fan(harness.saver(), delta_state(), nodes), config) == ["a", "b"]
 
 
 @pytest.mark.parametrize("durability", ["sync", "async"])
@@ -208,16 +210,6 @@ async def test_a_failed_run_does_not_hinder_the_next_in_the_same_process(harness
         await graph.ainvoke({"log": ["lost"]}, config, durability=durability)
     await graph.ainvoke({"log": [1]}, config, durability=durability)
     assert await log_of(graph, config) == transcript(2)
-
-
-async def test_an_old_checkpoint_that_cannot_be_rebuilt_does_not_condemn_the_thread(harness):
-    config, graph = harness.thread(), chat(harness.saver(), snapshot_frequency=4)
-    for turn in range(3):
-        await graph.ainvoke({"log": [turn]}, config)
-    await harness.delete_item(config, min(entry.key for entry in await harness.listed(config, "checkpoint")))
-    with pytest.raises(DamagedThreadError, match="not the latest"):
-        [each async for each in graph.aget_state_history(config)]
-    assert await log_of(graph, config) == transcript(3)
 
 
 async def test_a_listing_that_fails_leaves_no_pages_for_the_collector(new_saver, emulator, monkeypatch):

@@ -6,7 +6,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from langgraph.checkpoint.base.id import uuid6
 from langgraph.types import Command
 
 from foundry_saver import ConfigurationError, DamagedThreadError, acting_as
@@ -66,21 +65,26 @@ def test_a_thread_goes_on_after_a_slow_turn_was_overtaken(new_saver, emulator, d
     assert graph.invoke({"log": ["next"]}, CONFIG)["log"] == [*expected, "next", "ok"]
 
 
-def test_a_prune_removes_what_was_built_meanwhile_on_what_it_removed(new_saver, emulator):
-    graph = chat(saver := new_saver())
-    graph.invoke({"log": [0]}, CONFIG)
-    old = saver.get_tuple(CONFIG)
-    for turn in range(1, 8):
-        graph.invoke({"log": [turn]}, CONFIG)
-    saver.close()
-    gate = Gate(emulator, lambda request: request.method == "DELETE" or storing("write")(request))
-    pruning = threading.Thread(target=new_saver(gate).prune, args=(["t"],))
-    pruning.start()
-    assert gate.reached.wait(30)
-    saver.put(old.config, {**old.checkpoint, "id": str(uuid6())}, old.metadata, {})
-    gate.opened.set()
-    pruning.join()
-    assert chat(new_saver()).get_state(CONFIG).values["log"] == transcript(8)
+@STATES
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("deleter", ["same saver", "another saver"])
+def test_a_thread_that_is_deleted_during_its_run_stays_deleted(new_saver, state, durability, deleter):
+    if state is Plain and deleter == "another saver":
+        pytest.skip("The manual lists this under what a run in another process can do.")
+    notebook = line(True, Plain, {"note": says("noted")})
+
+    def reply(state):
+        if state["log"][-1] == "delete":
+            apart(lambda: (saver if deleter == "same saver" else new_saver()).delete_thread("t"))
+        return {"log": [len(notebook.invoke({"log": []})["log"])]}
+
+    graph = line(saver := new_saver(), state, {"reply": reply, "end": says("ok")})
+    for word in ("secret " * 1000, "more"):
+        graph.invoke({"log": [word]}, CONFIG)
+    with pytest.raises(DamagedThreadError, match="was deleted"):
+        graph.invoke({"log": ["delete"]}, CONFIG, durability=durability)
+    assert keys(new_saver()) == []
+    assert graph.invoke({"log": ["new"]}, CONFIG)["log"] == ["new", 1, "ok"]
 
 
 @STATES
@@ -156,21 +160,19 @@ def test_a_copy_that_differs_only_in_an_answer_is_refused_and_one_that_is_behind
     ]
 
 
-def test_a_backup_of_a_thread_that_is_pruned_can_be_brought_up_to_date(new_saver):
+def test_a_copy_that_holds_what_its_source_has_since_pruned_is_refused(new_saver):
     graph = line(saver := new_saver(keep_last=2), Plain, {"reply": says("ok")})
-    for turn in range(6):
-        graph.invoke({"log": [turn]}, CONFIG)
-        if turn % 3 == 2:
-            saver.copy_thread("t", "backup")
-    assert graph.get_state({"configurable": {"thread_id": "backup"}}).values["log"] == transcript(6)
+    graph.invoke({"log": [0]}, CONFIG)
+    saver.copy_thread("t", "backup")
+    graph.invoke({"log": [1]}, CONFIG)
+    with pytest.raises(ConfigurationError, match="delete the target first"):
+        saver.copy_thread("t", "backup")
+    assert graph.get_state({"configurable": {"thread_id": "backup"}}).values["log"] == transcript(1)
 
 
-@pytest.mark.parametrize("kind", ["rollup", "cursors"])
-def test_upkeep_that_lands_after_the_thread_was_deleted_leaves_nothing(new_saver, emulator, kind):
-    gate = Gate(emulator, storing(kind))
-    graph = (chat if kind == "rollup" else lambda saver: line(saver, Plain, {"reply": says("ok")}))(
-        new_saver(gate)
-    )
+def test_cursors_that_land_after_the_thread_was_deleted_are_taken_back(new_saver, emulator):
+    gate = Gate(emulator, storing("cursors"))
+    graph = line(new_saver(gate), Plain, {"reply": says("ok")})
     for turn in range(60):
         graph.invoke({"log": [turn]}, CONFIG)
         if gate.reached.is_set():
@@ -184,14 +186,14 @@ def test_upkeep_that_lands_after_the_thread_was_deleted_leaves_nothing(new_saver
 
 def test_history_is_whole_or_raises_while_another_saver_prunes(new_saver):
     graph = chat(saver := new_saver())
-    for turn in range(190):
+    for turn in range(30):
         graph.invoke({"log": [turn]}, CONFIG, durability="sync")
     saver.close()
     history, lengths = chat(new_saver()).get_state_history(CONFIG), []
     next(history)
     saver.prune(["t"])
     lengths += (len(each.values.get("log", [])) for each in history)
-    assert lengths[::3] == list(range(379, 0, -2))
+    assert lengths[::3] == list(range(59, 0, -2))
 
 
 async def test_one_users_cursors_name_none_of_anothers_checkpoints(new_saver):

@@ -9,7 +9,6 @@ from foundry_saver.checks.graphs import Plain, asks, delta_state, line, log_of, 
 from foundry_saver.checks.harness import SHORT_TTL_SECONDS as TTL
 from foundry_saver.checks.harness import thread_id
 from foundry_saver.format import channels, tags
-from foundry_saver.format.tasks import NULL_TASK_ID
 from foundry_saver.inspection.inert import InertSerializer
 
 STATES = pytest.mark.parametrize("state", [Plain, delta_state(3)], ids=["plain", "delta"])
@@ -59,23 +58,31 @@ async def test_an_update_of_a_pruned_checkpoint_is_refused(harness):
     assert await log_of(graph, config) == transcript(2)
 
 
-async def test_the_descendants_of_a_refused_checkpoint_are_refused(series):
-    await series.put(0)
-    assert await series.saver.aget_tuple(series.config(4)) is None
-    for step in (5, 6):
-        with pytest.raises(DamagedThreadError):
-            await series.put(step)
-    await series.put_each([4, 5, 6])
-    assert await series.history() == [6, 5, 4, 0]
+@STATES
+@pytest.mark.parametrize("keep_last", [1, 10])
+async def test_keep_last_keeps_a_pin_that_the_host_failed_to_move(harness, state, keep_last):
+    config, saver = harness.thread(), harness.saver(keep_last=keep_last)
+    graph = line(
+        saver, state, {f"think {number}": lambda state: None for number in range(9)} | {"reply": says("ok")}
+    )
+    pin = await turn(graph, {"log": [0]}, config)
+    for _ in range(2):
+        await turn(graph, {"log": ["lost"]}, pin)
+        await saver.aclose()
+    assert (await graph.ainvoke({"log": [1]}, pin))["log"] == transcript(2)
 
 
-async def test_a_runs_input_is_not_stored_on_a_checkpoint_that_was_not_found(series):
-    await series.put(0)
-    assert await series.saver.aget_tuple(series.config(4)) is None
-    with pytest.raises(DamagedThreadError, match="Nothing was stored"):
-        await series.write(4, NULL_TASK_ID, [("log", "input")])
-    await series.put(4)
-    assert await series.written(4) == []
+@STATES
+async def test_a_hosts_conversation_goes_on_from_a_backup_that_lacks_its_pin(harness, state, caplog):
+    config, backup, graph = harness.thread(), harness.thread(), agent(saver := harness.saver(), state)
+    pin = await turn(graph, {"log": [0]}, config)
+    await saver.acopy_thread(thread_id(config), thread_id(backup))
+    pin = await turn(graph, {"log": ["lost"]}, pin)
+    await saver.adelete_thread(thread_id(config))
+    await saver.acopy_thread(thread_id(backup), thread_id(config))
+    pin["configurable"]["response_context"] = object()  # So does the stock Responses host.
+    assert (await graph.ainvoke({"log": [1]}, pin))["log"] == transcript(2)
+    assert "goes on from the latest" in caplog.text
 
 
 async def test_a_lost_pin_is_refused_although_no_turn_that_is_left_has_finished(harness):

@@ -61,7 +61,7 @@ async def test_a_checkpoint_deleted_just_after_it_was_read_has_no_empty_history(
     await series.saver.adelete_thread(thread_id(series.thread))
     if looks_again:
         assert await series.saver.aget_tuple(found.config) is None
-    with pytest.raises(DamagedThreadError, match="just read"):
+    with pytest.raises(DamagedThreadError, match="expired or been deleted"):
         await series.saver.aget_delta_channel_history(config=found.config, channels=["log"])
 
 

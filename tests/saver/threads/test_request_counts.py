@@ -1,8 +1,9 @@
 """Round trips are most of a user's wait, so their number is pinned."""
 
 import pytest
+from langgraph.types import Command
 
-from foundry_saver.checks.graphs import Plain, chat, delta_state, line, log_of, says
+from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, line, log_of, says
 from foundry_saver.checks.harness import SHORT_TTL_SECONDS
 
 
@@ -40,8 +41,7 @@ async def test_history_of_50_checkpoints_is_lazy(harness, requests):
 async def test_reopening_a_delta_channel_50_steps_deep(harness, requests):
     async with harness.saver() as saver:
         await steps(saver, 49, delta_state()).ainvoke({"log": []}, config := harness.thread())
-    # How many ancestors are listed depends on how soon the last rollup was stored.
-    assert await requests(log_of(steps(harness.saver(), 49, delta_state()), config)) <= 5 + 33 + 6
+    assert await requests(log_of(steps(harness.saver(), 49, delta_state()), config)) <= 6
 
 
 async def test_a_checkpoint_with_30_writes(harness, series, requests):
@@ -71,7 +71,7 @@ async def test_a_warm_chat_costs_the_same_each_turn(harness, requests):
     graph, config = chat(harness.saver()), harness.thread()
     counts = [await requests(graph.ainvoke({"log": [turn]}, config, durability="sync")) for turn in range(12)]
     assert min(counts[1:]) == 9
-    assert max(counts[1:]) <= 13 <= 1.5 * counts[0]  # A rollup is stored between two looks at its checkpoint.
+    assert max(counts[1:]) <= 13 <= 1.5 * counts[0]
 
 
 async def test_a_new_process_does_not_renew_what_the_last_one_just_did(harness, emulator, requests):
@@ -84,12 +84,14 @@ async def test_a_new_process_does_not_renew_what_the_last_one_just_did(harness, 
     assert counts[1] == counts[3] < counts[2]
 
 
-async def test_a_renewal_that_no_checkpoint_follows_is_not_repeated(harness, series, emulator, requests):
-    async def resume(task):
-        fresh = series.through(harness.saver())
-        await fresh.get()
-        return await requests(fresh.write(0, task, [("a", 1)]))
+async def test_a_renewal_that_no_checkpoint_follows_is_not_repeated(harness, emulator, requests):
+    def resume(given):
+        graph = line(harness.saver(), Plain, {"ask": asks("1?", "2?", "3?", "4?", "5?")})
+        return requests(graph.ainvoke(given, config, durability="sync"))
 
-    await series.put(0)
+    config = harness.thread()
+    for given in ({"log": []}, Command(resume="a")):
+        await resume(given)
+    usual = await resume(Command(resume="b"))
     emulator.clock.advance(0.5 * SHORT_TTL_SECONDS)
-    assert await resume("first") > await resume("second") == 1
+    assert await resume(Command(resume="c")) > await resume(Command(resume="d")) == usual

@@ -10,17 +10,12 @@ from foundry_saver import acting_as
 from foundry_saver.checks import chat
 from foundry_saver.checks.series import Series
 from foundry_saver.threads import memory
-from tests.releases import IS_OLDEST_LANGGRAPH
 from tests.saver.waves import Conversation, Waves
 
 DAY = 86_400
 KINDS = pytest.mark.parametrize("kind", ["plain", "delta", "deep"])
-LIMITS = {
-    #         turn, in a new process, history of ten, renewing turn
-    "plain": (7, 9, 5, 20),
-    "delta": (13, 16, 12, 40),
-    "deep": (13, 16, 12, 40),
-}
+# These are the manual's figures: a turn, one in a new process, a history of ten, and a turn that renews.
+LIMITS = {"plain": (6, 8, 4, 12), "delta": (10, 13, 6, 15), "deep": (10, 13, 6, 15)}
 
 
 @KINDS
@@ -30,7 +25,7 @@ async def test_110_turns_and_what_follows(emulator, kind):
     waves = conversation.waves
     assert max(await conversation.round_trips(110)) <= turn
 
-    for _ in range(3):  # wherever the last rollup was
+    for _ in range(3):  # wherever the last segment was sealed
         await conversation.restart()
         assert await waves.count(conversation.turn()) <= cold
         assert await waves.count(conversation.history(limit=10)) <= history
@@ -46,8 +41,8 @@ async def test_110_turns_and_what_follows(emulator, kind):
         emulator.clock.advance(5 * DAY)
         if restarts:
             await conversation.restart()
-        assert turn < await waves.count(conversation.turn()) <= renewing
-        assert waves.requests <= 300
+        assert await waves.count(conversation.turn()) <= renewing + 3 * restarts
+        assert waves.requests <= 100
     assert await waves.count(conversation.turn()) <= turn
 
     emulator.clock.advance(26 * DAY)  # all that was not renewed has expired
@@ -96,7 +91,7 @@ async def test_checkpoints_that_all_tie_and_so_land_in_any_page_cost_no_more(emu
     counts = await conversation.round_trips(70)
     assert max(counts) <= max(counts[1:5]) + 1  # those fit one page
     await conversation.restart()
-    assert await conversation.round_trips() <= [17 if IS_OLDEST_LANGGRAPH else LIMITS["delta"][1]]
+    assert await conversation.round_trips() <= [LIMITS["delta"][1] + 1]
 
 
 async def test_two_replicas_that_take_turns_stay_flat(emulator):

@@ -42,6 +42,25 @@ def test_a_small_skew_is_waited_out(new_saver, emulator, set_skew, state):
 
 
 @STATES
+@pytest.mark.parametrize("back", [0, 3], ids=["latest", "earlier"])
+@pytest.mark.parametrize("method", ["invoke", "update_state"])
+def test_a_fork_just_after_another_replicas_turn_is_the_latest(
+    new_saver, emulator, set_skew, state, method, back
+):
+    for turn in range(2):
+        emulator.clock.advance(60)
+        replica(new_saver(), state).invoke({"log": [turn]}, CONFIG)
+    set_skew(3)
+    graph = replica(new_saver(), state)
+    start = list(graph.get_state_history(CONFIG))[back]
+    getattr(graph, method)(
+        **{"config": start.config, "input" if method == "invoke" else "values": {"log": ["fork"]}}
+    )
+    log = replica(new_saver(), state).get_state(CONFIG).values["log"]
+    assert log == [*start.values["log"], "fork", *["ok"] * (method == "invoke")]
+
+
+@STATES
 @pytest.mark.parametrize("method", ["invoke", "update_state"])
 def test_a_large_skew_is_refused_with_its_cure(new_saver, set_skew, state, method):
     replica(saver := new_saver(), state).invoke({"log": [0]}, CONFIG)

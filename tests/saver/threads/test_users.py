@@ -3,6 +3,7 @@
 import contextvars
 import copy
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -71,7 +72,7 @@ def test_a_pause_beside_another_node_shows_and_that_node_runs_once(new_saver, na
     assert runs == ["work"]
 
 
-@pytest.mark.parametrize("thread_id", ["t"])
+@pytest.mark.parametrize("thread_id", ["t", uuid.UUID(int=7)], ids=["text", "uuid"])
 def test_a_subgraph_on_a_nodes_own_pool_keeps_the_user(new_saver, emulator, thread_id):
     graph, config = on_own_pool(new_saver()), {"configurable": {"thread_id": thread_id}}
     for user in "ab":

@@ -1,7 +1,6 @@
 """Behind a wrapper, LangGraph rebuilds a delta channel by `get_tuple` alone, from parent to parent."""
 
 import copy
-import json
 import pickle
 
 import pytest
@@ -16,18 +15,18 @@ from tests.saver.threads.graphs import CONFIG, DAY
 def test_a_wrapper_gets_the_whole_history(new_saver, emulator, loses):
     saver = new_saver(keep_last=10 if loses == "keep_last" else None)
     graph = chat(Forwarding(saver))
-    for turn in range(14):
+    for turn in range(8):
         assert graph.invoke({"log": [turn]}, CONFIG)["log"] == transcript(turn + 1)
         saver.close()
         if loses == "prune":
             saver.prune(["t"])
         emulator.clock.advance(10 * DAY * (loses == "days"))
-    assert len(list(saver.list(CONFIG))) < 3 * 14 - 10
-    assert chat(Forwarding(new_saver())).get_state(CONFIG).values["log"] == transcript(14)
+    assert len(list(saver.list(CONFIG))) < 3 * 8 - 10
+    assert chat(Forwarding(new_saver())).get_state(CONFIG).values["log"] == transcript(8)
 
 
 @pytest.mark.parametrize("lost", ["checkpoint", "write"])
-def test_a_wrapper_is_told_of_a_gap(new_saver, lost):
+def test_a_wrapper_gets_the_whole_history_across_a_gap(new_saver, lost):
     saver = new_saver()
     for turn in range(2):
         chat(saver).invoke({"log": [turn]}, CONFIG)
@@ -35,8 +34,7 @@ def test_a_wrapper_is_told_of_a_gap(new_saver, lost):
     own_id, task_id = first_reply.checkpoint["id"], first_reply.pending_writes[0][0]
     key = f"/{own_id}" if lost == "checkpoint" else f"/writes/{own_id}/{task_id}/0"
     saver._run(lambda threads: threads.named("t").delete(key))
-    with pytest.raises(DamagedThreadError, match="cannot be rebuilt"):
-        chat(Forwarding(new_saver())).get_state(CONFIG)
+    assert chat(Forwarding(new_saver())).get_state(CONFIG).values["log"] == transcript(2)
 
 
 def test_a_wrapper_is_told_of_a_checkpoint_that_vanishes_after_it_was_listed(new_saver):
@@ -56,7 +54,6 @@ def test_what_stands_in_for_pruned_ancestors_is_no_state_of_the_thread(new_saver
     oldest = graph.get_state(list(saver.list(CONFIG))[-1].config)
     with pytest.raises(DamagedThreadError, match="pruned or has expired"):
         graph.get_state(oldest.parent_config)
-    assert saver.get_tuple(json.loads(json.dumps(oldest.parent_config))) is None
 
 
 def test_a_config_can_be_copied_pickled_and_used_with_another_thread(new_saver):

@@ -27,15 +27,14 @@ async def prune_paused(harness: Harness) -> None:
 
 
 async def prune_delta(harness: Harness) -> None:
-    """Pruning a DeltaChannel thread keeps its ancestors back to the snapshot."""
+    """Pruning a DeltaChannel thread keeps its whole state."""
     graph = chat(saver := harness.saver(), snapshot_frequency=5)
     config = harness.thread()
     for turn in range(4):
         await graph.ainvoke({"log": [turn]}, config)
     await graph.aupdate_state(config, None)  # LangGraph 1.2.11 drops the delta counters here.
     await saver.aprune([thread_id(config)])
-    held = ["log" in each.checkpoint["channel_values"] async for each in saver.alist(config)]
-    expect("only the oldest checkpoint left has a snapshot", held, [False] * (len(held) - 1) + [True])
+    expect("the checkpoints that are left", len([found async for found in saver.alist(config)]), 1)
     expect("the log", await log_of(chat(harness.saver(), snapshot_frequency=5), config), transcript(4))
 
 

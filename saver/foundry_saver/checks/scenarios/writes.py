@@ -29,9 +29,13 @@ async def legacy_writes(harness: Harness) -> None:
     await series.write(0, "task-a", [("log", "new")], path="~a")
 
     async def store_as_published(thread: Thread) -> None:
-        place = {"checkpoint_ns": "", "checkpoint_id": series.id(0)}
         record = WriteRecord(
-            **place, task_id="task-z", index=0, channel="log", value=thread.serializer.dump("old")
+            checkpoint_ns="",
+            checkpoint_id=series.id(0),
+            task_id="task-z",
+            index=0,
+            channel="log",
+            value=thread.serializer.dump("old"),
         )
         value = {name: field for name, field in record.to_json().items() if name != "task_path"}
         await thread.put(Item(record.key, value, {"kind": "write", "ns": "", "ckpt": series.id(0)}))

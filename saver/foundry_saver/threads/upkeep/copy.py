@@ -10,15 +10,15 @@ from langgraph.checkpoint.serde.types import RESUME
 
 from ...errors import ConfigurationError, DamagedThreadError, StoreUnavailableError
 from ...format import markers, names, tags
-from ...format.entries import CheckpointRef, Entry, Kind
+from ...format.entries import Entry, Kind
 from ...format.errors import SealedError
 from ...format.records import RECORD_TYPES, CheckpointRecord, Record, WriteRecord
 from ...format.tags import Tags
 from ...format.tasks import NULL_TASK_ID
 from ...progress import UNWATCHED, Progress
+from .. import expiry
 from ..items import fetch, fetch_listed, in_stages, marked, store
 from ..listing import EVERYTHING, Listing, snapshot
-from ..needs import parent_of
 from ..thread import Thread
 
 MAX_TRIES = 4
@@ -42,8 +42,8 @@ class _Vanished(StoreUnavailableError):
 
 async def copy_thread(source: Thread, target: Thread, progress: Progress = UNWATCHED) -> None:
     """Copy a thread with its IDs, into a target that is new or behind it."""
-    await source.wait_for_jobs()
-    await target.wait_for_jobs()
+    await source.at_rest()
+    await target.at_rest()
     for _ in range(MAX_TRIES):
         with suppress(_Vanished):  # Another process is pruning the source.
             listing = await _steady_listing(source)
@@ -61,7 +61,7 @@ async def copy_thread(source: Thread, target: Thread, progress: Progress = UNWAT
 
 
 def copy_stages(things: Sequence[T]) -> list[list[T]]:
-    """Group writes and rollups before checkpoints. The target makes its own parts and cursors."""
+    """Group writes and histories before checkpoints. The target makes its own parts and cursors."""
     records = [each for each in things if each.kind in RECORD_TYPES]
     return [[each for each in records if (each.kind == Kind.CHECKPOINT) == last] for last in (False, True)]
 
@@ -86,7 +86,7 @@ async def fill(
         await store(target, *await load(each))
 
     async def store_all(_: object) -> None:
-        held = await Listing.of(target)
+        held = await _held_by(target)
         await _require_fillable(held, [each for stage in staged for each in stage], load)
         async with marked(target, {*namespaces, *(each.ns for each in held.markers)}, _OPERATION):
             await in_stages(store_one, staged, progress)
@@ -96,7 +96,18 @@ async def fill(
 
 async def require_fillable(target: Thread, records: Sequence[T], load: Load[T]) -> None:
     """Raise what `fill` would raise for this target before it stores anything."""
-    await _require_fillable(await Listing.of(target), records, load)
+    held = await Listing.of(target)
+    if not await expiry.has_expired(held):
+        await _require_fillable(held, records, load)
+
+
+async def _held_by(target: Thread) -> Listing:
+    """List a copy's target, once what is left of an expired thread is out of the way."""
+    held = await Listing.of(target)
+    if not held.entries or ("" in held.latest and not await expiry.has_expired(held)):
+        return held
+    await expiry.clear_remains(target)
+    return await Listing.of(target)
 
 
 async def _is_half_copied(target: Thread) -> bool:
@@ -108,7 +119,7 @@ async def _is_half_copied(target: Thread) -> bool:
 async def _steady_listing(source: Thread) -> Listing:
     """List a thread, and raise `_Vanished` if a prune was at work between its pages.
 
-    Such a listing could show neither the pruned ancestors nor the rollup that stands for them.
+    Such a listing could show neither a pruned checkpoint nor the newer one that took its place.
     """
     first, is_one_moment = await snapshot(source, EVERYTHING)
     if is_one_moment:
@@ -120,13 +131,13 @@ async def _steady_listing(source: Thread) -> Listing:
 
 
 async def _require_fillable(held: Listing, records: Sequence[T], load: Load[T]) -> None:
-    """Refuse a target that has diverged. A copy may only finish an earlier one, or update a thread."""
+    """Refuse a target that holds anything which the source does not. A copy may only add to a thread."""
     for marker in held.markers:
         if marker.unfinished != _OPERATION:
             marker.require_finished()
     if held.markers or not held.checkpoints:
         return
-    target, parents = held.thread, {}
+    target, in_source = held.thread, set()
     # An error or a question is replaced as a task is tried again, and so is the newest answer.
     unmatched = {
         (*write.ref, *write.slot): write
@@ -139,18 +150,19 @@ async def _require_fillable(held: Listing, records: Sequence[T], load: Load[T]) 
         record, _ = await load(each)
         ref = (names.fit(record.checkpoint_ns), record.checkpoint_id)
         if isinstance(record, CheckpointRecord):
-            parents[ref] = record.parent_checkpoint_id
+            in_source.add(ref)
         elif isinstance(record, WriteRecord):
             slot = (*ref, names.fit(record.task_id), record.index)
             if slot in unmatched and await _continues(target, record, unmatched[slot]):
                 unmatched.pop(slot, None)
 
     await in_stages(compare, [[each for each in records if each.kind in (Kind.CHECKPOINT, Kind.WRITE)]])
-    own = [write for write in unmatched.values() if write.ref in parents] + await _own_branches(held, parents)
+    own = [*(entry for entry in held.checkpoints if entry.ref not in in_source), *unmatched.values()]
     if own:
         raise ConfigurationError(
-            f"The target thread has diverged from the source, at checkpoint {own[0].checkpoint_id!r}. "
-            "A copy would mix their states, so nothing was stored. "
+            f"The target thread has diverged from the source, or the source has since been pruned: it holds "
+            f"what the source does not, at checkpoint {own[0].checkpoint_id!r}. "
+            "A copy could mix their states, so nothing was stored. "
             "Copy into a new thread, or delete the target first."
         )
 
@@ -165,20 +177,3 @@ async def _continues(target: Thread, write: WriteRecord, held: Entry) -> bool:
             is_list = write.channel == RESUME and isinstance(old, list) and isinstance(new, list)
             return bool(old == (new[: len(old)] if is_list else new))
     return (own.channel, own.value) == (write.channel, write.value)
-
-
-async def _own_branches(held: Listing, source: dict[CheckpointRef, str]) -> list[Entry]:
-    """Find the ends of the target's branches that the source neither has nor can have pruned."""
-    parents = {entry.ref: await parent_of(held.thread, entry) or "" for entry in held.checkpoints}
-    pruned = {(ns, parent_id) for (ns, _), parent_id in source.items() if parent_id} - source.keys()
-    known = {*source, *pruned, *((ns, parent_id) for (ns, _), parent_id in parents.items())}
-
-    def may_be_pruned(tip: Entry) -> bool:
-        ref, visited = tip.ref, set()
-        while ref in parents and ref not in source and ref not in visited:
-            visited.add(ref)
-            ref = (tip.ns, parents[ref])
-        return ref not in source and any(ns == tip.ns and tip.checkpoint_id < each for ns, each in pruned)
-
-    tips = (each for each in held.checkpoints if each.ref not in known and names.outlasts_its_call(each.ns))
-    return [tip for tip in tips if not may_be_pruned(tip)]

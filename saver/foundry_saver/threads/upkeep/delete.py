@@ -1,25 +1,26 @@
 """Deletes a thread, or some of its runs."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 
 from ...client.api import NoSuchStore
 from ...client.concurrency import gather
 from ...format import markers, names
-from ...format.entries import CheckpointRef, Entry, Kind
+from ...format.entries import SEGMENT_KINDS, Entry, Kind
 from ...format.records import CheckpointRecord
 from ...progress import UNWATCHED, Progress
-from ..delta import rollups
-from ..items import fetch, marked, remove
+from ..items import fetch, marked, remove, store_markers
 from ..listing import Listing
+from ..needs import needs_of
 from ..thread import Thread
+from .prune import unnamed_segments
 
 
 async def delete_thread(thread: Thread, progress: Progress = UNWATCHED) -> None:
     """Delete all of the caller's items. A store that users share is deleted altogether."""
-    await thread.wait_for_jobs()  # Otherwise one of them could store something afterwards.
-    thread.activity.forget()
+    thread.traffic.deletions += 1  # From now on, the runs of this saver look before they store.
+    await thread.at_rest()  # Otherwise one of them could store something afterwards.
+    thread.forget()
     if await thread.store.find(thread.client) is None:  # It may have been made again, with other settings.
         return
     if not thread.settings.user_isolation:
@@ -32,52 +33,42 @@ async def delete_thread(thread: Thread, progress: Progress = UNWATCHED) -> None:
         async with marked(thread, namespaces, "delete"):
             await remove(thread, [entry for entry in listing.entries if not entry.unfinished], progress)
             if listing.checkpoints:
-                # Another process's upkeep may have added items. If it adds more, it removes them itself.
+                # A run in another process may have added items. Its next step finds its checkpoint gone.
                 late = await Listing.of(thread, any_format=True)
-                rolled_up = [write for write in late.writes if write.is_rollup_marker]
-                await remove(thread, [*late.of_kind(*rollups.KINDS, Kind.CURSORS), *rolled_up])
+                await remove(thread, [entry for entry in late.entries if not entry.unfinished])
 
 
 async def delete_runs(thread: Thread, run_ids: Collection[str]) -> None:
-    """Delete the checkpoints and writes of these runs."""
+    """Delete the checkpoints and writes of these runs. What later runs built on them stays in their state."""
     wanted = set(map(names.run_digest, run_ids))
 
-    async def describe(entry: Entry) -> tuple[str, str | None]:
-        """Return the digest of a checkpoint's run id, and its parent's ID."""
+    async def run_of(entry: Entry) -> str:
         if entry.run_digest is not None:
-            return entry.run_digest, entry.parent_id
-        if (found := await fetch(thread, entry.key, CheckpointRecord)) is None:
-            return "", None
-        run_id = thread.serializer.load(found[1].metadata).get("run_id")
-        return names.run_digest(run_id), found[1].parent_checkpoint_id
+            return entry.run_digest
+        found = await fetch(thread, entry.key, CheckpointRecord)
+        return names.run_digest(thread.serializer.load(found[1].metadata).get("run_id")) if found else ""
 
-    await thread.wait_for_jobs()
+    await thread.at_rest()
     listing = await Listing.of(thread)
     named = listing.of_kind(Kind.CHECKPOINT, Kind.TOMBSTONE)
-    described = list(zip(named, await gather(map(describe, named)), strict=True))
+    runs = await gather(map(run_of, named))
     tombstones = {
-        entry.ref: markers.tombstone(*entry.ref, run) for entry, (run, _) in described if run in wanted
+        entry.ref: markers.tombstone(*entry.ref, run)
+        for entry, run in zip(named, runs, strict=True)
+        if run in wanted
     }
-    # The rollups of their descendants hold copies of their writes. These go first, while links lead to them.
-    later = _descendants(tombstones, ((entry.ref, parent_id) for entry, (_, parent_id) in described))
-    copies = [entry for entry in listing.of_kind(*rollups.KINDS) if entry.ref in later]
-    theirs = [each for each in listing.entries if each.ref in tombstones and each.kind != Kind.TOMBSTONE]
+    if not tombstones:
+        return
+    stays = (Kind.TOMBSTONE, *SEGMENT_KINDS)
+    theirs = [entry for entry in listing.entries if entry.ref in tombstones and entry.kind not in stays]
+    left = [entry for entry in listing.checkpoints if entry.ref not in tombstones]
+    orphans = [
+        entry for entry in left if (entry.ns, entry.parent_id) in tombstones and entry.needs_no_ancestor
+    ]
     with suppress(NoSuchStore):
         await gather(map(thread.put, tombstones.values()))
-        await remove(thread, copies)
+        await store_markers(thread, (await needs_of(Listing(thread, orphans), orphans)).markers(listing))
         await remove(thread, theirs)
+        if listing.of_kind(*SEGMENT_KINDS):
+            await remove(thread, unnamed_segments(await Listing.of(thread)))
         await gather(thread.delete(tombstone.key) for tombstone in tombstones.values())
-
-
-def _descendants(
-    of: Iterable[CheckpointRef], parents: Iterable[tuple[CheckpointRef, str | None]]
-) -> set[CheckpointRef]:
-    children = defaultdict(list)
-    for ref, parent_id in parents:
-        children[ref[0], parent_id].append(ref)
-    found, unvisited = set(), list(of)
-    while unvisited:
-        own = children.pop(unvisited.pop(), [])
-        found.update(own)
-        unvisited += own
-    return found

@@ -1,112 +1,146 @@
 """Keeps a live thread whole, although its items expire one by one.
 
-Once the oldest item that a thread needs may be 8% of the TTL old, the next write rewrites them all.
-So after any run they have 92% of the TTL ahead of them. That age is carried from checkpoint to
-checkpoint in the tag `since`, which lets every other write skip this at no cost.
+Once the oldest item that a thread needs may be 2% of the TTL old, the next run rewrites them all, beside
+its first node. So after any run they have 98% of the TTL ahead of them. That age is carried from checkpoint
+to checkpoint in the tag `since`, which lets every other run skip this at no cost.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from ...client.concurrency import both, gather
-from ...client.connection import Json
-from ...client.stores import NEVER_EXPIRES
 from ...errors import StoreRefusedError
 from ...format import tags
 from ...format.entries import Entry, Filter, Kind
 from ...format.records import RECORD_TYPES
 from ...format.tags import Tags
 from ...progress import UNWATCHED, Progress
-from ..delta import rollups
-from ..items import fetch, fetch_checkpoint, in_stages, store
+from .. import expiry
+from ..items import fetch, fetch_checkpoint, in_stages, store, store_markers
 from ..listing import Listing, scan, scan_checkpoints
-from ..needs import needs_of, newest, possible_pins
-from ..runs import Place
-from ..thread import CREATE, ROLLUP_JOB, Thread
+from ..needs import Needs, lasting_subgraphs, needs_of, newest, possible_pins, require_histories
+from ..run import Stored, Upkeep
+from ..thread import CREATE, Thread
 
 logger = logging.getLogger("foundry_saver")
 
-DUE_AT = 0.08
+# These are shares of the TTL.
+DUE_AT = 0.02
+GAP_AT = 0.5  # From this age on, a thread's first checkpoints may expire before its next run.
+
+_JOB = "renewal"
 
 
 async def renew_thread(thread: Thread, progress: Progress = UNWATCHED) -> bool:
     """Give all that the next run needs a full TTL. Return False if the caller has no checkpoint here."""
-    await thread.wait_for_jobs()
+    await thread.at_rest()
     listing = await Listing.of(thread)
     listing.require_finished()
-    if not (starts := newest(listing) or list(listing.latest.values())):
+    starts = newest(listing) or list(listing.latest.values())
+    if not starts or await expiry.has_expired(listing):
         return False
-    if _ttl(thread, thread.store.described or {}) != NEVER_EXPIRES:
-        # Only a write tells the store's time. If this one comes too late, another has just been made.
-        now = await _rewrite(thread, starts[0], {}) or max(entry.updated_at for entry in listing.entries)
-        await _renew(listing, [*starts, *await possible_pins(listing)], now, progress)
+    if thread.ttl_seconds:
+        needs = await needs_of(listing, [*starts, *await possible_pins(listing)])
+        require_histories(listing, needs)  # Otherwise it would prolong a thread that refuses every run.
+        await _renew(listing, needs, progress)
     return True
 
 
-def fresh_since(thread: Thread, described: Json) -> int:
+def fresh_since(thread: Thread, upkeep: Upkeep) -> int:
     """Return a time before which nothing that the thread needs was last written."""
-    return thread.activity.freshness.since or int(described["created_at"])
+    return max(upkeep.since or 0, thread.created_at)
 
 
-async def renew_if_due(thread: Thread, described: Json, now: int | None, written: Place) -> None:
-    """Renew the thread if it is old enough. `now` is the store's time at a write to the given checkpoint."""
-    if now is None or (ttl := _ttl(thread, described)) == NEVER_EXPIRES:
+def renew_beside(thread: Thread, upkeep: Upkeep) -> None:
+    """Begin to renew a thread that is old enough, while its run goes on."""
+    if _is_due(thread, upkeep):
+        thread.in_background(_JOB, upkeep, lambda thread: _renew_if_due(thread, upkeep, {}))
+
+
+async def wait_for_renewal(thread: Thread) -> None:
+    """Wait for what `renew_beside` began, so that a run does not end before it."""
+    await thread.wait_for_jobs(_JOB)
+
+
+async def renew_if_due(thread: Thread, upkeep: Upkeep, ns: str, checkpoint_id: str) -> None:
+    """Renew a thread that is still old after a write to this checkpoint, as in a long run."""
+    if _is_due(thread, upkeep):
+        await wait_for_renewal(thread)
+        async with upkeep.renewing:
+            await _renew_if_due(thread, upkeep, {ns: checkpoint_id})
+
+
+async def renew_at_stop(thread: Thread, upkeep: Upkeep, checkpoint_id: str, stored: Stored | None) -> None:
+    """Finish renewing when a run pauses or fails. Its checkpoint's `since` may predate that."""
+    await renew_if_due(thread, upkeep, "", checkpoint_id)
+    since = fresh_since(thread, upkeep)
+    if thread.ttl_seconds and stored and since - (stored.since or 0) >= DUE_AT * thread.ttl_seconds:
+        await _rewrite(thread, stored.key, tags.fresh_since(since))
+
+
+def _is_due(thread: Thread, upkeep: Upkeep) -> bool:
+    return thread.is_older(fresh_since(thread, upkeep), DUE_AT)
+
+
+async def _renew_if_due(thread: Thread, upkeep: Upkeep, written: Mapping[str, str]) -> None:
+    if not _is_due(thread, upkeep):
         return
-    freshness = thread.activity.freshness
-    freshness.saw(min(now, fresh_since(thread, described)))  # The store's clock may have gone back.
-    async with freshness.renewing:
-        if now - fresh_since(thread, described) < DUE_AT * ttl:
-            return
-        # A run need not be on the latest branch, and its first write need not be in the root namespace.
-        places = list(dict.fromkeys([written, *freshness.starts]))
-        await thread.wait_for_jobs(ROLLUP_JOB)  # A rollup leaves less to renew.
-        found, listed = await both(
-            gather(fetch_checkpoint(thread, *place) for place in places),
-            gather(scan(thread, Filter(kind)) for kind in (Kind.CHECKPOINT, Kind.ROLLUP, Kind.CURSORS)),
-        )
-        listing = Listing(thread, (entry for entries in listed for entry in entries))
-        await _renew(listing, [*newest(listing), *(each[0] for each in found if each)], now, UNWATCHED)
-        if found[0]:  # Otherwise these writes came before their checkpoint, whose own `put` must still look.
-            freshness.renewed(places, now)
-
-
-def _ttl(thread: Thread, described: Json) -> int:
-    return int(described.get("item_ttl_seconds") or thread.settings.item_ttl_seconds)
-
-
-async def _renew(listing: Listing, starts: Sequence[Entry], now: int, progress: Progress) -> None:
-    thread = listing.thread
-    needs = await needs_of(listing, starts)
+    # A run need not be on the latest branch. Writes are many, so only those that are needed are listed.
+    places = {*upkeep.starts.items(), *written.items()}
+    kinds = (Kind.CHECKPOINT, Kind.SEGMENT, Kind.SEGMENT_PART, Kind.ROLLUP, Kind.ROLLUP_PART, Kind.CURSORS)
+    found, listed = await both(
+        gather(fetch_checkpoint(thread, *place) for place in sorted(places)),
+        gather(scan(thread, Filter(kind)) for kind in kinds),
+    )
+    listing = Listing(thread, (entry for entries in listed for entry in entries), has_writes=False)
+    needs = await needs_of(listing, [*newest(listing), *(own[0] for own in found if own)])
     for (_, checkpoint_id), error in needs.unknown.items():  # A read reports it. The rest is still renewed.
-        logger.warning("The ancestors of checkpoint %r may not have been renewed. %s", checkpoint_id, error)
-    around = [] if listing.writes else await scan_checkpoints(thread, needs.checkpoints | needs.rollups)
-    needed = [*filter(needs.includes, [*listing.entries, *around]), *listing.of_kind(Kind.CURSORS)]
-    stale = {each.key: each for each in needed if each.updated_at < now}
-    # The ancestors behind a rollup are left to expire.
-    markers = {ref: marker for ref, marker in needs.markers.items() if marker.key not in stale}
+        logger.warning("The history of checkpoint %r may not have been renewed. %s", checkpoint_id, error)
+    upkeep.subgraphs.update(entries[0].ns for entries in lasting_subgraphs(listing))
+    around = await scan_checkpoints(thread, needs.checkpoints)
+    now = await _renew(Listing(thread, [*listing.entries, *around]), needs, UNWATCHED)
+    if (
+        all(found) or upkeep.starts
+    ):  # Otherwise these writes came before their checkpoint, which must still look.
+        upkeep.since = now
+
+
+async def _renew(listing: Listing, needs: Needs, progress: Progress) -> int:
+    """Rewrite what is needed, and return a time before which none of it was last written."""
+    thread = listing.thread
+    now = thread.now or 0
+    needed = [*filter(needs.includes, listing.entries), *listing.of_kind(Kind.CURSORS)]
+    start_keys = {start.key for start in needs.starts.values()}
+    stale = sorted({entry.key for entry in needed if entry.updated_at < now} - start_keys)
+    markers = needs.markers(listing) if thread.is_older(thread.created_at, GAP_AT) else {}
     await both(
-        in_stages(lambda entry: _rewrite(thread, entry, {}), [list(stale.values())], progress),
-        rollups.store_markers(listing, markers),
+        in_stages(lambda key: _rewrite(thread, key, {}), [stale], progress),
+        store_markers(thread, markers),
     )
     # Only now may a checkpoint say that all is fresh, or half a renewal would pass for a whole one.
-    await gather(_rewrite(thread, start, tags.fresh_since(now)) for start in needs.starts.values())
+    await gather(_rewrite(thread, key, tags.fresh_since(now)) for key in sorted(start_keys))
+    return now
 
 
-async def _rewrite(thread: Thread, listed: Entry, more: Tags) -> int | None:
+async def _rewrite(thread: Thread, key: str, more: Tags) -> None:
     """Store an item again under If-Match, so that nothing deleted comes back. One that changed is fresh."""
-    if (found := await thread.get(listed.key)) is None:
-        return None
-    entry = found.entry
+    found = await thread.get(key)
+    if found is None:
+        return
     try:
-        return await thread.put(found.retagged(more), entry.etag)
+        await thread.put(found.retagged(more), found.entry.etag)
     except StoreRefusedError:
-        if entry.kind not in RECORD_TYPES:
+        if found.entry.kind not in RECORD_TYPES:
             raise
-    # It was imported from the SDK's files, which have no limits. So store it in a form that keeps to them.
-    if (whole := await fetch(thread, entry.key, RECORD_TYPES[entry.kind])) is None:
-        return None
-    in_place = whole[1].key == entry.key
-    now = await store(thread, whole[1], tags.portable(entry) | more, entry.etag if in_place else CREATE)
+        await _store_within_limits(thread, found.entry, more)
+
+
+async def _store_within_limits(thread: Thread, entry: Entry, more: Tags) -> None:
+    """An item that was imported from the SDK's files may be past the store's limits, as they have none."""
+    found = await fetch(thread, entry.key, RECORD_TYPES[entry.kind])
+    if found is None:
+        return
+    in_place = found[1].key == entry.key
+    await store(thread, found[1], tags.portable(entry) | more, entry.etag if in_place else CREATE)
     if not in_place:
         await thread.delete(entry.key, entry.etag)
-    return now

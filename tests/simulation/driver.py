@@ -10,11 +10,11 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from foundry_emulator import Clock, Emulator
+from foundry_saver.client.caller import Caller, calling_as
+from foundry_saver.errors import DamagedThreadError, StoreUnavailableError
+from foundry_saver.format.names import digest
+from foundry_saver.saver import FoundryCheckpointSaver
 
-from ..client.caller import Caller, calling_as
-from ..errors import DamagedThreadError, StoreUnavailableError
-from ..format.names import digest
-from ..saver import FoundryCheckpointSaver
 from . import coverage, invariants, removals
 from .invariants import Violation
 from .model import Model, Seen

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 
 from foundry_emulator import Emulator
+from foundry_saver.format.entries import Kind
+from foundry_saver.format.tuning import Tuning
+from foundry_saver.saver import FoundryCheckpointSaver
 
-from ..format.entries import Kind
-from ..format.tuning import Tuning
-from ..saver import FoundryCheckpointSaver
 from .model import Model, Seen
 
 LARGE_BYTES = 2000  # With the thresholds below, such a value is split into parts.
@@ -29,11 +29,7 @@ COUNTED = (
 )
 
 LOW = Tuning(
-    roll_up_at_start=2,
-    roll_up_in_run=4,
-    always_merged_bytes=16,
-    max_likely_ancestors=5,
-    short_thread_steps=3,
+    max_tail_bytes=60,
     short_history=3,
     prune_every_steps=4,
     max_value_bytes=LARGE_BYTES,

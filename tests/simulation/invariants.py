@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 
-from ..format.tasks import NULL_TASK_ID
+from foundry_saver.format.tasks import NULL_TASK_ID
+
 from .model import NEVER, Attempt, CheckpointKey, Model, Read, Slot, Writes
 
 Checker = Callable[[Model, Read], Iterator[str]]

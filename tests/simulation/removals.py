@@ -6,7 +6,8 @@ it may have taken is in doubt for every read of that round.
 
 from dataclasses import replace
 
-from ..format.entries import Kind
+from foundry_saver.format.entries import Kind
+
 from .model import NEVER, CheckpointKey, Model, Round
 
 

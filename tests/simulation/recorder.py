@@ -17,11 +17,12 @@ from langgraph.checkpoint.base import (
     PendingWrite,
 )
 
-from ..errors import DamagedThreadError
-from ..format.entries import Filter, Kind
-from ..format.langgraph import DELTA_COUNTERS, RUNTIME
-from ..saver import FoundryCheckpointSaver
-from ..threads import scan
+from foundry_saver.errors import DamagedThreadError
+from foundry_saver.format.entries import Filter, Kind
+from foundry_saver.format.langgraph import DELTA_COUNTERS, RUNTIME
+from foundry_saver.saver import FoundryCheckpointSaver
+from foundry_saver.threads import scan
+
 from .model import CheckpointKey, Model, Read, Rebuilt, Seen, Slot, Stored, Writes
 
 

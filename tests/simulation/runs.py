@@ -8,9 +8,10 @@ from typing import Any
 
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 
-from ..client.concurrency import both, gather
-from ..errors import DamagedThreadError
-from ..format.tasks import NULL_TASK_ID
+from foundry_saver.client.concurrency import both, gather
+from foundry_saver.errors import DamagedThreadError
+from foundry_saver.format.tasks import NULL_TASK_ID
+
 from .coverage import LARGE_BYTES
 from .model import CheckpointKey, Slot, Stored, Writes
 from .recorder import Recorder, seen

@@ -4,9 +4,9 @@ import pytest
 from langgraph.checkpoint.serde.types import ERROR
 
 from foundry_saver.format.tasks import NULL_TASK_ID
-from foundry_saver.simulation import removals
-from foundry_saver.simulation.invariants import CHECKERS
-from foundry_saver.simulation.model import CheckpointKey, Model, Read, Rebuilt, Round, Seen, Slot, Stored
+from tests.simulation import removals
+from tests.simulation.invariants import CHECKERS
+from tests.simulation.model import CheckpointKey, Model, Read, Rebuilt, Round, Seen, Slot, Stored
 
 A, B, C, UNKNOWN = (CheckpointKey(each, "") for each in "abcz")
 TASK, NULL, FAILURE = Slot("task"), Slot(NULL_TASK_ID), Slot("task", ERROR)

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from foundry_emulator import PROFILES
+from foundry_saver.format.entries import Kind
+from foundry_saver.format.tasks import NULL_TASK_ID
 
-from ..format.entries import Kind
-from ..format.tasks import NULL_TASK_ID
 from .model import CheckpointKey, Model
 from .recorder import Recorder
 from .runs import ModelGraph

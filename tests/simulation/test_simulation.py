@@ -3,9 +3,9 @@ from functools import cache
 
 import pytest
 
-from foundry_saver.simulation import coverage
-from foundry_saver.simulation.driver import simulate
-from tests.saver.simulation import broken_savers as broken
+from tests.simulation import broken_savers as broken
+from tests.simulation import coverage
+from tests.simulation.driver import simulate
 
 SEEDS = range(25)
 sound_result = cache(simulate)

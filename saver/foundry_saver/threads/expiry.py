@@ -1,0 +1,97 @@
+"""A thread is whole, or it is gone.
+
+Items expire one by one, and what a checkpoint needs may be a little older than the checkpoint: by at most
+2% of the TTL, as upkeep/renew.py sees to. So near its end a checkpoint can outlast its history, or the state
+of a subgraph. Its tag `since` says when that may begin. From then on it is checked before it is believed.
+"""
+
+import logging
+
+from ..client.concurrency import gather
+from ..format.entries import Entry, Kind
+from ..format.errors import MissingHistoryError, MissingPartError
+from ..format.records import CheckpointRecord
+from .delta import DeltaReader
+from .items import fetch_listed, remove
+from .listing import Listing
+from .needs import lasting_subgraphs
+from .run import Loaded
+from .thread import Thread
+
+logger = logging.getLogger("foundry_saver")
+
+# These are shares of the TTL.
+MAY_HAVE_EXPIRED = 0.9  # A store that is younger than this has never lost a thread to expiry.
+RECENT = 0.01  # An item that is younger than this may be another replica's fresh start.
+
+
+def is_in_doubt(thread: Thread, entry: Entry) -> bool:
+    """Tell whether something that a checkpoint needs may have expired."""
+    return thread.is_older(entry.fresh_since or thread.created_at, 1)
+
+
+def may_have_expired(thread: Thread) -> bool:
+    """Tell whether a thread that shows no checkpoint may once have had some."""
+    return thread.is_older(thread.created_at, MAY_HAVE_EXPIRED)
+
+
+async def has_lost_history(thread: Thread, loaded: Loaded) -> bool:
+    """Tell whether a checkpoint has outlasted part of its history."""
+    return is_in_doubt(thread, loaded.entry) and not await has_history(thread, loaded.entry, loaded.record)
+
+
+async def has_history(thread: Thread, entry: Entry, record: CheckpointRecord | None = None) -> bool:
+    """Tell whether a checkpoint is stored, with all that its delta channels are rebuilt from."""
+    record = record or await fetch_listed(thread, entry, CheckpointRecord)
+    if record is None:
+        return False
+    try:
+        await DeltaReader(thread, confirm=True).whole_history(entry, record)
+    except (MissingHistoryError, MissingPartError):
+        return False
+    return True
+
+
+async def ends_thread(thread: Thread, latest: Loaded) -> bool:
+    """Tell whether a root checkpoint has outlasted something that it needs, so that it counts as expired.
+
+    One with no `since` was never kept whole by renewal. What it lacks is damage, which a read reports.
+    """
+    entry, record = latest.entry, latest.record
+    if entry.ns or entry.fresh_since is None or not is_in_doubt(thread, entry):
+        return False
+    if not thread.is_older(entry.updated_at, RECENT):
+        return False
+    if not await has_history(thread, entry, record):
+        return True
+    if not record.subgraphs:
+        return False
+    listing = await Listing.of(thread)
+    if not listing.latest.keys() >= set(record.subgraphs.splitlines()):
+        return True
+    return not all(await gather(has_history(thread, entries[0]) for entries in lasting_subgraphs(listing)))
+
+
+async def has_expired(listing: Listing) -> bool:
+    """Tell whether a thread that still lists a root checkpoint counts as expired."""
+    thread, latest = listing.thread, listing.latest.get("")
+    if latest is None or not is_in_doubt(thread, latest):
+        return False
+    record = await fetch_listed(thread, latest, CheckpointRecord)
+    return record is not None and await ends_thread(thread, Loaded(latest, record, []))
+
+
+async def clear_remains(thread: Thread) -> None:
+    """Delete what is left of an expired thread, so that no part of it shows in the one that starts anew."""
+    if not may_have_expired(thread):
+        return
+    logger.warning(
+        "Thread %r starts anew. Any state that this user had in it has expired.",
+        thread.address.thread_id,
+    )
+    listing = await Listing.of(thread)
+    remains = [entry for entry in listing.entries if thread.is_older(entry.updated_at, RECENT)]
+    # The latest goes last. Without it, an interruption would leave an older state to pass for the thread's.
+    last = [entry for entry in remains if entry.kind == Kind.CHECKPOINT and entry is listing.latest.get("")]
+    await remove(thread, [entry for entry in remains if entry not in last])
+    await remove(thread, last)

@@ -1,0 +1,58 @@
+"""Makes a read wait for what this saver's runs are still storing in the same thread.
+
+A program that leaves a stream early, or cancels it, does not wait for the run's last writes. Its next call
+would read the state from before them, and the turn that followed would bury them.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from .run import Run
+
+# LangGraph gives a saver a checkpoint only once the one before it is stored, so between two calls a run can
+# look idle. A read allows so long for a call that is sure to come, and for one that may.
+SURE_SECONDS = 1.0
+LIKELY_SECONDS = 0.03
+MAX_WAIT_SECONDS = 10  # A run that is going on may never fall idle.
+
+
+class Traffic:
+    """The calls that runs are making to one thread."""
+
+    def __init__(self) -> None:
+        self.calls_begun = 0
+        self.deletions = 0
+        self._calls_running = 0
+        self._quiet_at = 0.0
+        self._call_ended = asyncio.Event()
+
+    @contextmanager
+    def call_of(self, run: Run | None) -> Iterator[None]:
+        """Count the block as a call that stores something."""
+        self.calls_begun += 1
+        self._calls_running += 1
+        try:
+            yield
+        finally:
+            self._calls_running -= 1
+            self._quiet_at = asyncio.get_running_loop().time() + _patience(run)
+            self._call_ended.set()
+
+    async def settled(self) -> None:
+        """Wait until nothing is being stored, and nothing more is expected."""
+        now = asyncio.get_running_loop().time
+        deadline = now() + MAX_WAIT_SECONDS
+        while now() < deadline and (self._calls_running or now() < self._quiet_at):
+            self._call_ended.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(deadline if self._calls_running else self._quiet_at):
+                    await self._call_ended.wait()
+
+
+def _patience(run: Run | None) -> float:
+    if run is None or run.has_gap or run.refusal:
+        return 0
+    if run.is_behind:
+        return SURE_SECONDS
+    return LIKELY_SECONDS if run.may_have_child else 0

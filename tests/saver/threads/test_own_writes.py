@@ -1,0 +1,97 @@
+"""A saver sees what it has itself been given, although the caller did not wait, or the listing lags."""
+
+import asyncio
+from contextlib import nullcontext, suppress
+
+import pytest
+from langgraph.types import Command
+
+from foundry_saver import acting_as
+from foundry_saver.checks.graphs import Plain, asks, fan, line, log_of, says, transcript
+
+from .graphs import CONFIG, STATES
+
+DURABILITIES = pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+
+
+@pytest.fixture
+def slow_saver(new_saver, emulator):
+    """Each request takes 20 ms of real time, so that a run gets ahead of its writes."""
+    transport = emulator.transport()
+    send = transport.send
+
+    async def slowly(request, **options):
+        await asyncio.sleep(0.02)
+        return await send(request, **options)
+
+    transport.send = slowly
+    return new_saver(transport)
+
+
+@STATES
+@DURABILITIES
+async def test_an_answer_is_taken_straight_after_a_stream_was_left_at_its_question(
+    slow_saver, state, durability
+):
+    graph = line(slow_saver, state, {"plan": says("plan"), "ask": asks("Approve?")})
+    async for event in graph.astream({"log": []}, CONFIG, durability=durability):
+        if "__interrupt__" in event:
+            break
+    assert await graph.ainvoke(Command(resume="yes"), CONFIG, durability=durability) == {
+        "log": ["plan", "yes"]
+    }
+
+
+@STATES
+@DURABILITIES
+async def test_a_message_after_a_stop_button_keeps_what_came_before(slow_saver, new_saver, state, durability):
+    thinking = asyncio.Event()
+
+    async def think(state):
+        if "second" not in state["log"]:
+            thinking.set()
+            await asyncio.Event().wait()
+
+    graph = line(slow_saver, state, {"reply": says("ok"), "think": think})
+    stream = asyncio.create_task(graph.ainvoke({"log": ["first"]}, CONFIG, durability=durability))
+    await thinking.wait()
+    for _ in range(2):  # A server cancels at every await, so the run's own wait for its writes is cut too.
+        stream.cancel()
+        await asyncio.sleep(0.005)
+    await graph.ainvoke({"log": ["second"]}, CONFIG, durability=durability)
+    with suppress(asyncio.CancelledError):
+        await stream
+    assert await log_of(line(new_saver(), state, {"reply": says("ok")}), CONFIG) == [
+        "first",
+        "ok",
+        "second",
+        "ok",
+    ]
+
+
+@STATES
+def test_a_turn_goes_on_from_one_that_is_not_listed_yet(new_saver, emulator, state):
+    graph = line(new_saver(), state, {"reply": says("ok")})
+    for turn in range(3):
+        emulator.map_user("ada", f"call-{turn}")
+        with (
+            acting_as(call_id=f"call-{turn}"),
+            emulator.fault("lag", seconds=1) if turn == 1 else nullcontext(),
+        ):
+            graph.invoke({"log": [turn]}, CONFIG)
+    emulator.clock.advance(2)
+    with acting_as(user_id="ada"):
+        assert graph.get_state(CONFIG).values["log"] == transcript(3)
+
+
+def test_a_pause_that_is_not_listed_yet_is_answered_and_its_sibling_runs_once(new_saver, emulator):
+    runs = []
+    form = line(None, Plain, {"ask": asks("1?", "2?")})
+    nodes = {"form": form, "work": lambda state: runs.append("work") or {"log": ["work"]}}
+    graph = fan(new_saver(), Plain, nodes)
+    with emulator.fault("lag", seconds=60):
+        graph.invoke({"log": []}, CONFIG)
+        assert [question.value for question in graph.get_state(CONFIG).interrupts] == ["1?"]
+        graph.invoke(Command(resume="a"), CONFIG)
+        assert graph.invoke(Command(resume="b"), CONFIG)["log"] == ["a", "b", "work"]
+    assert runs == ["work"]
