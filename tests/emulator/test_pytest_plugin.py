@@ -18,6 +18,7 @@ def suite(pytester):
     # pytester unloads what a run imports, and compiled modules cannot be loaded twice.
     import azure.ai.agentserver.core.storage  # noqa: F401
 
+    import foundry_emulator.server.app
     import foundry_emulator.testing.recording  # noqa: F401
     import foundry_saver.client.redirection  # noqa: F401
     import tests.emulator.client  # noqa: F401

@@ -68,9 +68,8 @@ class Harness:
         """Return the emulator's controls. Without them, skip the scenario and say what it needed."""
         if self._emulator is None:
             raise Skipped(f"needs the emulator's {need}")
-        is_shared = isinstance(self._emulator, RemoteEmulator) and self._emulator.api.would_expire_data
-        if need == "clock" and is_shared:
-            raise Skipped("would expire the other data in this emulator, by moving its clock")
+        if need == "clock" and self._must_keep_time():
+            raise Skipped("moves the clock, which could expire the other data in this emulator")
         return self._emulator
 
     def outage(self, nth: int, *, after_commit: bool = False) -> Any:
@@ -113,7 +112,7 @@ class Harness:
 
     async def next_second(self) -> None:
         """Let the store's clock reach a later second."""
-        if self._emulator:
+        if self._emulator and not self._must_keep_time():
             self._emulator.clock.advance(1)
         else:
             await asyncio.sleep(1.1)
@@ -138,6 +137,9 @@ class Harness:
     async def delete_store(self, config: RunnableConfig) -> None:
         """Delete a thread's store without the knowledge of the saver under test."""
         await self.directly(config, lambda thread: thread.client.delete_store(thread.store_name))
+
+    def _must_keep_time(self) -> bool:
+        return isinstance(self._emulator, RemoteEmulator) and not self._emulator.api.may_move_clock
 
     async def _remove_stores(self) -> None:
         removals = [self.delete_store({"configurable": {"thread_id": name}}) for name in self._thread_ids]

@@ -26,23 +26,24 @@ class ControlApi:
 
     def __init__(self, url: str) -> None:
         self._url = url
-        self.would_expire_data = False
+        self.may_move_clock = False
 
     @classmethod
     def connect(cls, url: str) -> Self | None:
         """Return the API, or None if it wants a token that FOUNDRY_EMULATOR_CONTROL_TOKEN does not hold."""
         api = cls(url)
         try:
-            # With `ask`, the emulator refuses a jump that would delete anything.
+            # With `ask`, the emulator refuses a jump that would delete anything. On the embedded
+            # database, it refuses any jump.
             api.send("POST", "/clock?ask=true", {"advance": FARTHEST_JUMP_SECONDS})
         except ControlError as error:
             if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
                 return None
-            if error.status != HTTPStatus.CONFLICT:
+            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.BAD_REQUEST):
                 raise
-            api.would_expire_data = True
         else:
             api.send("POST", "/clock", {"advance": -FARTHEST_JUMP_SECONDS})
+            api.may_move_clock = True
         return api
 
     def send(self, method: str, path: str, body: dict[str, Any] | None = None) -> Any:
@@ -146,7 +147,8 @@ class RemoteEmulator:
 
     def fault(self, effect: str, **fields: Any) -> RemoteRule:
         """Arm a rule for the scenario's stores."""
-        rule = RemoteRule(self.api, {"effect": effect, "store": f"*{self._prefix}*", **fields})
+        defaults = {"store": f"*{self._prefix}*", "required": False}  # `run` would warn of an idle rule.
+        rule = RemoteRule(self.api, {"effect": effect, **defaults, **fields})
         self.rules.append(rule)
         return rule
 
@@ -156,4 +158,5 @@ class RemoteEmulator:
 
     def rewind(self) -> None:
         """Put the clock back."""
-        self.clock.advance(-self.clock.moved_seconds)
+        if self.clock.moved_seconds:
+            self.clock.advance(-self.clock.moved_seconds)

@@ -313,6 +313,13 @@ async def test_the_clock_is_not_moved_past_the_expiry_of_someones_data(emulator,
     assert statuses(result) == {"expired-thread": "skipped", "vanished-item": "passed"}
 
 
+def test_the_embedded_database_keeps_its_time():
+    result = run(
+        *EMULATOR, "run", "--embedded", "--", *SAVER, "check", "--json", *only("expired-thread", "backfill")
+    )
+    assert statuses(result) == {"expired-thread": "skipped", "backfill": "passed"}
+
+
 # Cleaning up
 
 
