@@ -1,10 +1,26 @@
 """The plugin as a user's suite meets it."""
 
 import sys
+from contextlib import suppress
+from importlib import import_module
 
 import pytest
 
 from tests.commands import run
+
+# pytester unloads what a run imports, and compiled modules cannot be loaded twice. So these are loaded first.
+for module in (
+    "azure.ai.agentserver.core.storage",
+    "foundry_emulator.server.app",
+    "foundry_emulator.testing.recording",
+    "foundry_emulator.testing.sdk",
+    "foundry_saver.client.redirection",
+    "tests.emulator.client",
+):
+    with suppress(ModuleNotFoundError):  # One environment has no Azure SDK.
+        import_module(module)
+
+needs_sdk = pytest.mark.skipif("azure.ai.agentserver.core" not in sys.modules, reason="needs the Azure SDK")
 
 PRELUDE = """
 import asyncio, pytest
@@ -15,14 +31,6 @@ from tests.emulator.client import Client, ok
 
 @pytest.fixture
 def suite(pytester):
-    # pytester unloads what a run imports, and compiled modules cannot be loaded twice.
-    import azure.ai.agentserver.core.storage  # noqa: F401
-
-    import foundry_emulator.server.app
-    import foundry_emulator.testing.recording  # noqa: F401
-    import foundry_saver.client.redirection  # noqa: F401
-    import tests.emulator.client  # noqa: F401
-
     def run_suite(source, *options):
         pytester.makeini("[pytest]\nasyncio_mode = auto\nasyncio_default_fixture_loop_scope = function")
         pytester.makepyfile(PRELUDE + source)
@@ -76,6 +84,7 @@ def test_idle(foundry_emulator):
 """).assert_outcomes(passed=2)
 
 
+@needs_sdk
 def test_a_test_gets_nothing_from_another_modules_fixture_of_the_same_name(suite, pytester):
     source = """
 import asyncio, pytest
@@ -94,6 +103,7 @@ async def test_own(stored, foundry_emulator):
     suite("").assert_outcomes(passed=2)
 
 
+@needs_sdk
 def test_what_a_wider_fixture_stored_must_fit_the_tests_profile(suite):
     result = suite("""
 from azure.ai.agentserver.core.storage import FoundryStateStore
