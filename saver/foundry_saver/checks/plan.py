@@ -6,8 +6,7 @@ from collections.abc import AsyncIterator
 from foundry_emulator import PROFILES, Emulator, Profile, Report
 
 from ..client.endpoint import Endpoint
-from ..errors import ConfigurationError, StoreUnavailableError
-from ..inspection.contents import cause
+from ..errors import ConfigurationError
 from . import runner, savers, workers
 from .runner import Outcome
 from .scenarios import SCENARIOS
@@ -78,13 +77,7 @@ class Plan:
         except ValueError as error:
             raise ConfigurationError(f"Azure's credential settings cannot be used: {error}") from None
         connection = {"credential": credential, "endpoint": self.report.endpoint}
-        try:
+        async with credential:
             with savers.calling_with(self.call_id):
                 async for outcome in runner.on_store(self.names, connection, self.saver_type, self.report):
                     yield outcome
-        except StoreUnavailableError as error:
-            raise StoreUnavailableError(
-                f"{cause(error)} Is {self.report.endpoint} right, and reachable from here?"
-            ) from None
-        finally:
-            await credential.close()

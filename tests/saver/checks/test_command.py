@@ -436,7 +436,7 @@ def test_a_mistake_that_shows_at_an_endpoint(hosted, option, mention):
     ("variables", "mention"),
     [
         ({"FOUNDRY_PROJECT_ENDPOINT": ""}, "Set FOUNDRY_PROJECT_ENDPOINT"),  # as under `tox -e hosted`
-        ({"IDENTITY_HEADER": "wrong"}, "No token"),
+        ({"IDENTITY_HEADER": "wrong"}, "gave no token"),
         ({"AZURE_TOKEN_CREDENTIALS": "misspelt"}, "AZURE_TOKEN_CREDENTIALS"),
         ({"SSL_CERT_FILE": os.devnull}, "certificate is not trusted"),
     ],
@@ -446,7 +446,7 @@ def test_a_mistake_in_the_environment(emulator, hosted, variables, mention):
     assert len(emulator.journal) == 0
 
 
-@pytest.mark.parametrize(("status", "mention"), [(403, "denied access"), (404, "Check the endpoint")])
+@pytest.mark.parametrize(("status", "mention"), [(403, "denied access"), (404, "no State Store")])
 def test_an_endpoint_that_refuses(emulator, hosted, status, mention):
     emulator.fault("status", status=status)
     result = check(env=hosted)
@@ -459,7 +459,8 @@ def test_an_endpoint_that_is_unreachable(signed_in):
         not_listening.bind(("127.0.0.1", 0))
         endpoint = f"https://127.0.0.1:{not_listening.getsockname()[1]}/api/projects/local"
         result = check("--endpoint", endpoint, env=signed_in)
-    assert_could_not_run(result, endpoint, "the connection was refused")
+    assert result.stdout == f"Target: other server at {endpoint}.\n"
+    assert_could_not_run(result, "the connection was refused")
     assert "clean up" not in result.stderr
 
 
