@@ -8,7 +8,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.channels.delta import DeltaChannel
 
 from .graphs import CompiledGraph, Plain, extend, line
-from .harness import AnySaver
+from .savers import AnySaver
 
 MESSAGE_BYTES = 500
 SPEAKERS = ("user", "model", "tool", "answer")

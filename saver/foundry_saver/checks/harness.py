@@ -17,8 +17,7 @@ from ..saver import FoundryCheckpointSaver
 from ..store.store import FoundryStore
 from ..threads import Thread, scan
 from .remote import RemoteEmulator
-from .savers import AnySaver as AnySaver
-from .savers import SaverType, takes_transport
+from .savers import AnySaver, SaverType, takes_transport
 from .verdicts import Skipped
 
 if TYPE_CHECKING:
@@ -64,6 +63,11 @@ class Harness:
         finally:
             await closing  # Ctrl-C may come during the clean-up.
 
+    @property
+    def checks_our_saver(self) -> bool:
+        """This is false when `--saver` names another."""
+        return self.saver_type is FoundryCheckpointSaver
+
     def emulator(self, need: str) -> "Emulator | RemoteEmulator":
         """Return the emulator's controls. Without them, skip the scenario and say what it needed."""
         if self._emulator is None:
@@ -75,8 +79,7 @@ class Harness:
     def outage(self, nth: int, *, after_commit: bool = False) -> Any:
         """Fail every request from the nth write on, in a way that the saver does not wait out."""
         # Ours gives up when it is asked to wait an hour. azure-core would wait, but does not retry a 507.
-        is_ours = self.saver_type is FoundryCheckpointSaver
-        refusal = {"retry_after_seconds": 3600} if is_ours else {"status": 507}
+        refusal = {"retry_after_seconds": 3600} if self.checks_our_saver else {"status": 507}
         emulator = self.emulator("faults")
         return emulator.fault("outage", nth=nth, after_commit=after_commit, required=False, **refusal)
 
@@ -97,7 +100,7 @@ class Harness:
 
     def store(self) -> FoundryStore:
         """Return a store of long-term memories that remembers nothing."""
-        if self.saver_type is not FoundryCheckpointSaver:
+        if not self.checks_our_saver:
             raise Skipped("checks FoundryStore, and not this saver")
         ttl = TTLConfig(default_ttl=SHORT_TTL_SECONDS / 60, refresh_on_read=False)
         store = FoundryStore(**self.connection, store_name_prefix=self.prefix, ttl=ttl)

@@ -8,7 +8,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, empty_checkpoint
 
 from ..format.names import digest
-from .harness import AnySaver, thread_id
+from .harness import thread_id
+from .savers import AnySaver
 from .verdicts import Failed
 
 

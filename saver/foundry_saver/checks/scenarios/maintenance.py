@@ -9,69 +9,75 @@ from langgraph.types import Command
 
 from ...errors import DamagedThreadError
 from ..graphs import Plain, asks, chat, line, log_of, says, transcript
-from ..harness import LONG_TTL_SECONDS, AnySaver, Harness, thread_id
+from ..harness import LONG_TTL_SECONDS, Harness, thread_id
+from ..savers import AnySaver
 from ..series import Series
 from ..verdicts import expect
 
 
 async def prune_paused(harness: Harness) -> None:
     """Pruning a plain thread leaves one checkpoint, with its ID and its open question."""
-    config, nodes = harness.thread(), {"greet": says("hello"), "ask": asks("go?")}
-    graph = line(saver := harness.saver(), Plain, nodes)
+    config = harness.thread()
+    saver = harness.saver()
+    nodes = {"greet": says("hello"), "ask": asks("go?")}
+    graph = line(saver, Plain, nodes)
     await graph.ainvoke({"log": []}, config)
     latest = (await graph.aget_state(config)).config
     await saver.aprune([thread_id(config)])
-    expect("what is left", [each.config async for each in saver.alist(config)], [latest])
+    expect("what is left", await _configs(saver, config), [latest])
     result = await line(harness.saver(), Plain, nodes).ainvoke(Command(resume="yes"), config)
     expect("the log", result["log"], ["hello", "yes"])
 
 
 async def prune_delta(harness: Harness) -> None:
     """Pruning a DeltaChannel thread keeps its whole state."""
-    graph = chat(saver := harness.saver(), snapshot_frequency=5)
+    saver = harness.saver()
+    graph = chat(saver, snapshot_frequency=5)
     config = harness.thread()
     for turn in range(4):
         await graph.ainvoke({"log": [turn]}, config)
     await graph.aupdate_state(config, None)  # LangGraph 1.2.11 drops the delta counters here.
     await saver.aprune([thread_id(config)])
-    expect("the checkpoints that are left", len([found async for found in saver.alist(config)]), 1)
+    expect("the checkpoints that are left", len(await _configs(saver, config)), 1)
     expect("the log", await log_of(chat(harness.saver(), snapshot_frequency=5), config), transcript(4))
 
 
 async def copy_thread(harness: Harness) -> None:
     """A copy has the same IDs and state, and goes its own way."""
-    source, target, graph = harness.thread(), harness.thread(), chat(saver := harness.saver())
+    source = harness.thread()
+    target = harness.thread()
+    saver = harness.saver()
+    graph = chat(saver)
     await graph.ainvoke({"log": [0]}, source)
     await saver.acopy_thread(thread_id(source), thread_id(target))
     expect("the copy", await _contents(saver, target), await _contents(saver, source))
     await graph.ainvoke({"log": [1]}, target)
-    expect(
-        "the logs", [await log_of(graph, each) for each in (source, target)], [transcript(1), transcript(2)]
-    )
+    expect("the source's log", await log_of(graph, source), transcript(1))
+    expect("the copy's log", await log_of(graph, target), transcript(2))
 
 
 async def across_threads(harness: Harness) -> None:
     """`list(None)` and `delete_for_runs` reach every thread, those with hashed names too."""
     saver = harness.saver()
-    short, long = Series(saver, harness.thread()), Series(saver, harness.thread("x" * 200))
+    short = Series(saver, harness.thread())
+    long = Series(saver, harness.thread("x" * 200))
     for step, series, run_id in [(0, short, "a"), (1, long, "a"), (2, long, "b"), (3, short, "b")]:
         await series.put(step, run_id=run_id)
         await series.write(step, "task", [("log", step)])
     await saver.adelete_for_runs(["b"])
-    expect(
-        "what is left", [each.config async for each in saver.alist(None)], [long.config(1), short.config(0)]
-    )
+    expect("what is left", await _configs(saver, None), [long.config(1), short.config(0)])
     expect("items left", len(await harness.listed(short.thread)), 2)
 
 
 async def interrupted_upkeep(harness: Harness) -> None:
     """A delete, prune or copy that is cut short never reads as partial, and can be run again."""
-    harness.emulator("faults")
+    harness.emulator("faults")  # Without them, skip before anything is stored.
     source = Series(harness.saver(item_ttl_seconds=LONG_TTL_SECONDS), harness.thread())
     for step, series in enumerate([source, source, source.within("child:1")]):
         await series.put(step)
         await series.write(step, "task", [("a", step), ("b", step)])
-    whole, source_id = await _contents(source.saver, source.thread), thread_id(source.thread)
+    whole = await _contents(source.saver, source.thread)
+    source_id = thread_id(source.thread)
     saver = harness.saver(item_ttl_seconds=LONG_TTL_SECONDS)
     cases: dict[str, tuple[Callable[[str], Awaitable[None]], list[object]]] = {
         "copy": (lambda target: saver.acopy_thread(source_id, target), whole),
@@ -95,5 +101,9 @@ async def interrupted_upkeep(harness: Harness) -> None:
                 break
 
 
+async def _configs(saver: AnySaver, config: RunnableConfig | None) -> list[RunnableConfig]:
+    return [saved.config async for saved in saver.alist(config)]
+
+
 async def _contents(saver: AnySaver, config: RunnableConfig) -> list[object]:
-    return [(each.checkpoint, each.metadata, each.pending_writes) async for each in saver.alist(config)]
+    return [(saved.checkpoint, saved.metadata, saved.pending_writes) async for saved in saver.alist(config)]

@@ -11,7 +11,8 @@ from langgraph.types import Durability
 from ...crashes.recovery import input_to_go_on
 from .. import graphs
 from ..graphs import CompiledGraph, Plain, line, log_of, says
-from ..harness import LONG_TTL_SECONDS, AnySaver, Harness
+from ..harness import LONG_TTL_SECONDS, Harness
+from ..savers import AnySaver
 from ..series import Series
 from ..verdicts import expect, expect_error
 

@@ -18,18 +18,17 @@ from ..verdicts import expect
 async def reopening(harness: Harness) -> None:
     """A new saver continues a thread where the last one left it."""
     config = harness.thread()
+    nodes = {"reply": says("ok")}
     for turn in range(3):
-        await line(harness.saver(), Plain, {"reply": says("ok")}).ainvoke({"log": [turn]}, config)
-    expect(
-        "the log",
-        await log_of(line(harness.saver(), Plain, {"reply": says("ok")}), config),
-        graphs.transcript(3),
-    )
+        await line(harness.saver(), Plain, nodes).ainvoke({"log": [turn]}, config)
+    reopened = line(harness.saver(), Plain, nodes)
+    expect("the log", await log_of(reopened, config), graphs.transcript(3))
 
 
 async def approval(harness: Harness) -> None:
     """An approved action runs exactly once."""
-    config, payments = harness.thread(), []
+    config = harness.thread()
+    payments = []
 
     def pay(state: Plain) -> Plain:
         if interrupt("Pay?"):
@@ -46,10 +45,11 @@ async def approval(harness: Harness) -> None:
 
 async def several_questions(harness: Harness) -> None:
     """One node asks three questions, with a restart before each answer."""
-    config, nodes = harness.thread(), {"form": asks("name?", "town?", "age?")}
+    config = harness.thread()
+    nodes = {"form": asks("name?", "town?", "age?")}
     result = await line(harness.saver(), Plain, nodes).ainvoke({"log": []}, config)
     for question, answer in [("name?", "Ada"), ("town?", "Bath"), ("age?", "36")]:
-        expect("the question", [each.value for each in result["__interrupt__"]], [question])
+        expect("the question", [pause.value for pause in result["__interrupt__"]], [question])
         result = await line(harness.saver(), Plain, nodes).ainvoke(Command(resume=answer), config)
     expect("the log", result, {"log": ["Ada", "Bath", "36"]})
 
@@ -57,7 +57,8 @@ async def several_questions(harness: Harness) -> None:
 async def sibling_forks(harness: Harness) -> None:
     """Two forks of one checkpoint keep their own values."""
     graph = line(harness.saver(), Plain, {"reply": says("ok")})
-    await graph.ainvoke({"log": []}, config := harness.thread())
+    config = harness.thread()
+    await graph.ainvoke({"log": []}, config)
     base = (await graph.aget_state(config)).config
     forks = [await graph.aupdate_state(base, {"log": [name]}) for name in ("left", "right")]
     reopened = line(harness.saver(), Plain, {"reply": says("ok")})
@@ -71,7 +72,7 @@ async def half_read_history(harness: Harness) -> None:
     history = series.saver.alist(series.config())
     await anext(history)
     await series.put(7)
-    expect("the rest", [each.metadata["step"] async for each in history], [5, 4, 3, 2, 1, 0])
+    expect("the rest", [saved.metadata["step"] async for saved in history], [5, 4, 3, 2, 1, 0])
 
 
 async def serialization(harness: Harness) -> None:
@@ -94,10 +95,13 @@ async def serialization(harness: Harness) -> None:
 
 async def text_versions(harness: Harness) -> None:
     """A thread whose channel versions are text resumes."""
-    config, nodes, other = harness.thread(), {"ask": asks("go?"), "end": says("done")}, harness.saver()
+    config = harness.thread()
+    nodes = {"ask": asks("go?"), "end": says("done")}
+    other = harness.saver()
 
     def as_text(current: str | None, channel: None) -> str:
-        return f"{int((current or '0').split('.')[0]) + 1:032}.0.5"
+        number = int(current.partition(".")[0]) if current else 0
+        return f"{number + 1:032}.0.5"
 
     vars(other)["get_next_version"] = as_text
     await line(other, Plain, nodes).ainvoke({"log": []}, config)
@@ -111,7 +115,8 @@ async def fast_clock(harness: Harness) -> None:
     await series.put(5)
     checkpoint = (await series.get()).checkpoint
     checkpoint["id"] = series.id(2)
-    logging.root.addHandler(log := BufferingHandler(1000))
+    log = BufferingHandler(1000)
+    logging.root.addHandler(log)
     try:
         await series.saver.aput(series.config(5), checkpoint, {"step": 6}, {})
     finally:

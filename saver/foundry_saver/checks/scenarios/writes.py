@@ -47,7 +47,8 @@ async def legacy_writes(harness: Harness) -> None:
 
 async def parallel_delta(harness: Harness) -> None:
     """A DeltaChannel written by parallel nodes reopens in the same order."""
-    config, nodes = harness.thread(), {name: graphs.says(name) for name in "abcdefgh"}
+    config = harness.thread()
+    nodes = {name: graphs.says(name) for name in "abcdefgh"}
     ran = await graphs.fan(harness.saver(), graphs.delta_state(), nodes).ainvoke({"log": []}, config)
     reopened = graphs.fan(harness.saver(), graphs.delta_state(), nodes)
     expect("the run", ran["log"], list(nodes))
