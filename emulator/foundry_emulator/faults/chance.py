@@ -2,7 +2,7 @@
 
 A draw cannot follow from the order of arrival, which varies when requests are concurrent. Nor can it follow
 from a request's key, which holds IDs that are new in each run. So it follows from the request's *shape*: what
-is left of the request when IDs, hashes and times are blanked out. A checkpoint's shape has its step, and a
+is left of the request when its IDs and hashes are blanked out. A checkpoint's shape has its step, and a
 pending write's has its node. Only requests of one shape are told apart by the order in which they first came.
 """
 
@@ -17,6 +17,8 @@ from ..service.calls import Call
 from ..service.state_store.calls import StoreCall
 
 REMEMBERED_REQUESTS = 100_000
+# These say where in a graph an item belongs. Its other tags may hold short hashes, which look like no ID.
+_TAGS_OF_PLACE = ("kind", "ns", "step")
 
 
 @dataclass(slots=True)
@@ -36,16 +38,22 @@ class Chance:
 
     def draw(self, call: Call, tags: Mapping[str, str]) -> float:
         """Return a number in [0, 1). A retry gets a new one, or it would fail for ever."""
-        fields = (call.operation, call.store, call.user, call.key, sorted(tags.items()), call.cursor)
-        identity = digest(fields)
+        identity = digest(call.operation, call.address, sorted(tags.items()), call.cursor)
         if identity not in self._requests:
-            shape = digest(without_ids(repr(fields)), _node_of(call))
+            shape = _shape_of(call, tags)
             rank = self._shape_counts.get(shape, 0) + 1
             self._shape_counts[shape] = rank
             self._requests[identity] = _Request(shape, rank)
         request = self._requests[identity]
         request.attempts += 1
         return fraction(self._seed, request.shape, request.rank, request.attempts)
+
+
+def _shape_of(call: Call, tags: Mapping[str, str]) -> str:
+    if call.operation != "list_keys":
+        tags = {name: value for name, value in tags.items() if name in _TAGS_OF_PLACE}
+    fields = (call.operation, call.store, call.user, call.key, sorted(tags.items()), call.cursor)
+    return digest(without_ids(repr(fields)), _node_of(call))
 
 
 def _node_of(call: Call) -> object:
