@@ -9,24 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..errors import EmulatorError
-from .options import (
-    CertificatesOption,
-    ClockKind,
-    ClockOption,
-    DatabaseOption,
-    EmbeddedOption,
-    FaultsOption,
-    LatencyOption,
-    ModelOption,
-    ModelsOption,
-    PageSizeOption,
-    PortOption,
-    ProfileOption,
-    RelaxedOption,
-    SeedOption,
-    UpstreamOption,
-    emulator_of,
-)
+from . import options
 from .signals import ENDING, OTHERS, Signals
 from .terminal import explaining_mistakes, failing_as_a_shell, report, shell_status
 
@@ -59,20 +42,20 @@ def run(
             " By default 8089, or a free one if that is taken.",
         ),
     ] = None,
-    database: DatabaseOption = None,
-    embedded: EmbeddedOption = False,
-    profile: ProfileOption = "hosted",
-    seed: SeedOption = 0,
-    clock: ClockOption = ClockKind.REAL,
-    faults: FaultsOption = None,
-    latency: LatencyOption = None,
-    page_size: PageSizeOption = None,
-    relaxed: RelaxedOption = False,
-    models: ModelsOption = None,
-    model: ModelOption = None,
-    upstream: UpstreamOption = None,
-    port: PortOption = 0,
-    certificates: CertificatesOption = None,
+    database: options.DatabaseOption = None,
+    embedded: options.EmbeddedOption = False,
+    profile: options.ProfileOption = "hosted",
+    seed: options.SeedOption = 0,
+    clock: options.ClockOption = options.ClockKind.REAL,
+    faults: options.FaultsOption = None,
+    latency: options.LatencyOption = None,
+    page_size: options.PageSizeOption = None,
+    relaxed: options.RelaxedOption = False,
+    models: options.ModelsOption = None,
+    model: options.ModelOption = None,
+    upstream: options.UpstreamOption = None,
+    port: options.PortOption = 0,
+    certificates: options.CertificatesOption = None,
 ) -> None:
     """Run a command with Azure's SDK pointed at a fresh server.
 
@@ -93,7 +76,7 @@ def run(
         settings = (database, embedded, profile, seed, clock, faults, latency, page_size, relaxed)
         destinations = destinations_of(models, model, upstream)
         with (
-            emulator_of(*settings) as emulator,
+            options.emulator_of(*settings) as emulator,
             Server(
                 emulator, port=port, http_port=None, certificates=certificates, destinations=destinations
             ) as server,

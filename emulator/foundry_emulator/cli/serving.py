@@ -7,24 +7,7 @@ from urllib.parse import quote
 
 import typer
 
-from .options import (
-    CertificatesOption,
-    ClockKind,
-    ClockOption,
-    DatabaseOption,
-    EmbeddedOption,
-    FaultsOption,
-    LatencyOption,
-    ModelOption,
-    ModelsOption,
-    PageSizeOption,
-    PortOption,
-    ProfileOption,
-    RelaxedOption,
-    SeedOption,
-    UpstreamOption,
-    emulator_of,
-)
+from . import options
 from .signals import Signals
 from .terminal import explaining_mistakes
 
@@ -33,23 +16,23 @@ if TYPE_CHECKING:
 
 
 def serve(
-    database: DatabaseOption = None,
-    embedded: EmbeddedOption = False,
-    profile: ProfileOption = "hosted",
-    seed: SeedOption = 0,
-    clock: ClockOption = ClockKind.REAL,
-    faults: FaultsOption = None,
-    latency: LatencyOption = None,
-    page_size: PageSizeOption = None,
-    relaxed: RelaxedOption = False,
-    models: ModelsOption = None,
-    model: ModelOption = None,
-    upstream: UpstreamOption = None,
+    database: options.DatabaseOption = None,
+    embedded: options.EmbeddedOption = False,
+    profile: options.ProfileOption = "hosted",
+    seed: options.SeedOption = 0,
+    clock: options.ClockOption = options.ClockKind.REAL,
+    faults: options.FaultsOption = None,
+    latency: options.LatencyOption = None,
+    page_size: options.PageSizeOption = None,
+    relaxed: options.RelaxedOption = False,
+    models: options.ModelsOption = None,
+    model: options.ModelOption = None,
+    upstream: options.UpstreamOption = None,
     host: Annotated[
         str,
         typer.Option(help="Address of the HTTPS port. Beyond loopback, whoever reaches it can use all data."),
     ] = "127.0.0.1",
-    port: PortOption = 8443,
+    port: options.PortOption = 8443,
     http_port: Annotated[
         int | None,
         typer.Option(
@@ -65,7 +48,7 @@ def serve(
             help="Another host name that clients use, for the certificate and the controls. May be repeated."
         ),
     ] = None,
-    certificates: CertificatesOption = None,
+    certificates: options.CertificatesOption = None,
     control_token: Annotated[
         str | None,
         typer.Option(
@@ -96,7 +79,7 @@ def serve(
     settings = (database, embedded, profile, seed, clock, faults, latency, page_size, relaxed)
     with (
         explaining_mistakes(),
-        emulator_of(*settings) as emulator,
+        options.emulator_of(*settings) as emulator,
         Server(
             emulator,
             host=host,

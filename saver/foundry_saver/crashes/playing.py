@@ -14,7 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.store.base import Item
-from langgraph.types import Durability
+from langgraph.types import Command, Durability
 
 from foundry_emulator import Clock, Emulator
 
@@ -109,12 +109,25 @@ class Play:
             if callable(given):
                 given = given(await self._call(self._graph, "get_state", self._config))
             point = self.point if self.point and self.point.turn == number else None
+            latest = await self._latest()
             if point:
-                self._given, self._pin = given, await self._latest()
-            self.turns.append(await self._invoke(number, given, self._config, point))
+                self._given, self._pin = given, latest
+            config = self._config
+            if latest and self._runs_from_its_pin(given):
+                config = merge_configs(config, latest.config)
+            self.turns.append(await self._invoke(number, given, config, point))
+
+    def _runs_from_its_pin(self, given: Any) -> bool:
+        """Tell whether to name the turn's checkpoint as the host does, so that `keep_last` spares it."""
+        if self.point is None or self.point.recovery != "restart":
+            return False
+        # The host sends only messages and answers. With any other input, LangGraph would fork the thread.
+        return given.resume is not None if isinstance(given, Command) else given is not None
 
     def _require_the_crash(self, point: Point) -> None:
-        if not self.turns[-1].crash.was_reached:
+        # From a pin, LangGraph puts a `DeltaChannel`'s input into the checkpoint, and not into a write.
+        may_be_absent = point.recovery == "restart" and point.what.startswith("the update")
+        if not (self.turns[-1].crash.was_reached or may_be_absent):
             raise CrashRunError(
                 f"The point {str(point)!r} was never reached. Either it is misspelt, or the graph does not "
                 "make the same writes in every run: make_graph must give one that does, and a scripted "

@@ -111,6 +111,15 @@ def test_a_restart_repeats_a_charge_wherever_the_crash_follows_it(runs):
     ]
 
 
+def test_keep_last_spares_the_checkpoint_that_a_finished_turn_restarts_from():
+    def make_graph(saver):
+        return line(saver, Plain, {"a": says("a"), "b": says("b")})
+
+    point = "turn 2, after storing the checkpoint of step 6" + RESTARTING
+    (run,) = crash_runs(make_graph, [{"log": []}] * 3, only=point, keep_last=1)
+    assert run.state == {"log": ["a", "b"] * 3}
+
+
 def test_by_default_each_crash_is_recovered_from_in_both_ways():
     point = "turn 2, before storing the answer"
     assert [(run.point, run.recovery) for run in crash_runs(refunds([]), REFUND, limit=1)] == [
