@@ -9,6 +9,7 @@ from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import Self
 
+import msgspec
 from azure.core.rest import HttpRequest
 from cachetools import LRUCache
 
@@ -162,7 +163,7 @@ async def _attempt(
 
 def _decode(content: bytes) -> Json | None:
     try:
-        body = json.loads(content)
+        body = msgspec.json.decode(content)
     except (ValueError, RecursionError):
         return None
     return body if isinstance(body, dict) else None

@@ -21,6 +21,8 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 from uuid import UUID
 
+import msgspec
+
 from ..errors import ConfigurationError, DamagedThreadError, StateTooLargeError
 from . import names, packing
 
@@ -362,7 +364,7 @@ def _namespace_in(tag: str) -> Labels | None:
 
 def _parsed(tag: str) -> object:
     try:
-        return json.loads(tag)
+        return msgspec.json.decode(tag)
     except ValueError:
         return None
 

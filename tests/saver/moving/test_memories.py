@@ -1,7 +1,9 @@
 """`transfer` between the real stores of LangGraph and this one."""
 
+import asyncio
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -57,7 +59,8 @@ def test_memories_go_there_and_back(other, new_store):
     assert transfer(other, target) == dict.fromkeys(COUNTS, 0)
 
 
-async def test_async_stores_move_memories_for_the_current_user(store):
+async def test_async_stores_move_memories_for_the_current_user(new_store):
+    store = new_store(require_user=False)
     async with AsyncSqliteStore.from_conn_string(":memory:") as source:
         await source.aput(NOTES, "k", {"text": "tea"})
         with acting_as(user_id="ada"):
@@ -65,6 +68,26 @@ async def test_async_stores_move_memories_for_the_current_user(store):
             assert (await store.aget(NOTES, "k")).value == {"text": "tea"}
     with acting_as(user_id="bob"):
         assert await store.asearch(()) == []
+
+
+EXPIRING = [
+    PutOp(NOTES, key, {}, ttl=minutes) for key, minutes in {"expired": -1, "due": 5, "kept": None}.items()
+]
+
+
+@pytest.mark.parametrize("other", ["sqlite", "postgres"], indirect=True)
+def test_a_memory_that_has_expired_but_was_not_swept_stays_behind(other, store):
+    other.batch(EXPIRING)
+    transfer(other, store)
+    assert [item.key for item in store.search(())] == ["due", "kept"]
+    assert other.sweep_ttl() == 1
+
+
+@pytest.mark.parametrize("move", [atransfer, partial(asyncio.to_thread, transfer)], ids=["async", "sync"])
+async def test_an_expired_memory_stays_behind_in_an_async_store_too(store, move):
+    async with AsyncSqliteStore.from_conn_string(":memory:") as source:
+        await source.abatch(EXPIRING)
+        assert await move(source, store) == {"notes": 2}
 
 
 def test_the_target_embeds_in_batches_and_applies_its_ttl(new_store):

@@ -6,7 +6,7 @@ import pytest
 from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 
 from foundry_emulator import Profile
-from foundry_saver import FoundryStore
+from foundry_saver import FoundryStore, atransfer
 from tests.saver.store.test_search import index, keys, notes
 from tests.saver.store.test_store import NOTES
 from tests.saver.waves import Waves
@@ -70,6 +70,12 @@ async def test_a_search_of_a_hundred_pages_after_a_put(store, waves):
     assert await waves.count(store.asearch(NOTES)) <= 4
     assert keys(await store.asearch(NOTES, limit=2)) == ["!", "000"]
     await store.aclose()
+
+
+async def test_a_transfer_moves_many_namespaces_side_by_side(new_store, waves):
+    source, target = new_store(), new_store(store_name_prefix="target")
+    await source.abatch(PutOp((str(user),), "k", {}) for user in range(60))
+    assert await waves.count(atransfer(source, target)) <= 25
 
 
 async def test_many_puts_of_one_key_finish_in_a_few_round_trips(store, waves):
