@@ -13,7 +13,7 @@ from langgraph.store.sqlite import SqliteStore
 
 from foundry_saver import FoundryStore
 from foundry_saver.format.memories import MemoryName, MemoryRecord
-from foundry_saver.store.index import Index, scores
+from foundry_saver.store.index import Embedder, Index, Query, scorer
 
 from ..harness import heading, limit, medians, row
 
@@ -54,11 +54,11 @@ async def measure(size: int, path: str, repeats: int) -> float:
             raise SystemExit("The two stores disagree.")
         cold = await medians(peer_cold, ours_cold, repeats=min(repeats, 3))
         repeated = await medians(lambda: search(peer), lambda: search(ours), repeats=repeats)
-    records = Index(INDEX).embed(
+    records = await Embedder(Index(INDEX), is_async=False).with_vectors(
         [MemoryRecord.of(MemoryName(*put[:2]), put.value or {}, put.index) for put in puts]
     )
     (query,) = embed([QUERY])
-    (ranking,) = await medians(lambda: sorted(scores(query, records)), repeats=repeats)
+    (ranking,) = await medians(lambda: sorted(map(scorer(Query(query, None)), records)), repeats=repeats)
     row(f"{size:,}", *(f"{seconds * 1000:,.0f} ms" for seconds in (*cold, *repeated, ranking)))
     return ranking * 1000
 

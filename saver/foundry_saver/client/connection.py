@@ -164,6 +164,6 @@ async def _attempt(
 def _decode(content: bytes) -> Json | None:
     try:
         body = msgspec.json.decode(content)
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
     return body if isinstance(body, dict) else None

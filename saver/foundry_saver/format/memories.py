@@ -70,6 +70,7 @@ class MemoryRecord:
     vectors: Sequence[Vector] = ()
     created_at: int = 0
     updated_at: int = 0
+    model: str | None = None  # The name of the model that made the vectors, if it has one.
     # The last two are set by a read.
     renewed_at: int = 0
     write: str = ""
@@ -210,8 +211,13 @@ def decode_vectors(text: str, dims: int) -> Sequence[Vector]:
 def lay_out(record: MemoryRecord) -> tuple[dict[str, Any], list[dict[str, str]]]:
     """Return the value of the memory's own item, which still needs a `write`, and those of its parts."""
     value: dict[str, Any] = {} if record.fields is None else {"index": record.fields}
-    optional = {"dims": record.dims, "created_at": record.created_at, "updated_at": record.updated_at}
-    value |= {name: number for name, number in optional.items() if number}
+    optional = {
+        "dims": record.dims,
+        "model": record.model,
+        "created_at": record.created_at,
+        "updated_at": record.updated_at,
+    }
+    value |= {name: field for name, field in optional.items() if field}
     lines = {"json": record.text}
     if record.vectors:
         lines["vectors"] = encode_vectors(record.vectors)
@@ -238,6 +244,7 @@ def assemble(item: Mapping[str, Any], parts: Sequence[Mapping[str, Any]]) -> Mem
                     decode_vectors(vectors, value.get("dims", 0)),
                     created_at=int(value.get("created_at", item["created_at"])),
                     updated_at=int(value.get("updated_at", item["updated_at"])),
+                    model=value.get("model"),
                     renewed_at=item["updated_at"],
                     write=write_of(item),
                 )
@@ -251,9 +258,9 @@ def is_memory(item: Mapping[str, Any]) -> bool:
     return "reserved" not in item["value"]
 
 
-def reservation() -> tuple[dict[str, Any], dict[str, str]]:
+def reservation(write: str) -> tuple[dict[str, Any], dict[str, str]]:
     """Return the value and tags of an item that holds a new memory's key until the memory replaces it."""
-    return {"reserved": True, "write": new_write()}, {"kind": "reservation", "fmt": VERSION}
+    return {"reserved": True, "write": write}, {"kind": "reservation", "fmt": VERSION}
 
 
 def renewed(item: Mapping[str, Any]) -> dict[str, Any]:
@@ -365,7 +372,7 @@ def _namespace_in(tag: str) -> Labels | None:
 def _parsed(tag: str) -> object:
     try:
         return msgspec.json.decode(tag)
-    except ValueError:
+    except msgspec.DecodeError:
         return None
 
 

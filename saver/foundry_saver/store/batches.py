@@ -11,8 +11,9 @@ from langgraph.store.base import GetOp, Item, ListNamespacesOp, Op, PutOp, Resul
 from ..client.concurrency import Work, both, gather
 from ..errors import ConfigurationError
 from ..format import names
-from ..format.memories import Labels, MemoryName, MemoryRecord, Vector, require_storable
+from ..format.memories import Labels, MemoryName, MemoryRecord, require_storable
 from . import matching, searching
+from .index import Query
 from .memories import Memories
 
 
@@ -29,9 +30,7 @@ class Batch:
         self.puts = [record for record in writes.values() if record]
         self.queries = list(dict.fromkeys(op.query for op in searches.values() if op.query))
 
-    async def run(
-        self, memories: Memories, queries: Mapping[str, Vector], newest_first: bool
-    ) -> list[Result]:
+    async def run(self, memories: Memories, queries: Mapping[str, Query], newest_first: bool) -> list[Result]:
         """Do the work, once `puts` have their vectors. A query with no vector in `queries` is ignored."""
 
         read = partial(self._read, memories, queries, newest_first)
@@ -45,7 +44,7 @@ class Batch:
         return results
 
     async def _read(
-        self, memories: Memories, queries: Mapping[str, Vector], newest_first: bool
+        self, memories: Memories, queries: Mapping[str, Query], newest_first: bool
     ) -> list[Result]:
         results: list[Result] = [None] * self._length
 

@@ -6,6 +6,7 @@ import sys
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from langchain_core.embeddings import Embeddings
 from langgraph.store.base import IndexConfig, ensure_embeddings, get_text_at_path
@@ -37,6 +38,9 @@ class Index:
             raise ConfigurationError("index needs embed: an Embeddings, a function or a model's name.")
         self.dims = config["dims"]
         self.model = ensure_embeddings(config["embed"])
+        # LangChain's classes keep a model's name in one of these. A plain function has none.
+        name = getattr(self.model, "model", None) or getattr(self.model, "model_name", None)
+        self.model_name = name if isinstance(name, str) else None
         self._fields = fields
 
     def __deepcopy__(self, memo: object) -> "Index":
@@ -51,6 +55,13 @@ class Index:
         return list(dict.fromkeys(text for path in paths for text in get_text_at_path(value, path)))
 
 
+class Query(NamedTuple):
+    """A query's vector, and the name of the model that made it."""
+
+    vector: Vector
+    model: str | None
+
+
 class Embedder:
     """Calls an index's model where the caller is, since the model's connections belong there.
 
@@ -62,24 +73,27 @@ class Embedder:
         self._index = index
         self._is_async = is_async
 
-    async def of_queries(self, queries: Sequence[str]) -> dict[str, Vector]:
-        """Return the vector of each query."""
+    async def of_queries(self, queries: Sequence[str]) -> dict[str, Query]:
+        """Embed each query."""
         model = self._index.model
         if self._is_async:
             vectors = await gather(map(model.aembed_query, queries))
         else:
             vectors = [model.embed_query(query) for query in queries]
-        return self._by_text(queries, vectors)
+        by_text = self._by_text(queries, vectors)
+        return {text: Query(vector, self._index.model_name) for text, vector in by_text.items()}
 
     async def with_vectors(self, records: Sequence[MemoryRecord]) -> list[MemoryRecord]:
         """Return the memories with their vectors, which take one call to the model."""
         texts_of_records = [self._index.texts_of(record) for record in records]
         distinct = list(dict.fromkeys(text for texts in texts_of_records for text in texts))
         by_text = self._by_text(distinct, await self._of_documents(distinct))
-        return [
-            require_storable(replace(record, vectors=[by_text[text] for text in texts]))
-            for record, texts in zip(records, texts_of_records, strict=True)
-        ]
+        embedded = []
+        for record, texts in zip(records, texts_of_records, strict=True):
+            vectors = [by_text[text] for text in texts]
+            model = self._index.model_name if vectors else None
+            embedded.append(require_storable(replace(record, vectors=vectors, model=model)))
+        return embedded
 
     async def _of_documents(self, texts: list[str]) -> list[list[float]]:
         if not texts:
@@ -109,10 +123,10 @@ class Embedder:
         return vector
 
 
-def scorer(query: Vector) -> Callable[[MemoryRecord], float]:
+def scorer(query: Query) -> Callable[[MemoryRecord], float]:
     """Return a function that gives the greatest cosine similarity of the query and a memory's vectors."""
-    numbers = list(query)
-    query_norm = math.hypot(*query)
+    numbers = list(query.vector)
+    query_norm = math.hypot(*numbers)
 
     def cosine(vector: Vector, norm: float) -> float:
         if not norm or not query_norm:
@@ -120,11 +134,21 @@ def scorer(query: Vector) -> Callable[[MemoryRecord], float]:
         return sumprod(numbers, vector) / (norm * query_norm)
 
     def score(record: MemoryRecord) -> float:
-        if record.dims != len(query):
-            raise ConfigurationError(
-                f"A memory has vectors of {record.dims} numbers, but index has dims={len(query)}. "
-                "Use the model that made them, or call the store's reindex() to embed such memories again."
-            )
+        _require_same_model(record, query)
         return max(map(cosine, record.vectors, record.norms))
 
     return score
+
+
+def _require_same_model(record: MemoryRecord, query: Query) -> None:
+    """Refuse to compare the vectors of two models, which would give a ranking that means nothing."""
+    if record.dims != len(query.vector):
+        raise ConfigurationError(
+            f"A memory has vectors of {record.dims} numbers, but index has dims={len(query.vector)}. "
+            "Use the model that made them, or call the store's reindex() to embed such memories again."
+        )
+    if record.model and query.model and record.model != query.model:
+        raise ConfigurationError(
+            f"A memory has vectors from the model {record.model!r}, but index has {query.model!r}. "
+            "Use the model that made them, or call the store's reindex(force=True) to embed all again."
+        )

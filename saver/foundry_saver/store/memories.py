@@ -19,7 +19,7 @@ from ..client.connection import Json
 from ..client.stores import get_with_parts
 from ..errors import StoreUnavailableError
 from ..format import memories as layout
-from ..format.memories import Labels, ListedMemory, MemoryPart, MemoryRecord
+from ..format.memories import Labels, ListedMemory, MemoryName, MemoryPart, MemoryRecord
 from .collection import Collection
 
 T = TypeVar("T")
@@ -105,17 +105,17 @@ class Memories:
         value, contents = layout.lay_out(record) if is_small else await off_loop(layout.lay_out, record)
         key = record.name.item_key
         began = layout.new_write()
-        old = await self._client.get_item(self._store, key) if record.write else await self._reserve(key)
+        old = await self._client.get_item(self._store, key) if record.write else None
         own = None
         for conflicts in range(MAX_CONFLICTS):
             if record.write and (old is None or layout.write_of(old) != record.write):
-                await self._remove_parts_of(own)
                 return False
-            old = old or await self._reserve(key)
+            old = old or await self._reserve(key, began)
             if old is None:
                 continue
             own = own or await self._store_parts(key, value, contents, replacing=old)
-            if await self._swap(old, own, layout.tags_of(record.name, own["value"])):
+            key_was_free = layout.write_of(old) == began
+            if await self._swap(old, own, record.name, may_have_parts=bool(contents) or not key_was_free):
                 return True
 
             await self._client.pause(conflicts, began)
@@ -126,11 +126,12 @@ class Memories:
             # Readers may renew the old memory more often than the parts can be sent, so those are kept.
             if old and layout.was_only_renewed(before, old):
                 continue
-            await self._remove_parts_of(own)
+            await self.remove_items(layout.part_keys(own))
             own = None
             if old and not record.write and layout.has_overtaken(began, before, old):
                 return True  # The later put would have replaced it anyway.
-        await self._remove_parts_of(own)
+        if own:
+            await self.remove_items(layout.part_keys(own))
         raise _contended()
 
     async def delete(self, item_key: str) -> None:
@@ -176,13 +177,13 @@ class Memories:
             return None  # Parts are written first, and so expire first.
         raise layout.damaged(item, "is missing one of its parts")
 
-    async def _reserve(self, key: str) -> Json | None:
+    async def _reserve(self, key: str, write: str) -> Json | None:
         """Return the item at a key, which is a new reservation if the key was free, or None after a race."""
-        value, tags = layout.reservation()
+        value, tags = layout.reservation(write)
         created, found = await both(
             self._client.create_item(self._store, key, value, tags), self._client.get_item(self._store, key)
         )
-        return created | {"value": value, "is_new": True} if created else found
+        return created | {"value": value} if created else found
 
     async def _store_parts(self, key: str, value: Json, contents: Sequence[Json], replacing: Json) -> Json:
         """Begin a write, and return the item that would finish it."""
@@ -196,11 +197,11 @@ class Memories:
         )
         return own
 
-    async def _swap(self, old: Json, own: Json, tags: Mapping[str, str]) -> bool:
+    async def _swap(self, old: Json, own: Json, name: MemoryName, *, may_have_parts: bool) -> bool:
         """Replace an item if it has not changed, and delete the parts that this leaves unused."""
-        key = own["key"]
+        key, tags = own["key"], layout.tags_of(name, own["value"])
         storing = self._client.put_item(self._store, key, own["value"], tags, if_match=old["etag"])
-        if old.get("is_new") and not layout.part_keys(own):
+        if not may_have_parts:
             return bool(await storing)
         stored, parts = await both(storing, self._parts(key))
         if stored:
@@ -218,10 +219,6 @@ class Memories:
             item = await self._client.get_item(self._store, item_key)
             current = layout.write_of(item) if item else None
             await self.remove_items(part.key for part in parts if current not in (part.write, part.replaces))
-
-    async def _remove_parts_of(self, own: Json | None) -> None:
-        if own:
-            await self.remove_items(layout.part_keys(own))
 
     async def _renew(self, record: MemoryRecord) -> None:
         def rewrite(found: Json, value: Json, tags: dict[str, str]) -> Work[object]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from langgraph.store.base import ListNamespacesOp, SearchItem, SearchOp
 
 from ..client.concurrency import MAX_CONCURRENT_REQUESTS, gather_stream, off_loop
-from ..format.memories import Labels, ListedMemory, MemoryName, MemoryRecord, Vector, recency
+from ..format.memories import Labels, ListedMemory, MemoryName, MemoryRecord, recency
 from . import index, matching
 from .memories import Memories
 
@@ -33,7 +33,7 @@ class _Match(NamedTuple):
 
 
 async def search(
-    memories: Memories, op: SearchOp, matches: matching.Test, query: Vector | None, newest_first: bool
+    memories: Memories, op: SearchOp, matches: matching.Test, query: index.Query | None, newest_first: bool
 ) -> list[SearchItem]:
     """Return one page of results, ranked by `query` if there is one."""
 
@@ -95,7 +95,7 @@ async def _candidates(
     return [candidate for page in pages for candidate in page if candidate.name.is_under(prefix)]
 
 
-def _ranked(candidates: list[_Candidate], query: Vector) -> list[_Candidate]:
+def _ranked(candidates: list[_Candidate], query: index.Query) -> list[_Candidate]:
     """Put the closest first, and those with no vector last. Equals keep their order."""
     score = index.scorer(query)
     scored, unscored = [], []

@@ -57,9 +57,18 @@ def manager_of(store):
     )
 
 
-def run_as_ada(node):
+def run_as_ada(node, saver=None):
+    graph = StateGraph(MessagesState).add_node("node", node).set_entry_point("node").compile(saver)
     with acting_as(user_id="ada"):
-        StateGraph(MessagesState).add_node("node", node).set_entry_point("node").compile().invoke(SAID)
+        graph.invoke(SAID, {"configurable": {"thread_id": "t"}})
+
+
+def test_a_run_on_our_saver_carries_its_caller_into_a_reflection(new_store, foundry_saver):
+    store = new_store(index=INDEX)
+    with ReflectionExecutor(manager_of(store), store=store) as executor:
+        run_as_ada(lambda state: executor.submit(state) and None, foundry_saver)
+    with acting_as(user_id="ada"):
+        assert len(store.search(NOTES)) == 1
 
 
 def test_require_user_stops_a_reflection_that_lost_its_caller(new_store, emulator):
@@ -72,7 +81,7 @@ def test_require_user_stops_a_reflection_that_lost_its_caller(new_store, emulato
 
 def test_the_manuals_recipe_carries_the_caller_into_a_reflection(new_store):
     page = (Path(__file__).parents[3] / "docs/store.md").read_text()
-    recipe = page.partition("## Background work")[2].split("```")[1].removeprefix("py")
+    recipe = page.partition("wrap its manager:")[2].split("```")[1].removeprefix("py")
     store = new_store(index=INDEX, require_user=True)
     names = {"store": store, "manager": manager_of(store), "ReflectionExecutor": ReflectionExecutor}
     exec(recipe, names)

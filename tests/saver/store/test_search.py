@@ -149,6 +149,21 @@ def test_reindex_embeds_old_memories_and_cures_vectors_of_another_size(new_store
     assert store.search(NOTES) == before
 
 
+def test_vectors_of_another_model_of_the_same_size_are_not_ranked(new_store):
+    def store_with(name):
+        model = Model()
+        model.model = name
+        return new_store(index=index(model))
+
+    store_with("old").batch(notes(2))
+    assert keys(store_with(None).search(NOTES, query="note 1")) == ["001", "000"]
+    store = store_with("new")
+    with pytest.raises(ConfigurationError, match=r"model 'old'.*force=True"):
+        store.search(NOTES, query="note 1")
+    store.reindex(force=True)
+    assert keys(store.search(NOTES, query="note 1")) == ["001", "000"]
+
+
 @pytest.mark.parametrize("newer", [{"text": "newer"}, None])
 def test_reindex_undoes_no_later_write(new_store, newer):
     def embed(texts):
