@@ -15,8 +15,8 @@ from ..inspection.contents import for_each
 from ..inspection.text import plain
 from ..inspection.values import iso_time
 from ..store.batches import labels as checked_labels
+from ..store.items import Memories
 from ..store.maintenance import names_under
-from ..store.memories import Memories
 from .options import Location, Mode
 from .reports import confirm, default_user, located, print_json, report, whose
 from .session import Invocation, opened, reaching, require_database

@@ -19,7 +19,7 @@ from ..moving import backup, exporting
 from ..moving.exporting import MemoriesFile, RestoredMemories, ThreadFile
 from ..progress import UNWATCHED
 from ..store.collection import Collection
-from ..store.memories import Memories
+from ..store.items import Memories
 from ..threads import Listing
 from .options import Location, Mode
 from .reports import confirm, default_user, located, print_json, whose

@@ -1,4 +1,4 @@
-"""These helpers do several things at once."""
+"""Doing several things at once, off the event loop, or with no loop at all."""
 
 import asyncio
 import threading
@@ -13,7 +13,7 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 Work = Coroutine[Any, Any, T]
 
-# The caller of the current work is waiting on this loop. It is None if the caller is not async.
+# The loop on which the caller of the current work is waiting, or None if the caller is not async.
 CALLER_LOOP: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("caller_loop", default=None)
 # The simulation sets this, since a seed cannot schedule other threads.
 SINGLE_THREADED = ContextVar("single_threaded", default=False)
@@ -109,6 +109,6 @@ class ThreadPerJob(ThreadPoolExecutor):
 
         try:
             threading.Thread(target=run, name="foundry-saver-job", daemon=True).start()
-        except RuntimeError:  # Python 3.12 starts no thread once it is exiting.
+        except RuntimeError:  # Python 3.12.0 to 3.12.2 start no thread in an exit handler.
             run()
         return outcome

@@ -128,10 +128,11 @@ class Connection:
     async def _pipeline(self) -> Pipeline:
         if self._closed or self.loop not in (None, asyncio.get_running_loop()):
             raise failures.closed()
-        opening = self._opening
-        if opening is None or (opening.done() and (opening.cancelled() or opening.exception())):
-            opening = self._opening = asyncio.create_task(off_loop(self._open))
-        return opening.result() if opening.done() else await asyncio.shield(opening)
+        if self._opening is None or _has_failed(self._opening):
+            self._opening = asyncio.create_task(off_loop(self._open))
+        if self._opening.done():
+            return self._opening.result()
+        return await asyncio.shield(self._opening)  # One caller's cancellation must not fail the others.
 
     def _open(self) -> Pipeline:
         pipeline = Pipeline(self.endpoint)
@@ -141,7 +142,12 @@ class Connection:
 
     async def sleep(self, seconds: float) -> None:
         """Wait on the transport's clock. An emulator's manual clock moves on, and no real time passes."""
-        await (await self._pipeline()).transport.sleep(seconds)
+        pipeline = await self._pipeline()
+        await pipeline.transport.sleep(seconds)
+
+
+def _has_failed(opening: asyncio.Task[Pipeline]) -> bool:
+    return opening.done() and (opening.cancelled() or opening.exception() is not None)
 
 
 async def _attempt(
@@ -149,9 +155,10 @@ async def _attempt(
 ) -> tuple[int, Json, str | None]:
     try:
         response = await pipeline.run(request, timeout_seconds)
-        status, content = response.http_response.status_code, response.http_response.content
+        content = response.http_response.content
     except failures.NETWORK_ERRORS as error:
         raise failures.from_exception(error) from None
+    status = response.http_response.status_code
     body = _decode(content)
     failure = failures.from_status(response, body or {})
     if failure:

@@ -30,11 +30,11 @@ BLOCKED_LOOP_SECONDS = 1
 
 
 class UserCredential:
-    """This asks a credential, sync or async, where it can answer, and never closes it."""
+    """Asks a credential, sync or async, where it can answer, and never closes it."""
 
     def __init__(self, credential: Credential) -> None:
         self._credential: Any = credential
-        self._loop: asyncio.AbstractEventLoop | None = None  # It last answered on this one.
+        self._loop: asyncio.AbstractEventLoop | None = None  # Where it last answered.
         self._pickled: bytes | None = None
         method = getattr(credential, "get_token", None) or getattr(credential, "get_token_info", None)
         if method is None:
@@ -57,9 +57,8 @@ class UserCredential:
         for loop in dict.fromkeys([CALLER_LOOP.get(), self._loop, asyncio.get_running_loop()]):
             try:
                 if loop and await _responds(loop):
-                    token: AccessToken = await asyncio.wrap_future(
-                        asyncio.run_coroutine_threadsafe(ask(), loop)
-                    )
+                    asking = asyncio.run_coroutine_threadsafe(ask(), loop)
+                    token: AccessToken = await asyncio.wrap_future(asking)
                     self._loop = loop
                     return token
             except RuntimeError as error:
@@ -79,11 +78,16 @@ async def _responds(loop: asyncio.AbstractEventLoop) -> bool:
         return True
     if not loop.is_running():
         return False
-    here, answered = asyncio.get_running_loop(), asyncio.Event()
-    loop.call_soon_threadsafe(lambda: here.is_closed() or here.call_soon_threadsafe(answered.set))
+    answered = asyncio.Event()
+    loop.call_soon_threadsafe(_set_from_afar, asyncio.get_running_loop(), answered)
     with suppress(TimeoutError):
         await asyncio.wait_for(answered.wait(), BLOCKED_LOOP_SECONDS)
     return answered.is_set()
+
+
+def _set_from_afar(loop: asyncio.AbstractEventLoop, event: asyncio.Event) -> None:
+    if not loop.is_closed():
+        loop.call_soon_threadsafe(event.set)
 
 
 def _ask(credential: Any, scopes: tuple[str, ...], options: dict[str, Any]) -> Any:

@@ -22,7 +22,7 @@ __all__ = ["EMBEDDED", "NEVER_EXPIRES", "Credential", "Endpoint", "StorageEndpoi
 
 logger = logging.getLogger("foundry_saver")
 
-EMBEDDED = "embedded"  # This stands in place of an address.
+EMBEDDED = "embedded"  # May be given in place of an address.
 NEVER_EXPIRES = -1
 HOSTED_TTL_SECONDS = 30 * 86_400
 _IN_PROCESS_URL = "https://emulator.invalid/api/projects/local/storage/state_stores"
@@ -40,13 +40,13 @@ class StorageEndpoint(Protocol):
 
 @dataclass(frozen=True)
 class Endpoint:
-    """This holds all that is needed to open a connection."""
+    """All that is needed to open a connection."""
 
-    url: str  # This is the address of the collection of stores.
+    url: str  # Of the collection of stores.
     api_version: str
     credential: UserCredential | None  # Without one, an emulator gets a stand-in, and Azure its default.
     transport: Transport | None
-    database: Path | None = None  # This is the file of the embedded emulator.
+    database: Path | None = None  # The embedded emulator's file.
     is_default: bool = False  # Its user named neither an endpoint nor a transport.
 
     @classmethod
@@ -68,7 +68,8 @@ class Endpoint:
                     "Set FOUNDRY_PROJECT_ENDPOINT, or give an endpoint."
                 )
         if endpoint == EMBEDDED or (endpoint is None and transport is None):
-            return cls(_IN_PROCESS_URL, api_version, None, None, embedded_database().absolute(), is_default)
+            database = embedded_database().absolute()
+            return cls(_IN_PROCESS_URL, api_version, None, None, database=database, is_default=is_default)
         if endpoint is None:
             return cls(_IN_PROCESS_URL, api_version, given, transport)
         if isinstance(endpoint, str):
@@ -82,7 +83,7 @@ class Endpoint:
 
     @property
     def is_in_process(self) -> bool:
-        """This is true of an emulator that is reached without a socket."""
+        """Whether it is an emulator that is reached without a socket."""
         return self.url == _IN_PROCESS_URL
 
     @property
@@ -92,12 +93,12 @@ class Endpoint:
 
     @property
     def address(self) -> str:
-        """This is the endpoint as a user would write it."""
+        """The endpoint as a user would write it."""
         return self.url.removesuffix("/state_stores").removesuffix("/storage")
 
     @property
     def headers(self) -> dict[str, str]:
-        """Every request to this endpoint needs these headers."""
+        """The headers that every request to this endpoint needs."""
         agent_scoped = self.url.endswith("/endpoint/state_stores")
         return {"Foundry-Features": "StateStores=V1Preview"} if agent_scoped else {}
 

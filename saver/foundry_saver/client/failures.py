@@ -29,7 +29,7 @@ E = TypeVar("E", bound=SaverError)
 
 NETWORK_ERRORS = (AzureError, OSError, zlib.error, EmulatorError)
 
-# These failures last until someone acts. They are keyed by the code in the error reply.
+# The emulator's error codes for failures that last until someone acts, and so are not retried.
 _LASTING = {
     "disk_full": "its disk is full. Free some space there",
     "damaged": "it is damaged. Restore it from a backup, or move it aside to start anew",

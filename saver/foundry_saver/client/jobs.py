@@ -53,8 +53,10 @@ class Jobs:
         waiting = queues[name].waiting
         try:
             while waiting:
+                oldest = next(iter(waiting))
+                job = waiting.pop(oldest)
                 try:
-                    await waiting.pop(next(iter(waiting)))()
+                    await job()
                 except SaverError as error:
                     logger.warning("The background %s failed, and a later call tries again. %s", name, error)
         finally:

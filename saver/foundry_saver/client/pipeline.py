@@ -31,9 +31,7 @@ class Pipeline:
     def __init__(self, endpoint: Endpoint) -> None:
         self._resources = AsyncExitStack()
         self._options: dict[str, Any] = {}
-        credential = endpoint.credential or (
-            stand_in() if endpoint.is_in_process else self._default_credential()
-        )
+        credential = endpoint.credential or self._default_credential(endpoint)
         self.transport = endpoint.transport or self._own_transport(endpoint)
         # Sync and async callers share a pool but not a token. A sync call may be blocking the very loop
         # on which an async call is waiting for one, so it must never queue behind that call.
@@ -84,7 +82,9 @@ class Pipeline:
         self._resources.push_async_callback(transport.close)
         return transport
 
-    def _default_credential(self) -> Any:
+    def _default_credential(self, endpoint: Endpoint) -> Any:
+        if endpoint.is_in_process:
+            return stand_in()
         from azure.identity.aio import DefaultAzureCredential
 
         try:

@@ -31,8 +31,8 @@ class Budget(NamedTuple):
     """A request is given up once it has used any of these."""
 
     failures: int  # Throttling is not counted.
-    seconds: float  # This leaves out the waits that the store asks for.
-    asked_seconds: float  # This counts those waits.
+    seconds: float  # Without the waits that the store asks for.
+    asked_seconds: float  # Those waits alone.
     attempt_seconds: float
 
 
@@ -64,7 +64,7 @@ TIME_LIMIT_SECONDS = 60
 ASKED_LIMIT_SECONDS = 300
 ATTEMPT_TIMEOUT_SECONDS = 20
 BUDGET_IN_OUTAGE = Budget(failures=6, seconds=0.2, asked_seconds=2, attempt_seconds=2)
-OUTAGE_MEMORY_SECONDS = 3  # This counts from its last failure.
+OUTAGE_MEMORY_SECONDS = 3  # From its last failure.
 REMEMBERED_OUTAGES = 4096
 FIRST_PAUSE_SECONDS = 0.05
 LONGEST_PAUSE_SECONDS = 2
@@ -82,7 +82,7 @@ class Retries:
         self._repeatable = repeatable
         self._seed = "" if repeatable else str(uuid.uuid4())
         self._now: Callable[[], float] = (lambda: 0) if repeatable else time.monotonic
-        # For each scope, this tells whether it was a write that failed.
+        # For each scope, whether it was a write that failed.
         self._outages: TTLCache[Hashable, bool] = TTLCache(
             REMEMBERED_OUTAGES, OUTAGE_MEMORY_SECONDS, self._now
         )

@@ -35,7 +35,7 @@ class Session(Generic[S]):
         self.endpoint = endpoint
         self.uses_callers_loop = False  # A simulation sets this, so that nothing is left to chance.
         self._make_state = make_state
-        # These are kept by process id, since a fork's child may inherit a held lock and sockets in use.
+        # By process id, since a fork's child may inherit a held lock and sockets in use.
         self._locks: dict[int, threading.Lock] = {}
         self._opened: dict[int, _Opened[S]] = {}
 
@@ -107,7 +107,7 @@ class Session(Generic[S]):
 
 
 class SessionOwner:
-    """A saver and a store are both closed in this way."""
+    """The ways to close a saver or a store."""
 
     _session: Session[Any]
 

@@ -1,4 +1,4 @@
-"""A store is found or created on first use, and the saver and `FoundryStore` both do that here."""
+"""A store is found or created on first use, by the saver and by `FoundryStore` alike."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -32,7 +32,7 @@ class Store:
     names: Sequence[str]
     fields: Json
     check: Callable[[Json], None]
-    described: Json | None = None  # This is None until the store has been seen.
+    described: Json | None = None  # None until the store has been seen.
     _creating: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property

@@ -29,8 +29,8 @@ def traced(name: str, **attributes: object) -> Iterator[None]:
 def _span(name: str, attributes: dict[str, object]) -> AbstractContextManager[Any]:
     # Only a program that has imported OpenTelemetry, and given it a provider, can be tracing.
     trace = sys.modules.get("opentelemetry.trace")
-    provider = getattr(trace, "get_tracer_provider", None)
-    if trace is None or provider is None or isinstance(provider(), trace.ProxyTracerProvider):
+    get_provider = getattr(trace, "get_tracer_provider", None)  # It may be only half imported.
+    if trace is None or get_provider is None or isinstance(get_provider(), trace.ProxyTracerProvider):
         return nullcontext()
     known = {f"foundry_saver.{key}": str(value) for key, value in attributes.items() if value is not None}
     span: AbstractContextManager[Any] = trace.get_tracer("foundry_saver").start_as_current_span(

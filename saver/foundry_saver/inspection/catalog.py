@@ -5,8 +5,8 @@ from ..client.caller import Caller
 from ..client.connection import Connection, Json
 from ..client.endpoint import Endpoint
 from ..format import names
+from ..store.items import Memories
 from ..store.maintenance import find_memories
-from ..store.memories import Memories
 from ..threads import (
     NEVER_EXPIRES,
     Registry,

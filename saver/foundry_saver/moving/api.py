@@ -10,8 +10,8 @@ from langgraph.store.base import BaseStore
 
 from ..client.concurrency import finish, gather
 from ..errors import ConfigurationError, TransferError
-from .memories import MemoryTransfer
 from .savers import SavedThread, Saver
+from .stores import MemoryTransfer
 from .thread import REFUSALS, transfer_thread
 
 OnProgress = Callable[[int, int], object]

@@ -17,9 +17,9 @@ from ..format.memories import ListedMemory, MemoryRecord
 from ..format.records import Record
 from ..format.tags import Tags
 from ..progress import Progress
-from ..store.memories import Memories
+from ..store.items import Memories
 from ..threads import Listing, Thread, copy_stages, fill, in_stages, read_for_copy, require_fillable
-from .memories import CHANGED_SINCE
+from .stores import CHANGED_SINCE
 
 T = TypeVar("T")
 F = TypeVar("F", bound="_ExportFile[Any]")

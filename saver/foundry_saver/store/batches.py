@@ -14,7 +14,7 @@ from ..format import names
 from ..format.memories import Labels, MemoryName, MemoryRecord, require_storable
 from . import matching, searching
 from .index import Query
-from .memories import Memories
+from .items import Memories
 
 
 class Batch:
@@ -22,10 +22,10 @@ class Batch:
 
     def __init__(self, ops: Sequence[Op], ttl_minutes: float | None) -> None:
         self._length = len(ops)
-        self._reads = {place: _checked(op) for place, op in enumerate(ops) if not isinstance(op, PutOp)}
+        self._reads = {place: _checked_read(op) for place, op in enumerate(ops) if not isinstance(op, PutOp)}
         searches = {place: op for place, op in self._reads.items() if isinstance(op, SearchOp)}
         self._filters = {place: matching.value_test(op.filter or {}) for place, op in searches.items()}
-        writes = dict(_write(op, ttl_minutes) for op in ops if isinstance(op, PutOp))
+        writes = dict(_checked_write(op, ttl_minutes) for op in ops if isinstance(op, PutOp))
         self._deletes = [name for name, record in writes.items() if record is None]
         self.puts = [record for record in writes.values() if record]
         self.queries = list(dict.fromkeys(op.query for op in searches.values() if op.query))
@@ -75,12 +75,15 @@ class Batch:
     def _reads_could_see_writes(self) -> bool:
         written = {*self._deletes, *(record.name for record in self.puts)}
         prefixes = {name.namespace[:depth] for name in written for depth in range(len(name.namespace) + 1)}
-        return any(
-            isinstance(op, ListNamespacesOp)
-            or (isinstance(op, GetOp) and (op.namespace, op.key) in written)
-            or (isinstance(op, SearchOp) and op.namespace_prefix in prefixes)
-            for op in self._reads.values()
-        )
+
+        def could_see(op: GetOp | SearchOp | ListNamespacesOp) -> bool:
+            if isinstance(op, GetOp):
+                return (op.namespace, op.key) in written
+            if isinstance(op, SearchOp):
+                return op.namespace_prefix in prefixes
+            return True
+
+        return any(map(could_see, self._reads.values()))
 
 
 def labels(namespace: Iterable[str]) -> Labels:
@@ -90,7 +93,7 @@ def labels(namespace: Iterable[str]) -> Labels:
     return tuple(names.require_text("A namespace label", label) for label in namespace)
 
 
-def _checked(op: Op) -> GetOp | SearchOp | ListNamespacesOp:
+def _checked_read(op: Op) -> GetOp | SearchOp | ListNamespacesOp:
     if isinstance(op, GetOp):
         return GetOp(*_name(op), op.refresh_ttl)
     if not isinstance(op, SearchOp | ListNamespacesOp):
@@ -107,7 +110,7 @@ def _checked(op: Op) -> GetOp | SearchOp | ListNamespacesOp:
     return op._replace(namespace_prefix=labels(op.namespace_prefix))
 
 
-def _write(op: PutOp, ttl_minutes: float | None) -> tuple[MemoryName, MemoryRecord | None]:
+def _checked_write(op: PutOp, ttl_minutes: float | None) -> tuple[MemoryName, MemoryRecord | None]:
     name = _name(op)
     if op.value is None:
         return name, None

@@ -12,7 +12,8 @@ from ..format.memories import MemoryRecord, store_name
 CACHE_BYTES = 64 << 20
 # A renewal writes the whole memory again, and makes a put that overlaps it try again. So a read renews a
 # memory only once it has used up this share of its TTL, or these seconds.
-RENEWAL_SHARE, RENEWAL_SECONDS = 0.01, 60
+RENEWAL_SHARE = 0.01
+RENEWAL_SECONDS = 60
 
 
 class Collection:

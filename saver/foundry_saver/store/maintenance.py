@@ -7,7 +7,7 @@ from ..client.stores import NEVER_EXPIRES
 from ..format import memories as layout
 from ..format.memories import Labels, ListedMemory, MemoryName
 from .collection import Collection
-from .memories import Memories
+from .items import Memories
 
 
 async def find_memories(connection: Connection, client: Client, prefix: str) -> Memories | None:

@@ -6,7 +6,7 @@ from ..client.concurrency import gather
 from ..client.session import Call
 from ..format.memories import Labels, MemoryRecord
 from .index import Embedder
-from .memories import Memories
+from .items import Memories
 
 GROUP_SIZE = 100
 

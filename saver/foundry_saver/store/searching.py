@@ -10,7 +10,7 @@ from langgraph.store.base import ListNamespacesOp, SearchItem, SearchOp
 from ..client.concurrency import MAX_CONCURRENT_REQUESTS, gather_stream, off_loop
 from ..format.memories import Labels, ListedMemory, MemoryName, MemoryRecord, recency
 from . import index, matching
-from .memories import Memories
+from .items import Memories
 
 
 @dataclass(slots=True)

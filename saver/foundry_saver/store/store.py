@@ -20,7 +20,7 @@ from ..format.names import DEFAULT_PREFIX
 from .batches import Batch, labels
 from .collection import Collection
 from .index import Embedder, Index
-from .memories import Memories
+from .items import Memories
 from .reindexing import reindex
 
 logger = logging.getLogger("foundry_saver")
