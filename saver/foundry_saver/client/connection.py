@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import uuid
 from collections.abc import Hashable
 from contextlib import nullcontext
@@ -50,6 +51,7 @@ class Connection:
         self.checking_users = asyncio.Lock()
         self.jobs = Jobs()
         self.listings: LRUCache[Hashable, LastListing] = LRUCache(CURSORS_BYTES, LastListing.size_bytes)
+        self._random = random.Random()  # uuid4 makes a system call, which hands the GIL to another thread.
         self._headers = HEADERS | endpoint.headers
         self._retries = Retries(self.sleep, repeatable=repeatable)
         self.pause = self._retries.pause
@@ -71,7 +73,7 @@ class Connection:
     async def send(self, request: Request, limits: Limits) -> Reply:
         """Send a request until the store answers it, or the retries are used up."""
         pipeline = await self._pipeline()
-        request_id = str(uuid.uuid4())
+        request_id = str(uuid.UUID(int=self._random.getrandbits(128), version=4))
         url = f"{self.endpoint.url}{request.path}?api-version={self.endpoint.api_version}{request.query}"
         headers = {**self._headers, **request.headers, "x-ms-client-request-id": request_id}
         content = None

@@ -78,7 +78,10 @@ class Pipeline:
         # if .netrc has a password for the host. So the proxy is looked up here, once.
         if not proxy_bypass(urlsplit(endpoint.url).netloc):
             self._options["proxy"] = getproxies().get("https")
-        transport: Transport = AioHttpTransport(use_env_settings=False)
+        # `run` has a timer for the whole request, so aiohttp need keep none.
+        transport: Transport = AioHttpTransport(
+            use_env_settings=False, connection_timeout=None, read_timeout=None
+        )
         self._resources.push_async_callback(transport.close)
         return transport
 
