@@ -59,8 +59,8 @@ class Store:
 
     async def fill(self):
         await self.send("POST", "", {"name": "s"})
-        for number in range(self.size):
-            await self.put(number)
+        for start in range(0, self.size, 100):  # Writes that wait together share a commit.
+            await asyncio.gather(*map(self.put, range(self.size)[start : start + 100]))
         self.cursors = (await self.walk())[:-5]
 
     async def walk(self):
