@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from .emulator import Emulator
     from .errors import EmulatorError
     from .importing.pending import awaits_import
-    from .inspector.text import count
+    from .inspector.text import count, duration
     from .inspector.view import ViewRequest
     from .loop import run_blocking, shared_loop
     from .paths import embedded_database
@@ -30,6 +30,7 @@ __all__ = [
     "ViewRequest",
     "awaits_import",
     "count",
+    "duration",
     "embedded_database",
     "printable",
     "redirect_sdk",
@@ -48,6 +49,7 @@ _HOMES = {
     "ViewRequest": ".inspector.view",
     "awaits_import": ".importing.pending",
     "count": ".inspector.text",
+    "duration": ".inspector.text",
     "embedded_database": ".paths",
     "printable": ".cli.terminal",
     "run_blocking": ".loop",

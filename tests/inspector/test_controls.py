@@ -74,7 +74,7 @@ def test_the_clock_names_the_file_and_asks_before_items_expire(page, tmp_path):
         put(client, "a")
         page.goto(f"{server.control_url}/?store=s")
         press(page, "+1 h")  # Nothing expires, so nothing is asked.
-        expect(page.locator("#warnings")).to_contain_text("60 min ahead of real time")
+        expect(page.locator("#warnings")).to_contain_text("60 minutes ahead of real time")
         assert f"1 item in {tmp_path / 'own.db'} will have expired" in answer(page, "+1 d", accept=False)
         assert run_blocking(client.get("a")).status_code == 200
 
@@ -96,9 +96,9 @@ def test_a_countdown_follows_a_clock_that_is_moved_from_elsewhere_or_runs(page, 
     put(client, "a")
     page.goto(f"{url}?store=s")
     expires = page.locator("tbody td").last
-    expect(expires).to_have_text("in 60 min")
+    expect(expires).to_have_text("in 60 minutes")
     emulator.clock.advance(3600 - 100)
-    expect(expires).to_have_text("in 100 s")
+    expect(expires).to_have_text("in 100 seconds")
     emulator.clock.resume()
     page.reload()
     expect(expires).not_to_have_text(expires.text_content())
@@ -177,7 +177,7 @@ def test_the_page_says_what_bypasses_it_and_its_lines_bring_the_saver_in(page, e
     page.goto(f"{server.control_url}/rules")
     expect(page.locator("#server summary")).to_contain_text("The no-argument saver bypasses the clock")
     page.get_by_text("Lines to export").click()
-    script = "import foundry_saver as f; f.FoundryCheckpointSaver().get({'configurable': {'thread_id': '1'}})"
+    script = "import foundry_saver as f; f.FoundryCheckpointSaver(require_user=False).delete_thread('1')"
     exports = page.locator("#server pre").inner_text()
     done = run("sh", "-c", f"{exports}\n{shlex.join([sys.executable, '-c', script])}")
     assert done.returncode == 0, done.stderr

@@ -19,10 +19,8 @@ def run_python(guide, folder):
 def test_operating(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_python("operate", tmp_path)
-    assignment, *lines = "".join(code_blocks("operate", "sh")).splitlines()
-    thread_id = run("sh", "-c", f'{assignment}; printf %s "$thread"').stdout
-    for line in lines:
-        command(*shlex.split(line.replace("$thread", thread_id))[1:])
+    for line in "".join(code_blocks("operate", "sh")).splitlines():
+        command(*shlex.split(line)[1:])
     assert listed("--user", "alice") == {}
     for place in ([], ["--database", "restored.db"]):
         assert list(listed("--user", "bob", *place)) == [named_for("bob", "support")]

@@ -5,16 +5,18 @@ import json
 from dataclasses import replace
 from typing import Any, Literal, get_args
 
+import msgspec
 from aiohttp import web
 from pydantic import BaseModel, PositiveInt
 
 from ..base import BaseEmulator
 from ..faults.spec import Effect
+from ..service.calls import compacted
 from ..service.wire import Json, Refusal
 from ..storage.database import Row
 from .contents import Contents, Item, Page
 from .requests import STATUS_WORDS, RequestFilter, requests_to
-from .text import indented, users_meant
+from .text import SHOWN_CHARACTERS, users_meant
 from .view import ViewRequest, read
 
 TIMELINE_REQUESTS = 200
@@ -148,3 +150,15 @@ def _listing(contents: Contents, query: DataQuery) -> dict[str, Any] | None:
     page = Page.of(found, query.items_page)
     items = replace(page, rows=contents.items(store, page.rows))
     return {"store": store, "users": users, "items": items, "of_other_users": len(others)}
+
+
+def indented(json_text: str) -> str:
+    """Indent JSON, unless it would then be too long to show whole. Indenting can multiply its size."""
+    if len(json_text) > SHOWN_CHARACTERS:
+        return json_text
+    size = 0
+    for piece in json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(json.loads(json_text)):
+        size += len(piece)
+        if size > SHOWN_CHARACTERS:
+            return json_text
+    return msgspec.json.format(compacted(json_text.encode()), indent=2).decode()  # It rounds no number.

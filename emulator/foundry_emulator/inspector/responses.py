@@ -13,7 +13,8 @@ from ..service.wire import Refusal
 from ..storage.database import Database, Row, Statement
 from ..storage.responses import ResponseRecords, item_ids
 from ..storage.schema import responses
-from .text import folded, indented, users_meant
+from .pages import indented
+from .text import folded, users_meant
 from .view import ViewRequest
 
 _NAMES = Statement(

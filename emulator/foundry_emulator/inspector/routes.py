@@ -29,8 +29,8 @@ class Inspector:
         self, emulator: BaseEmulator, prefix: str, environment: Callable[[], Mapping[str, str]]
     ) -> None:
         pages = Pages(emulator)
-        added = {each.name: each for each in entry_points(group=ENTRY_POINTS)}
-        self._added = {name: partial(_run_added, each) for name, each in sorted(added.items())}
+        added = {point.name: point for point in entry_points(group=ENTRY_POINTS)}
+        self._added = {name: partial(_run_added, point) for name, point in sorted(added.items())}
         # Each path has a label in the menu, and a view.
         self._own: dict[str, tuple[str, View]] = {
             "": ("Stores", pages.data),

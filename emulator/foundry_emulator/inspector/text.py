@@ -1,4 +1,7 @@
-"""Formats times and long values for people to read, and matches the searches that they type."""
+"""Formats times and long values for people to read, and matches the searches that they type.
+
+The saver's commands import this before `--help` answers, so it imports nothing slow.
+"""
 
 import json
 import re
@@ -6,16 +9,14 @@ import unicodedata
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-import msgspec
 from markupsafe import Markup
 
 from ..clock import LATEST
-from ..service.calls import compacted
 
 SHOWN_CHARACTERS = 2_000_000  # This is enough for the largest hosted value.
 BLOCK_CHARACTERS = 4000
 
-_UNITS = {86_400: "d", 3600: "h", 60: "min", 1: "s"}
+_UNITS = {86_400: "day", 3600: "hour", 60: "minute", 1: "second"}
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 _QUOTED = re.compile(r"""("(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?)""")
 
@@ -26,9 +27,9 @@ def moment(unix_seconds: float) -> str:
 
 
 def duration(seconds: float, *, round_down: bool = False) -> str:
-    """Write a duration in one unit, as in "3 h"."""
+    """Write a duration in one unit, as in "3 hours"."""
     length = unit_seconds(seconds)
-    return f"{(int if round_down else round)(seconds / length):,} {_UNITS[length]}"
+    return count(int(seconds / length) if round_down else round(seconds / length), _UNITS[length])
 
 
 def unit_seconds(seconds: float) -> int:
@@ -39,18 +40,6 @@ def unit_seconds(seconds: float) -> int:
 def count(number: int, noun: str) -> str:
     """Write a number with its noun, as in "1 item" and "1,200 items"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def indented(json_text: str) -> str:
-    """Indent JSON, unless it would then be too long to show whole. Indenting can multiply its size."""
-    if len(json_text) > SHOWN_CHARACTERS:
-        return json_text
-    size = 0
-    for piece in json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(json.loads(json_text)):
-        size += len(piece)
-        if size > SHOWN_CHARACTERS:
-            return json_text
-    return msgspec.json.format(compacted(json_text.encode()), indent=2).decode()  # It rounds no number.
 
 
 def blocks(text: str) -> list[str]:

@@ -1,13 +1,25 @@
-"""This package is the `foundry-saver` command."""
+"""This package is the `foundry-saver` command.
+
+A command's module has its options, its example and its body. It imports the saver only inside functions,
+so that `--help` answers at once.
+"""
 
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from . import commands
 from .check import check
-from .options import with_shared_flags
+from .copying import copy, import_
+from .exporting import export
+from .history import history
+from .memories import memories
+from .options import as_command
+from .removing import delete, prune
+from .renewing import renew
+from .show import show
+from .threads import threads
+from .verify import verify
 
 app = typer.Typer(
     help="Check a LangGraph saver on Foundry State Store, and look after threads and memories.",
@@ -32,11 +44,11 @@ def _options(
     """Typer takes the options that come before a command from this signature."""
 
 
-app.command()(check)
 for panel, group in {
-    "Look": (commands.threads, commands.history, commands.show, commands.verify, commands.memories),
-    "Keep or remove": (commands.renew, commands.prune, commands.delete),
-    "Move": (commands.copy, commands.export, commands.import_),
+    "Test": (check,),
+    "Look": (threads, history, show, verify, memories),
+    "Keep or remove": (renew, prune, delete),
+    "Move": (copy, export, import_),
 }.items():
-    for command in group:
-        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(with_shared_flags(command))
+    for function in group:
+        app.command(function.__name__.rstrip("_"), rich_help_panel=panel)(as_command(function))

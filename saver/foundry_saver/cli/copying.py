@@ -1,24 +1,33 @@
-"""`copy`, `export` and `import` of one thread each read their whole source before they write anything."""
+"""`copy` and `import` read their whole source before they write anything."""
+
+from __future__ import annotations
 
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
-from ..client.concurrency import Work
-from ..client.endpoint import EMBEDDED
+import typer
+
+from foundry_emulator import count
+
 from ..errors import ConfigurationError, DamagedThreadError
-from ..format.export import Header
-from ..inspection.catalog import Catalog
-from ..inspection.findings import UNREADABLE, findings_of
-from ..moving import exporting
 from ..progress import Progress
-from ..threads import Listing, Thread, copy_thread, read_for_copy, require_fillable
-from .options import Location, Mode
-from .reports import Tally, confirm, default_user, described, located, report, spelled, tally, tally_of, whose
-from .session import Invocation, name_of, opened
-from .terminal import explaining_files, progress_bar
+from .options import Location, Mode, ThreadId, argument, named
+from .reports import Tally, count_memories, failures, failures_as_json, located, spelled, tally, tally_of
+from .session import Session, opened
+from .terminal import confirm, print_json, say
+
+if TYPE_CHECKING:
+    from ..client.concurrency import Work
+    from ..format.export import Header
+    from ..inspection.catalog import Catalog
+    from ..moving.restoring import Restored
+    from ..threads import Listing, Thread
+
+NewThread = Annotated[str | None, argument("NEW_THREAD", "The id to store it under. By default, its own.")]
+_target = partial(named, panel="Where to copy to")
 
 
 class _Source(NamedTuple):
@@ -29,78 +38,103 @@ class _Source(NamedTuple):
     require_fits: Callable[[Listing], Work[None]]
 
 
-def copy(location: Location, thread_id: str, changes: Location, new_id: str | None, mode: Mode) -> None:
-    """Copy a thread to its own location, as altered by the fields that `changes` sets."""
-    with opened() as session:
-        origin = session.catalog(location)
-        destination = session.catalog(_destination(location, origin, changes), may_create=True)
-        listing = _whole(session, origin, thread_id)
-        header = exporting.header_of(listing.thread)
-        existing = session.find(destination, new_id or header.thread_id)
+def copy(
+    thread_id: ThreadId,
+    new_id: NewThread = None,
+    to: Annotated[str | None, _target("URL", "Another agent's address, or `embedded`.")] = None,
+    to_database: Annotated[str | None, _target("FILE", "Another emulator's SQLite file.")] = None,
+    to_prefix: Annotated[str | None, _target("TEXT", "Another store_name_prefix.")] = None,
+    to_user: Annotated[
+        str | None,
+        _target(
+            "ID",
+            "Whose the copy becomes. By default --user, or the default user for a hosted thread that is "
+            "copied to a file.",
+            is_header=True,
+        ),
+    ] = None,
+    to_call_id: Annotated[
+        str | None,
+        _target(
+            "ID",
+            "The hosted request to write the copy for. By default --call-id, at the same endpoint and "
+            "without --to-user.",
+            is_header=True,
+        ),
+    ] = None,
+    *,
+    location: Location,
+    mode: Mode,
+) -> None:
+    """Copy a thread to another id, endpoint, prefix or user. Checkpoint IDs are kept.
+
+    Example: foundry-saver copy chat-7 --user bob --to-database debug.db
+    """
+    if to and to_database:
+        raise typer.BadParameter("Give either --to or --to-database.")
+    from ..inspection.findings import UNREADABLE, findings_of
+    from ..moving.exporting import header_of
+    from ..threads import copy_thread, read_for_copy, require_fillable
+
+    with opened(location) as session:
+        origin, changes = session.catalog, Location(to, to_database, to_prefix, to_user, to_call_id)
+        destination = session.open(_destination(location, origin, changes), may_create=True)
+        listing = session.find(thread_id)
+        listing.require_finished()
+        if not listing.checkpoints:
+            raise ConfigurationError("Nothing was copied: the thread has no checkpoints.")
+        header = header_of(listing.thread)
+        existing = session.reach(destination.listing(new_id or header.thread_id), destination)
         if existing and _is_same(listing, origin, existing, destination):
             raise ConfigurationError("That would copy the thread onto itself. Give a new id, or --to.")
         # A copy that stopped at a damaged item would leave its target unreadable, with no way to finish.
-        with progress_bar("Reading") as progress:
-            findings = session.run(findings_of(listing, time.time(), progress))
-        if damage := [finding.detail for finding in findings if finding.kind in UNREADABLE]:
-            raise DamagedThreadError(
-                f"Nothing was copied. {damage[0]} `foundry-saver verify` shows the damage."
-            )
-        name = described(header.thread_id, origin, isolated=header.user_isolation)
+        for finding in session.run("Reading", partial(findings_of, listing, now=time.time())):
+            if finding.kind in UNREADABLE:
+                raise DamagedThreadError(
+                    f"Nothing was copied. {finding.detail} `foundry-saver verify` shows the damage."
+                )
         source = _Source(
-            name.removesuffix(f" in {name_of(destination)}"),
+            located(repr(header.thread_id), origin, is_shared=not header.user_isolation),
             header,
             tally(listing.entries),
-            lambda target, progress: copy_thread(listing.thread, target, progress),
+            partial(copy_thread, listing.thread),
             lambda existing: require_fillable(
                 existing.thread, listing.entries, partial(read_for_copy, listing.thread)
             ),
         )
-        _store(session, source, destination, new_id, existing, mode)
+        _store(session, source, destination, new_id or header.thread_id, existing, mode)
 
 
-def export(location: Location, thread_id: str, path: Path, mode: Mode) -> None:
-    """Write one thread to a file."""
-    with opened() as session, explaining_files(path):
-        catalog = session.catalog(location)
-        listing = _whole(session, catalog, thread_id)
-        if path.exists():
-            if not path.is_file():
-                raise ConfigurationError(f"{path} is not a regular file. Name a file to write.")
-            confirm(f"Replace {path}?", mode.yes)
-        with progress_bar("Exporting") as progress:
-            counts = tally_of(session.run(exporting.export(listing, path, progress)))
-    header = exporting.header_of(listing.thread)
-    name = described(header.thread_id, catalog, isolated=header.user_isolation)
-    sentence = f"Exported {spelled(counts)} of {name} to {path}."
-    report(mode, sentence, thread_id=header.thread_id, file=str(path), exported=counts)
+def import_(
+    path: Annotated[Path, typer.Argument(metavar="FILE | FOLDER", help="What `export` wrote.")],
+    new_id: NewThread = None,
+    *,
+    location: Location,
+    mode: Mode,
+) -> None:
+    """Store what `export` wrote. Nothing is stored from a file that was cut or edited.
 
+    Example: foundry-saver import thread.jsonl bug-17 --endpoint embedded
+    """
+    if path.is_dir() and new_id:
+        raise typer.BadParameter("A folder's threads keep their ids, so give no NEW_THREAD.")
+    from ..moving import exporting
 
-def import_(location: Location, path: Path, new_id: str | None, mode: Mode) -> None:
-    """Store the thread that a file holds."""
-    with opened() as session, explaining_files(path), exporting.opened(path, exporting.ThreadFile) as file:
-        source = _Source(
-            f"{file.header.thread_id!r} in {path}",
-            file.header,
-            tally_of(file.kinds),
-            file.store_in,
-            file.require_fits,
-        )
-        destination = session.catalog(location, may_create=True)
-        existing = session.find(destination, new_id or file.header.thread_id)
-        _store(session, source, destination, new_id, existing, mode)
-
-
-def _whole(session: Invocation, catalog: Catalog, thread_id: str) -> Listing:
-    listing = session.listing(catalog, thread_id)
-    listing.require_finished()
-    if not listing.checkpoints:
-        raise ConfigurationError("Nothing was copied: the thread has no checkpoints.")
-    return listing
+    with opened(location, may_create=True) as session, exporting.explaining_files(path):
+        if path.is_dir():
+            _restore(session, path, mode)
+            return
+        with exporting.opened(path, exporting.ThreadFile) as file:
+            name, new_id = f"{file.header.thread_id!r} in {path}", new_id or file.header.thread_id
+            source = _Source(name, file.header, tally_of(file.kinds), file.store_in, file.require_fits)
+            existing = session.reach(session.catalog.listing(new_id))
+            _store(session, source, session.catalog, new_id, existing, mode)
 
 
 def _destination(source: Location, origin: Catalog, changes: Location) -> Location:
     """Return the source's location, with these changes."""
+    from ..client.endpoint import EMBEDDED
+
     location = changes._replace(prefix=changes.prefix or source.prefix)
     if not (changes.endpoint or changes.database):
         location = location._replace(endpoint=source.endpoint, database=source.database)
@@ -132,37 +166,82 @@ def _is_same(source: Listing, origin: Catalog, target: Listing, destination: Cat
 
 
 def _store(
-    session: Invocation,
-    source: _Source,
-    destination: Catalog,
-    new_id: str | None,
-    existing: Listing | None,
-    mode: Mode,
+    session: Session, source: _Source, destination: Catalog, new_id: str, existing: Listing | None, mode: Mode
 ) -> None:
     header, caller = source.header, destination.caller
-    new_id = new_id or header.thread_id
     if existing:
-        session.run(source.require_fits(existing))
+        session.run("Comparing", lambda _: source.require_fits(existing))
         target = existing.thread
     else:
         target = destination.new_thread(new_id, header.user_isolation, header.item_ttl_seconds)
-    isolated = target.settings.user_isolation
-    owner = (whose(caller) or default_user(destination)) if isolated else "shared by all users"
-    what = f"{spelled(source.counts)} of {source.name} to {located(repr(new_id), destination, owner)}"
+    is_shared = not target.settings.user_isolation
+    place = located(repr(new_id), destination, is_shared=is_shared)
+    what = f"{spelled(source.counts)} of {source.name} to {place}"
     held = tally(existing.entries if existing else [])
-    if is_merge := any(held.values()):
+    if any(held.values()):
         what += f", merging with the {spelled(held)} there"
+        if mode.asks:
+            confirm(f"Copy {what}?")
     if not mode.dry_run:
-        confirm(f"Copy {what}?", mode.yes or not is_merge)
-        with progress_bar("Copying") as progress:
-            session.run(source.store_in(target, progress))
-    report(
-        mode,
-        f"{'Would copy' if mode.dry_run else 'Copied'} {what}.",
-        thread_id=header.thread_id,
-        dry_run=mode.dry_run,
-        new_thread_id=new_id,
-        owner={"user_id": caller.user_id, "call_id": caller.call_id} if isolated else None,
-        copied=source.counts,
-        already_there=held,
-    )
+        session.run("Copying", partial(source.store_in, target))
+    if mode.as_json:
+        report = {
+            "thread_id": header.thread_id,
+            "dry_run": mode.dry_run,
+            "new_thread_id": new_id,
+            "owner": None if is_shared else {"user_id": caller.user_id, "call_id": caller.call_id},
+            "copied": source.counts,
+            "already_there": held,
+        }
+        print_json(report)
+    else:
+        say(f"{'Would copy' if mode.dry_run else 'Copied'} {what}.")
+
+
+def _restore(session: Session, folder: Path, mode: Mode) -> None:
+    """Restore a backup. Exit with 1 if any of it could not be restored, or was never exported."""
+    from ..format.backup import MANIFEST
+    from ..moving.backup import read_manifest
+    from ..moving.restoring import restore
+
+    catalog, manifest = session.catalog, read_manifest(folder)
+    if manifest is None:
+        raise ConfigurationError(f"{folder} has no {MANIFEST}, so `export --all` did not write it.")
+    if not manifest.finished:
+        raise ConfigurationError(f"The export to {folder} did not finish. Run it again.")
+    session.reach(catalog.memories())  # A wrong address should fail once, and not for each thread.
+    restored = session.run("Restoring", partial(restore, catalog, folder, manifest, apply=mode.goes_ahead))
+    if mode.asks:
+        surprises = []  # A flag may have been forgotten.
+        if manifest.user_id not in (None, catalog.caller.user_id):
+            surprises.append(f"This is the backup of user {manifest.user_id}.")
+        if manifest.prefix != catalog.prefix:
+            surprises.append(f"The backup was made under the prefix {manifest.prefix}.")
+        if surprises or restored.merged or restored.memories.replaced:
+            confirm(" ".join([*surprises, f"Restore {_summary(restored, folder, catalog)}?"]))
+        restored = session.run("Restoring", partial(restore, catalog, folder, manifest, apply=True))
+    if mode.as_json:
+        report = {
+            "dry_run": mode.dry_run,
+            "threads": [{"thread_id": thread_id} for thread_id in restored.threads],
+            "failed": failures_as_json(restored.failed),
+            "memories": restored.memories.stored,
+            "failed_memories": restored.memories.problems,
+            "missing": manifest.missing,
+        }
+        print_json(report)
+    else:
+        say(f"{'Would restore' if mode.dry_run else 'Restored'} {_summary(restored, folder, catalog)}.")
+        say(*failures(restored.failed), *restored.memories.problems)
+        say(*(f"This was not exported. {problem}" for problem in manifest.missing))
+    raise typer.Exit(bool(restored.failed or restored.memories.problems or manifest.missing))
+
+
+def _summary(restored: Restored, folder: Path, catalog: Catalog) -> str:
+    threads, memories = count(len(restored.threads), "thread"), count_memories(restored.memories.stored)
+    summary = located(f"{threads} and {memories} from {folder}", catalog)
+    if restored.merged:
+        summary += f", merging with {count(restored.merged, 'thread')}"
+    if restored.memories.replaced:
+        summary += f", replacing {count_memories(restored.memories.replaced)}"
+    return summary

@@ -1,62 +1,100 @@
-"""`foundry-saver history` draws a thread's checkpoints as a tree."""
+"""`history` draws a thread's checkpoints as a tree."""
+
+from __future__ import annotations
 
 import json
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
 from rich.text import Text
 
 from foundry_emulator import count
 
 from ..errors import ConfigurationError
 from ..format import names
-from ..inspection.state import checkpoint_in
 from ..inspection.text import plain
-from ..inspection.tree import Forks, TreeNode, lay_out, nodes_of
 from ..inspection.values import iso_time
-from ..threads import Listing, Query
-from .options import Location
-from .reports import print_json
+from .options import AsJson, Location, ThreadId, named
 from .session import opened
-from .terminal import columns, local_time, progress_bar, say
+from .terminal import columns, local_time, print_json, say
+
+if TYPE_CHECKING:
+    from ..inspection.tree import Forks, TreeNode
+    from ..threads import Listing
 
 
 def history(
-    place: Location, thread_id: str, limit: int | None, before: str | None, filters: list[str], as_json: bool
+    thread_id: ThreadId,
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Only the newest N checkpoints that match.")
+    ] = None,
+    before: Annotated[
+        str | None,
+        named(
+            "CHECKPOINT",
+            "Only checkpoints with a lower ID than this one. Give a whole ID, or enough of its start or end.",
+            panel="Options",
+        ),
+    ] = None,
+    filters: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--filter",
+            metavar="NAME=VALUE",
+            help="Only checkpoints whose metadata has this value, as text or as JSON: source=input, step=3. "
+            "Repeatable, and a JSON object gives several at once.",
+        ),
+    ] = None,
+    *,
+    location: Location,
+    as_json: AsJson = False,
 ) -> None:
-    """Print the newest `limit` checkpoints that match, oldest first."""
-    with opened() as session:
-        alternatives = _metadata(filters)
-        listing = session.listing(session.catalog(place), thread_id)
+    """Draw a thread's checkpoints as a tree, oldest first, with its forks and subgraphs.
+
+    Example: foundry-saver history conv_7 --user bob --filter source=input
+    """
+    from ..inspection.state import checkpoint_in
+    from ..inspection.tree import nodes_of
+    from ..threads import Query
+
+    alternatives = _metadata(filters or [])
+    with opened(location, only_looks=True) as session:
+        listing = session.find(thread_id)
         before_id = checkpoint_in(listing, before).checkpoint_id if before else None
         queries = [Query(None, None, before_id, metadata) for metadata in alternatives]
-        with progress_bar("Reading checkpoints") as progress:
-            nodes = session.run(nodes_of(listing, progress, queries, limit))
-    total = sum(map(len, listing.namespaces.values()))
+        nodes = session.run("Reading", partial(nodes_of, listing, queries=queries, limit=limit))
+    whole_id, total = listing.thread.address.thread_id, sum(map(len, listing.namespaces.values()))
     if as_json:
-        print_json({"thread_id": listing.thread.address.thread_id, "checkpoints": list(map(_as_json, nodes))})
-    elif len(nodes) == total:
-        say(*_drawing(nodes, listing), "", *_footer(nodes))
+        print_json({"thread_id": whole_id, "checkpoints": list(map(_as_json, nodes))})
+        return
+    if whole_id != thread_id:
+        say(f"Thread {whole_id}")
+    if nodes:
+        say(*_drawing(nodes, listing), "")
+    if len(nodes) == total:
+        say(*_footer(nodes))
     else:
-        drawing = [*_drawing(nodes, listing), Text()] if nodes else []
-        say(*drawing, f"{len(nodes):,} of {count(total, 'checkpoint')}.")
+        say(f"{len(nodes):,} of {count(total, 'checkpoint')}.")
 
 
 def _metadata(filters: list[str]) -> list[dict[str, Any]]:
     """Return each thing that the filters may mean, since a shell cannot tell the number 7 from "7"."""
     readings: dict[str, list[Any]] = {}
-    for each in filters:
-        name, equals, value = each.partition("=")
-        match _as_json_value(each):
+    for text in filters:
+        name, equals, value = text.partition("=")
+        match _as_json_value(text):
             case [dict(values)]:
                 given = {name: [value] for name, value in values.items()}
             case _ if name and equals and not name.startswith("{"):
                 given = {name.strip(): [value, *_as_json_value(value)]}
             case _:
-                raise ConfigurationError(f"--filter takes NAME=VALUE or a JSON object, not {each!r}.")
-        if repeated := given.keys() & readings.keys():
+                raise ConfigurationError(f"--filter takes NAME=VALUE or a JSON object, not {text!r}.")
+        repeated = given.keys() & readings.keys()
+        if repeated:
             raise ConfigurationError(f"--filter names {min(repeated)!r} twice, and every filter must hold.")
         readings |= given
     return [dict(zip(readings, values, strict=True)) for values in product(*readings.values())]
@@ -76,6 +114,8 @@ def _as_json(node: TreeNode) -> dict[str, object]:
 
 
 def _drawing(nodes: list[TreeNode], listing: Listing) -> Iterator[Text]:
+    from ..inspection.tree import Forks, lay_out
+
     stored = {entry.ref for entry in listing.checkpoints}
     forks = Forks(listing, nodes)
     laid_out = list(lay_out(nodes))
@@ -98,11 +138,13 @@ def _drawing(nodes: list[TreeNode], listing: Listing) -> Iterator[Text]:
     for (rails, heading, node), line in zip(laid_out, lines, strict=True):
         if heading:
             yield Text.assemble(plain(f"{rails[:-2]}├─╮ " if rails else "", "dim"), plain(heading, "cyan"))
-        if day != (day := local_time(node.stored_at, "%Y-%m-%d")):
+        day_before, day = day, local_time(node.stored_at, "%Y-%m-%d")
+        if day != day_before:
             yield plain(f"{rails}╷ {day}", "dim")
         if node.parent_id and (names.fit(node.ns), node.parent_id) not in stored:
             yield plain(f"{rails}┆ earlier checkpoints were pruned or have expired", "dim")
-        if origin := forks.origin(node):
+        origin = forks.origin(node)
+        if origin:
             step = "" if origin.step is None else f", step {origin.step}"
             yield Text.assemble(
                 plain(f"{rails}┆ ", "dim"), plain(f"fork from {origin.checkpoint_id}{step}", "cyan")
@@ -117,7 +159,8 @@ def _shift(node: TreeNode) -> str:
 def _remarks(node: TreeNode, forks: Forks) -> Iterator[Text]:
     if node.source not in (None, "loop"):
         yield plain(node.source, "cyan")
-    if runs := Counter(name for name in node.next or () if name != "__start__"):
+    runs = Counter(name for name in node.next or () if name != "__start__")
+    if runs:
         yield plain("→ " + ", ".join(name if n == 1 else f"{name} ({n})" for name, n in runs.items()))
     for status in node.statuses:
         yield plain(status, {"paused": "yellow", "failed": "red"}.get(status, "dim"))

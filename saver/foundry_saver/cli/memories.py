@@ -1,51 +1,89 @@
-"""`foundry-saver memories` lists, shows and deletes what `FoundryStore` has stored. It renews nothing."""
+"""`memories` lists, shows and deletes what `FoundryStore` has stored. It renews nothing."""
+
+from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
 
-from ..client.connection import Json
 from ..errors import ConfigurationError, DamagedThreadError
-from ..format.memories import MemoryName, MemoryRecord
-from ..inspection.catalog import Catalog
-from ..inspection.contents import for_each
 from ..inspection.text import plain
 from ..inspection.values import iso_time
-from ..store.batches import labels as checked_labels
-from ..store.items import Memories
-from ..store.maintenance import names_under
 from .options import Location, Mode
-from .reports import confirm, default_user, located, print_json, report, whose
-from .session import Invocation, opened, reaching, require_database
-from .terminal import columns, count_memories, local_time, progress_bar, say
+from .reports import count_memories, located
+from .session import opened
+from .terminal import columns, confirm, local_time, print_json, say
+
+if TYPE_CHECKING:
+    from ..format.memories import MemoryName, MemoryRecord
 
 PREVIEW_LENGTH = 60
 
 
-def show_memories(location: Location, labels: Sequence[str], key: str | None, as_json: bool) -> None:
-    """List the memories under a namespace, or print the one with this key."""
+def memories(
+    labels: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[LABEL]...", help="A namespace, or the start of one.", show_default=False),
+    ] = None,
+    key: Annotated[str | None, typer.Option(metavar="TEXT", help="Only this memory, shown whole.")] = None,
+    delete: Annotated[bool, typer.Option("--delete", help="Delete those memories.")] = False,
+    *,
+    location: Location,
+    mode: Mode,
+) -> None:
+    """List a user's memories, show one, or delete a namespace.
+
+    Example: foundry-saver memories notes work --user bob
+    """
+    if not labels and (delete or key is not None):
+        raise typer.BadParameter("--key and --delete need a namespace, with one LABEL for each of its parts.")
+    from ..inspection.contents import for_each
+    from ..store.batches import labels as checked_labels
+    from ..store.maintenance import names_under
+
+    namespace = checked_labels(labels or [])
     problems: list[str] = []
 
     async def read(name: MemoryName) -> MemoryRecord | None:
         try:
-            return await memories.get(name.item_key) if memories else None
+            return await stored.get(name.item_key) if stored else None
         except DamagedThreadError as error:
             problems.append(str(error))
             return None
 
-    with opened() as session:
-        catalog, memories, names = _find(session, location, labels, key)
-        with progress_bar("Reading memories") as progress:
-            records = list(filter(None, session.run(for_each(names, read, progress))))
-        if key is not None and not (records or problems):
-            raise ConfigurationError(f"There is no memory {_where(labels, key, catalog, memories)}.")
-    if as_json:
+    with opened(location, only_looks=not delete) as session:
+        session.require_database()
+        stored = session.reach(session.catalog.memories())
+        names = session.reach(names_under(stored, namespace)) if stored else []
+        which = f"under {namespace!r}" if namespace else "in any namespace"
+        if key is not None:
+            names = [name for name in names if name == (namespace, key)]
+            which = f"named {key!r} in {namespace!r}"
+        which = located(
+            which, session.catalog, is_shared=bool(stored and not stored.collection.user_isolation)
+        )
+        if delete:
+            what = f"{count_memories(len(names))} {which}"
+            if stored and names and not mode.dry_run:
+                if mode.asks:
+                    confirm(f"Delete {what}?")
+                session.run("Deleting", partial(for_each, [name.item_key for name in names], stored.delete))
+            if mode.as_json:
+                print_json({"dry_run": mode.dry_run, "deleted": [name._asdict() for name in names]})
+            else:
+                say(f"{'Would delete' if mode.dry_run else 'Deleted'} {what}.")
+            return
+        records = list(filter(None, session.run("Reading", partial(for_each, names, read))))
+    if key is not None and not (records or problems):
+        raise ConfigurationError(f"There is no memory {which}.")
+    if mode.as_json:
         print_json({"memories": list(map(_as_json, records)), "failed": problems})
     elif not (records or problems):
-        say(f"No memories {_where(labels, key, catalog, memories)}. See also --prefix, --user and --call-id.")
+        say(f"No memories {which}. See also --prefix, --user and --call-id.")
     elif key is not None and records:
         say(*json.dumps(_as_json(records[0]), indent=2, ensure_ascii=False).split("\n"))
     else:
@@ -54,39 +92,7 @@ def show_memories(location: Location, labels: Sequence[str], key: str | None, as
     raise typer.Exit(bool(problems))
 
 
-def delete_memories(location: Location, labels: Sequence[str], key: str | None, mode: Mode) -> None:
-    """Delete the memories under a namespace, or the one with this key."""
-    with opened() as session:
-        catalog, memories, names = _find(session, location, labels, key)
-        what = f"{count_memories(len(names))} {_where(labels, key, catalog, memories)}"
-        if memories and names and not mode.dry_run:
-            confirm(f"Delete {what}?", mode.yes)
-            with progress_bar("Deleting memories") as progress:
-                session.run(for_each([name.item_key for name in names], memories.delete, progress))
-    sentence = f"{'Would delete' if mode.dry_run else 'Deleted'} {what}."
-    report(mode, sentence, dry_run=mode.dry_run, deleted=[name._asdict() for name in names])
-
-
-def _find(
-    session: Invocation, location: Location, labels: Sequence[str], key: str | None
-) -> tuple[Catalog, Memories | None, list[MemoryName]]:
-    namespace = checked_labels(labels)
-    require_database(catalog := session.catalog(location))
-    with reaching(catalog), progress_bar("Listing memories"):
-        memories = session.run(catalog.memories())
-        names = session.run(names_under(memories, namespace)) if memories else []
-    return catalog, memories, [name for name in names if key is None or name == (namespace, key)]
-
-
-def _where(labels: Sequence[str], key: str | None, catalog: Catalog, memories: Memories | None) -> str:
-    is_shared = memories and not memories.collection.user_isolation
-    owner = "shared by all users" if is_shared else whose(catalog.caller) or default_user(catalog)
-    if key is not None:
-        return located(f"named {MemoryName(tuple(labels), key)}", catalog, owner)
-    return located(f"under {tuple(labels)!r}" if labels else "in any namespace", catalog, owner)
-
-
-def _as_json(record: MemoryRecord) -> Json:
+def _as_json(record: MemoryRecord) -> dict[str, object]:
     times = {"created_at": iso_time(record.created_at), "updated_at": iso_time(record.updated_at)}
     return {**record.name._asdict(), "value": record.value, **times, "dims": record.dims or None}
 

@@ -6,11 +6,13 @@ import shlex
 from collections.abc import Callable
 from enum import StrEnum
 from functools import wraps
+from inspect import Parameter
 from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from ..client.caller import Caller, is_header_value
+from .terminal import explaining_mistakes
 
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _WHICH = "Which threads"
@@ -61,7 +63,10 @@ def argument(metavar: str, help: str) -> typer.models.ArgumentInfo:
     return info
 
 
-ThreadId = Annotated[str, argument("THREAD", "A thread's id, or the hash that `threads` lists in its place.")]
+ThreadId = Annotated[str, argument("THREAD", "A thread's id, enough of its end, or its hash.")]
+OneThread = Annotated[
+    str | None, argument("THREAD", "A thread's id, enough of its end, or its hash. Leave it out with --all.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, with times in UTC.")]
 All = Annotated[
     bool,
@@ -81,7 +86,7 @@ class Location(NamedTuple):
         str | None,
         named(
             "URL",
-            "A project's or an agent's address, reached with DefaultAzureCredential, or `embedded`. "
+            "An agent's address, PROJECT/agents/NAME, reached with DefaultAzureCredential, or `embedded`. "
             "By default, that of a saver with no arguments.",
         ),
     ] = None
@@ -149,6 +154,13 @@ class Choice(NamedTuple):
         """The flags that were given."""
         return [f"--{field}" for field, value in self._asdict().items() if value is not None]
 
+    def require_one_of(self, thread_id: str | None, every: bool) -> None:
+        """Raise unless a command was given either one thread, or --all with any of these flags."""
+        if every == (thread_id is not None):
+            raise typer.BadParameter("Give either a THREAD or --all.")
+        if self.flags and not every:
+            raise typer.BadParameter(f"{self.flags[0]} narrows --all, and cannot be used with a THREAD.")
+
 
 class Mode(NamedTuple):
     """These flags say how a command that changes data deals with its user."""
@@ -170,25 +182,25 @@ class Mode(NamedTuple):
         return self.yes and not self.dry_run
 
 
-def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer each field of a `Location`, `Choice` or `Mode` parameter as a flag, and regroup them."""
-    own = inspect.signature(command).parameters
-    groups = {
-        name: each.annotation for name, each in own.items() if each.annotation in (Location, Choice, Mode)
-    }
-    parameters = [each for name, each in own.items() if name not in groups] + [
-        inspect.Parameter(
-            field, inspect.Parameter.KEYWORD_ONLY, default=group._field_defaults[field], annotation=kind
-        )
-        for group in groups.values()
-        for field, kind in inspect.get_annotations(group).items()
-    ]
+def as_command(function: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each field of a `Location`, `Choice` or `Mode` parameter as a flag, and explain errors."""
+    parameters, groups = [], {}
+    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
+        if parameter.annotation in (Location, Choice, Mode):
+            groups[name] = parameter.annotation
+        else:
+            parameters.append(parameter)
+    for group in groups.values():
+        for name, kind in inspect.get_annotations(group).items():
+            default = group._field_defaults[name]
+            parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=kind))
 
-    @wraps(command)
-    def run(**values: Any) -> None:
+    @wraps(function)
+    def command(**values: Any) -> None:
         grouped = {name: group(*map(values.pop, group._fields)) for name, group in groups.items()}
-        command(**values, **grouped)
+        with explaining_mistakes():
+            function(**values, **grouped)
 
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in parameters}
-    return run
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command

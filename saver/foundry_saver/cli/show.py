@@ -1,7 +1,10 @@
-"""`foundry-saver show` prints one checkpoint, or what it changed."""
+"""`show` prints one checkpoint, or what it changed."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import zip_longest
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
@@ -9,46 +12,70 @@ from rich.highlighter import ReprHighlighter
 from rich.text import Text
 
 from ..errors import ConfigurationError
-from ..inspection.diff import diff_of
 from ..inspection.inert import Opaque
 from ..inspection.printing import Printer
-from ..inspection.sections import Field, Section, changes_of, contents_of, stops_of
-from ..inspection.state import State, state_of
 from ..inspection.text import plain
-from .options import Location, text
-from .reports import print_json
+from .options import AsJson, Location, ThreadId, argument, text
 from .session import opened
-from .terminal import INDENT, columns, local_time, progress_bar, say
+from .terminal import INDENT, columns, local_time, print_json, say
+
+if TYPE_CHECKING:
+    from ..inspection.sections import Field, Section
+    from ..inspection.state import State
 
 SIGNS = {"removed": "-", "changed": "-+", "added": "+", "written": "+", "snapshot": "+"}
 
 
 def show(
-    place: Location, thread_id: str, checkpoint: str | None, ns: str | None, diff: bool, as_json: bool
+    thread_id: ThreadId,
+    checkpoint: Annotated[
+        str | None,
+        argument(
+            "CHECKPOINT", "An ID from any namespace, or enough of its start or end. By default the latest."
+        ),
+    ] = None,
+    ns: Annotated[
+        str | None, typer.Option(metavar="NAMESPACE", help="Look in the subgraph with this checkpoint_ns.")
+    ] = None,
+    diff: Annotated[
+        bool,
+        typer.Option("--diff", help="Print what it changed from its parent, in place of its state."),
+    ] = False,
+    *,
+    location: Location,
+    as_json: AsJson = False,
 ) -> None:
-    """Print a checkpoint, and exit with 1 if one of its `DeltaChannel`s cannot be read."""
-    with opened() as session:
-        listing = session.listing(session.catalog(place), thread_id)
-        with progress_bar("Reading"):
-            state = session.run(state_of(listing, checkpoint, ns and text(ns)))
-            compared = session.run(diff_of(listing, state)) if diff else None
-        if compared and compared.problem:
-            raise ConfigurationError(f"There is nothing to compare. {compared.problem}")
-    thread_id, width = listing.thread.address.thread_id, Console().width
+    """Print one checkpoint's state and pending writes.
+
+    Example: foundry-saver show conv_7 --user bob --diff
+    """
+    from ..inspection.diff import diff_of
+    from ..inspection.sections import changes_of, contents_of, stops_of
+    from ..inspection.state import state_of
+
+    with opened(location, only_looks=True) as session:
+        listing = session.find(thread_id)
+        state = session.run("Reading", lambda _: state_of(listing, checkpoint, ns and text(ns)))
+        compared = session.run("Comparing", lambda _: diff_of(listing, state)) if diff else None
+    if compared and compared.problem:
+        raise ConfigurationError(f"There is nothing to compare. {compared.problem}")
+    thread_id = listing.thread.address.thread_id
     if compared and as_json:
         origin = {"checkpoint_id": state.checkpoint_id, "ns": state.ns, "parent_id": state.parent_id}
         print_json({"thread_id": thread_id, **origin, "tasks": state.tasks, "changes": compared.changes})
     elif as_json:
         print_json(state.as_json(thread_id))
     else:
-        sections = [*stops_of(state), *([changes_of(compared)] if compared else contents_of(state))]
-        say(*_facts(state), *(line for section in sections for line in _section(section, width)))
+        say(*_facts(thread_id, state))
+        for section in [*stops_of(state), *([changes_of(compared)] if compared else contents_of(state))]:
+            say(*_section(section, Console().width))
     raise typer.Exit(not diff and any(channel.problem for channel in state.delta_channels.values()))
 
 
-def _facts(state: State) -> list[Text]:
+def _facts(thread_id: str, state: State) -> list[Text]:
     metadata = {} if isinstance(state.metadata, Opaque) else state.metadata
     facts = {
+        "thread": thread_id,
         "checkpoint": state.checkpoint_id,
         "namespace": state.ns or None,
         "parent": state.parent_id,

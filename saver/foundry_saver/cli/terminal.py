@@ -1,20 +1,23 @@
 """The commands write to the terminal through these functions."""
 
+import json
 import logging
+import sys
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
 
 import rich.progress
 import typer
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from foundry_emulator import EmulatorError, printable
 
-from ..errors import ConfigurationError, SaverError
+from ..errors import SaverError
 from ..inspection.text import plain
+from ..inspection.values import jsonable
 from ..progress import Progress
 
 INDENT = "  "
@@ -27,45 +30,55 @@ def explaining_mistakes() -> Iterator[None]:
     try:
         yield
     except (SaverError, EmulatorError) as error:
-        typer.echo(f"Error: {printable(str(error))}", err=True)
+        warn(f"Error: {error}")
         raise typer.Exit(2) from None
-
-
-@contextmanager
-def explaining_files(path: Path) -> Iterator[None]:
-    """Turn a failure to read or write a file into an error that names it."""
-    try:
-        yield
-    except OSError as error:
-        raise ConfigurationError(f"Cannot use {path}: {error.strerror or error}.") from None
-    except MemoryError:
-        raise ConfigurationError(f"Cannot use {path}: it needs more memory than this process has.") from None
+    except OSError as error:  # Such as a full disk. Status 1 would mean that damage was found.
+        with suppress(OSError):
+            sys.stdout.close()  # Otherwise Python tries to write the rest again as it exits.
+        if not isinstance(error, BrokenPipeError):
+            warn(f"Error: {error}")
+        raise typer.Exit(2) from None
 
 
 def say(*lines: Text | str) -> None:
     """Print lines without cutting or wrapping them, so that an ID can be copied."""
     console = Console(highlight=False, soft_wrap=True)
-    if lines:
-        console.print(Text("\n").join(plain(line) if isinstance(line, str) else line for line in lines))
+    with console.capture() as captured:
+        for line in lines:
+            console.print(plain(line) if isinstance(line, str) else line)
+    typer.echo(captured.get(), nl=False, color=True)
+
+
+def print_json(report: object) -> None:
+    """Print one JSON object. It is ASCII, so no stored text can steer a terminal."""
+    typer.echo(json.dumps(jsonable(report), indent=2))
+
+
+def warn(line: str) -> None:
+    """Print a line on standard error."""
+    with suppress(OSError):  # The exit status still tells.
+        typer.echo(printable(line), err=True)
+
+
+def confirm(question: str) -> None:
+    """Ask, and exit with 1 if the answer is no."""
+    if not typer.confirm(printable(question), err=True):
+        warn("Nothing was changed.")
+        raise typer.Exit(1)
 
 
 def columns(rows: Sequence[Sequence[Text]], *, right: Collection[int] = ()) -> list[Text]:
-    """Align the rows. The columns numbered in `right` hold numbers."""
-    widths = [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
-    lines = []
+    """Return one whole line for each row, however wide. The columns numbered in `right` hold numbers."""
+    table = Table.grid(padding=(0, 2))
+    for number in range(len(rows[0])):
+        table.add_column(justify="right" if number in right else "left", no_wrap=True)
     for row in rows:
-        line = Text()
-        for number, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            padding = " " * (width - cell.cell_len)
-            line.append_text(Text.assemble(*((padding, cell) if number in right else (cell, padding)), "  "))
-        line.rstrip()
-        lines.append(line)
+        table.add_row(*row)
+    lines = []
+    for segments in Console(width=1 << 30).render_lines(table, pad=False):
+        lines.append(Text.assemble(*((segment.text, segment.style or "") for segment in segments)))
+        lines[-1].rstrip()
     return lines
-
-
-def count_memories(number: int) -> str:
-    """Write a number of memories in words."""
-    return f"{number:,} {'memory' if number == 1 else 'memories'}"
 
 
 def local_time(unix_seconds: int, form: str = "%Y-%m-%d %H:%M:%S") -> str:

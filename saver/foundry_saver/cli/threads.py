@@ -1,76 +1,80 @@
-"""`foundry-saver threads` prints a row for each thread."""
+"""`threads` prints a row for each thread."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from ..client.connection import Json
-from ..inspection.summaries import Summary, summary_of
 from ..inspection.text import plain
 from ..inspection.values import iso_time
-from ..threads import Listing
-from .bulk import Selection, in_known_format
-from .options import Choice, Location
-from .reports import print_json
-from .session import name_of, opened, require_database
-from .terminal import columns, local_time, say
+from .options import AsJson, Choice, Location
+from .reports import doubts, located
+from .session import opened
+from .terminal import columns, local_time, print_json, say
+
+if TYPE_CHECKING:
+    from ..inspection.summaries import Summary
 
 STYLES = {"paused": "yellow", "pending": "cyan", "finished": "green", "unknown": "dim"}
 LONGEST_ALIGNED_ID = 64
 
 
-class _ThreadRow(NamedTuple):
-    summary: Summary
-    items: int  # A listing does not tell their size in bytes.
+def threads(*, choice: Choice, location: Location, as_json: AsJson = False) -> None:
+    """List threads, the most recently active first.
+
+    Example: foundry-saver threads --user bob --status paused
+    """
+    from ..inspection.summaries import summary_of
+
+    with opened(location, only_looks=True) as session:
+        session.require_database()
+        selection = session.select(None, choice, takes_shared="all", any_format=True)
+        outcomes = session.run("Reading", partial(selection.run, lambda listing, _: summary_of(listing)))
+        for error in selection.failed.values():
+            raise error
+        summaries = sorted((outcome.result for outcome in outcomes), key=lambda own: -own.last_activity)
+        if as_json:
+            print_json({"threads": list(map(_as_json, summaries)), "undecided": sorted(selection.undecided)})
+        elif summaries:
+            say(*_table(summaries), *doubts(selection))
+        else:
+            narrowed = f" match {' and '.join(choice.flags)}" if choice.flags else ""
+            say(
+                f"{located('No threads', session.catalog)}{narrowed}. {session.where_else()}",
+                *doubts(selection),
+            )
 
 
-def threads(location: Location, choice: Choice, as_json: bool) -> None:
-    """List the chosen threads, the most recently active first."""
-
-    async def row_of(listing: Listing, store: Json) -> _ThreadRow | None:
-        summary = await summary_of(listing.thread, in_known_format(listing))
-        return _ThreadRow(summary, len(listing.entries)) if summary else None
-
-    with opened() as session:
-        require_database(catalog := session.catalog(location))
-        selection = Selection(session, catalog, choice, takes_shared="all")
-        outcomes = selection.run("Reading threads", selection.stores(), row_of)
-        if errors := [each.error for each in outcomes if each.error]:
-            raise errors[0]
-    rows = sorted(
-        (each.result for each in outcomes if each.result), key=lambda row: -(row.summary.last_activity or 0)
-    )
-    if as_json:
-        print_json({"threads": list(map(_as_json, rows)), "undecided": sorted(selection.undecided)})
-    elif rows:
-        say(*_table(rows), *selection.doubts())
-    else:
-        narrowed = f" match {' and '.join(choice.flags)}" if choice.flags else ""
-        advice = "Others may be under another --prefix, --user or --call-id."
-        say(f"No threads in {name_of(catalog)}{narrowed}. {advice}", *selection.doubts())
+def _as_json(summary: Summary) -> dict[str, object]:
+    derived = {"status": summary.status, "paused": "paused" in summary.statuses}
+    return vars(summary) | derived | {"last_activity": iso_time(summary.last_activity)}
 
 
-def _as_json(row: _ThreadRow) -> Json:
-    summary = row.summary
-    status = {"status": summary.status, "statuses": summary.statuses, "paused": "paused" in summary.statuses}
-    return vars(summary) | {"last_activity": iso_time(summary.last_activity), "items": row.items} | status
+def _table(summaries: list[Summary]) -> Iterator[Text]:
+    titles = [plain(title, "bold") for title in ("thread", "checkpoints", "items", "last activity", "status")]
+    heading, *lines = columns([titles, *map(_row, summaries)], right=[1, 2])
+    yield heading
+    for summary, line in zip(summaries, lines, strict=True):
+        if _is_long(summary):
+            yield plain(summary.thread_id)
+        yield line
 
 
-def _table(threads: list[_ThreadRow]) -> list[Text]:
-    rows = [[plain(title, "bold") for title in ("thread", "checkpoints", "items", "last activity", "status")]]
-    long_ids = {}  # Each gets a line of its own, so that it does not push every row off the screen.
-    for number, (summary, items) in enumerate(threads, 1):
-        name = plain(summary.thread_id)
-        if name.cell_len > LONGEST_ALIGNED_ID:
-            long_ids[number], name = name, plain("  ╰─", "dim")
-        status = Text.assemble(plain(", ".join(summary.statuses), STYLES.get(summary.status, "red")))
-        if summary.next:
-            status += plain(f" at {', '.join(dict.fromkeys(summary.next))}")
-        checkpoints = "" if summary.checkpoints is None else f"{summary.checkpoints:,}"
-        last_activity = "" if summary.last_activity is None else local_time(summary.last_activity)
-        rows.append([name, plain(checkpoints), plain(f"{items:,}"), plain(last_activity), status])
+def _is_long(summary: Summary) -> bool:
+    """A long id gets a line of its own, so that it does not push every row off the screen."""
+    return len(summary.thread_id) > LONGEST_ALIGNED_ID
+
+
+def _row(summary: Summary) -> list[Text]:
+    status = plain(", ".join(summary.statuses), STYLES.get(summary.status, "red"))
+    place = plain(f" at {', '.join(dict.fromkeys(summary.next))}" if summary.next else "")
     return [
-        line
-        for number, row in enumerate(columns(rows, right=[1, 2]))
-        for line in ([long_ids[number], row] if number in long_ids else [row])
+        plain("  ╰─", "dim") if _is_long(summary) else plain(summary.thread_id),
+        plain(f"{summary.checkpoints:,}"),
+        plain(f"{summary.items:,}"),
+        plain(local_time(summary.last_activity)),
+        Text.assemble(status, place),
     ]

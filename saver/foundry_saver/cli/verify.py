@@ -1,26 +1,26 @@
-"""`foundry-saver verify` reads every item of a thread, and prints what is wrong."""
+"""`verify` reads every item of some threads, and prints what is wrong."""
+
+from __future__ import annotations
 
 import textwrap
 import time
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
 
 import typer
 from rich.console import Console
 from rich.text import Text
 
-from foundry_emulator import count
-
-from ..client.connection import Json
-from ..inspection.findings import Finding, findings_of
 from ..inspection.text import plain
-from ..progress import UNWATCHED
-from ..threads import Listing
-from .bulk import Selection, failures, in_known_format
-from .options import Choice, Location
-from .reports import print_json
-from .session import opened, require_database
-from .terminal import INDENT, progress_bar, say
+from .options import All, AsJson, Choice, Location, OneThread
+from .reports import described, json_of, remarks
+from .session import opened
+from .terminal import INDENT, print_json, say
+
+if TYPE_CHECKING:
+    from ..inspection.findings import Finding
 
 STYLES = {"damage": "bold red", "unchecked": "bold magenta", "warning": "bold yellow"}
 VERDICTS = {
@@ -30,53 +30,49 @@ VERDICTS = {
 }
 
 
-def verify(location: Location, thread_id: str, as_json: bool) -> None:
-    """Print one thread's findings, and exit with its verdict."""
-    with opened() as session:
-        listing = session.listing(session.catalog(location), thread_id)
-        now = time.time()
-        with progress_bar("Reading items") as progress:
-            findings = session.run(findings_of(listing, now, progress))
-    found = Counter(finding.severity for finding in findings)
-    verdict, style, exit_status = VERDICTS[status := _status(findings)]
-    if as_json:
-        print_json({"thread_id": listing.thread.address.thread_id, "status": status, "findings": findings})
-    else:
-        totals = [count(len(listing.checkpoints), "checkpoint"), count(len(listing.writes), "write")]
-        nouns = ((found["damage"], "problem"), (found["warning"], "warning"))
-        totals += [count(number, noun) for number, noun in nouns if number]
-        lines = (line for finding in findings for line in _lines(finding))
-        say(*lines, Text.assemble(plain(verdict, style), f": {', '.join(totals)}."))
-    raise typer.Exit(exit_status)
+def verify(
+    thread_id: OneThread = None,
+    every: All = False,
+    *,
+    choice: Choice,
+    location: Location,
+    as_json: AsJson = False,
+) -> None:
+    """Look for damage in one thread or in many. Exit status: 0 healthy, 1 damaged, 2 could not tell.
 
+    Example: foundry-saver verify --all --user bob
+    """
+    choice.require_one_of(thread_id, every)
+    from ..inspection.findings import findings_of, findings_of_database
 
-def verify_all(location: Location, choice: Choice, as_json: bool) -> None:
-    """Print the findings of the chosen threads, and exit with the worst verdict."""
-
-    async def check(listing: Listing, store: Json) -> list[Finding]:
-        return await findings_of(await in_known_format(listing), time.time(), UNWATCHED)
-
-    with opened() as session:
-        require_database(catalog := session.catalog(location))
-        selection = Selection(session, catalog, choice, takes_shared="all")
-        outcomes = selection.run("Reading threads", selection.stores(), check)
-    checked = [(each.thread_id, each.result) for each in outcomes if each.result is not None]
-    found, failed = Counter(_status(findings) for _, findings in checked), failures(outcomes)
-    is_unsure = found["unchecked"] or failed or selection.undecided
+    with opened(location, only_looks=True) as session:
+        session.require_database()
+        of_file = session.run("Checking", lambda _: findings_of_database(session.catalog)) if every else []
+        if of_file:  # What a damaged file says of its threads cannot be trusted.
+            if as_json:
+                print_json({"status": "damaged", "findings": of_file})
+            else:
+                say(*_lines(of_file))
+            raise typer.Exit(1)
+        selection = session.select(thread_id, choice, takes_shared="all")
+        outcomes = session.run("Reading", partial(selection.run, partial(findings_of, now=time.time())))
+    found = Counter(_status(outcome.result) for outcome in outcomes)
+    is_unsure = found["unchecked"] or selection.failed or selection.undecided
     status = "damaged" if found["damaged"] else "unchecked" if is_unsure else "healthy"
     verdict, style, exit_status = VERDICTS[status]
     if as_json:
-        threads = [{"thread_id": name, "status": _status(own), "findings": own} for name, own in checked]
-        print_json({"status": status, "threads": threads, **selection.left_out(outcomes)})
-    else:
-        for thread_id, findings in checked:
-            if findings:
-                say(plain(repr(thread_id), "bold"), *(line for each in findings for line in _lines(each)))
-        totals = [
-            count(len(checked), "thread"),
-            *(f"{found[name]:,} {name}" for name in ("damaged", "unchecked") if found[name]),
+        threads = [
+            {"thread_id": outcome.thread_id, "status": _status(outcome.result), "findings": outcome.result}
+            for outcome in outcomes
         ]
-        say(Text.assemble(plain(verdict, style), f": {', '.join(totals)}."), *selection.remarks(outcomes))
+        print_json(json_of(selection, threads, status=status))
+    else:
+        for outcome in outcomes:
+            if outcome.result:
+                say(plain(repr(outcome.thread_id), "bold"), *_lines(outcome.result))
+        bad = [f"{found[name]:,} {name}" for name in ("damaged", "unchecked") if found[name] and every]
+        totals = plain(", ".join([described(selection, outcomes), *bad]))
+        say(Text.assemble(plain(verdict, style), ": ", totals, "."), *remarks(selection))
     raise typer.Exit(exit_status)
 
 
@@ -85,15 +81,15 @@ def _status(findings: list[Finding]) -> str:
     return "damaged" if "damage" in found else "unchecked" if "unchecked" in found else "healthy"
 
 
-def _lines(finding: Finding) -> Iterator[Text]:
-    title = Text.assemble(plain(finding.severity, STYLES[finding.severity]), ": ")
-    title += plain(finding.kind.replace("_", " "), "bold")
-    yield title + plain(f" at {finding.checkpoint_id}" if finding.checkpoint_id else "")
-    if finding.ns:
-        yield plain(f"{INDENT}in {finding.ns}", "dim")
+def _lines(findings: list[Finding]) -> Iterator[Text]:
     width = min(Console().width, 100) - len(INDENT)
-    for line in textwrap.wrap(
-        plain(finding.detail).plain, width, break_long_words=False, break_on_hyphens=False
-    ):
-        yield plain(INDENT + line)
-    yield Text()
+    for finding in findings:
+        severity = plain(finding.severity, STYLES[finding.severity])
+        place = plain(f" at {finding.checkpoint_id}" if finding.checkpoint_id else "")
+        yield Text.assemble(severity, ": ", plain(finding.kind.replace("_", " "), "bold"), place)
+        if finding.ns:
+            yield plain(f"{INDENT}in {finding.ns}", "dim")
+        detail = plain(finding.detail).plain
+        for line in textwrap.wrap(detail, width, break_long_words=False, break_on_hyphens=False):
+            yield plain(INDENT + line)
+        yield Text()

@@ -14,7 +14,7 @@ from ..format.errors import unreadable
 from ..format.langgraph import PULL, PUSH
 from ..format.records import RECORD_TYPES, CheckpointRecord, Record
 from ..progress import Progress
-from ..threads import Thread, fetch_listed, in_stages
+from ..threads import Listing, Thread, fetch_listed, in_stages
 from .inert import Opaque
 
 A = TypeVar("A")
@@ -86,6 +86,7 @@ async def for_each(things: Sequence[A], action: Callable[[A], Awaitable[T]], pro
     return [results[index] for index in range(len(things))]
 
 
-def cause(error: Exception) -> str:
-    """Return an error's first sentence. The rest is advice for someone who is running a graph."""
-    return str(error).partition(". ")[0].removesuffix(".") + "."
+def require_known_format(listing: Listing) -> None:
+    """Raise if a newer release wrote one of a listing's items, which this one would misread."""
+    for entry in listing.entries:
+        entry.require_known_format()

@@ -1,9 +1,10 @@
 """Works out what a checkpoint changed from its parent."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
-from typing import Any, Literal
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import Any, Literal, NamedTuple
 
 from ..format import names
 from ..format.channels import is_trigger
@@ -49,7 +50,7 @@ async def diff_of(listing: Listing, state: State) -> Diff:
     """Compare a checkpoint with its parent, or with an empty one. Scheduling channels are left out."""
     parent: Channels = {}, {}
     if state.parent_id:
-        own = {each.checkpoint_id: each for each in listing.namespaces[names.fit(state.ns)]}
+        own = {entry.checkpoint_id: entry for entry in listing.namespaces[names.fit(state.ns)]}
         if state.parent_id not in own:
             return Diff([], f"Its parent, {state.parent_id}, was pruned or has expired.")
         parent = await channels_of(listing, own[state.parent_id])
@@ -62,7 +63,8 @@ async def diff_of(listing: Listing, state: State) -> Diff:
     for name, channel in state.delta_channels.items():
         # A channel that has become a DeltaChannel starts from its last ordinary value.
         earlier = deltas_before.get(name) or DeltaState(name in before, before.pop(name, None))
-        if problem := earlier.problem or channel.problem:
+        problem = earlier.problem or channel.problem
+        if problem:
             return Diff([], problem)
         changes += _delta_changes(name, earlier, channel)
     changes[:0] = _changes((), before, after)
@@ -71,29 +73,29 @@ async def diff_of(listing: Listing, state: State) -> Diff:
 
 def _delta_changes(name: str, before: DeltaState, after: DeltaState) -> Iterator[Change]:
     """Compare what LangGraph reads at the two. The parent's pending writes may be another branch's."""
-    earlier, later = (
-        conversation(each.parts, is_known=before.messages is not None or after.messages is not None)
-        for each in (before, after)
-    )
+    is_known = before.messages is not None or after.messages is not None
+    earlier, later = (conversation(state.parts, is_known=is_known) for state in (before, after))
     is_snapshot = after.has_stored_value and not after.writes_since
     if earlier is not None and later is not None:
         yield from _changes((name,), earlier, later)
     elif not is_snapshot:
         new = after.writes_since[len(before.writes_since) :]
         yield from (Change("written", (name,), after=write) for write in new)
-    elif before.has_stored_value and not before.writes_since:
-        yield from _changes((name,), before.stored_value, after.stored_value)
-    elif (start := _start_of(after.stored_value, before)) is not None:
-        yield from _changes((name,), start, after.stored_value)
     else:
-        yield Change("snapshot", (name,), after=after.stored_value)
+        start = _value_before(after.stored_value, before)
+        if start is None:
+            yield Change("snapshot", (name,), after=after.stored_value)
+        else:
+            yield from _changes((name,), start, after.stored_value)
 
 
-def _start_of(snapshot: Any, before: DeltaState) -> Any:
-    """Return the parent's value, if the snapshot bears out that the reducer joins lists or merges dicts."""
+def _value_before(snapshot: Any, before: DeltaState) -> Any:
+    """Return the parent's value, if it is stored or the snapshot shows how the reducer builds it."""
     parts = before.parts
+    if before.has_stored_value and not before.writes_since:
+        return before.stored_value
     if all(isinstance(part, list) for part in (snapshot, *parts)):
-        joined = [each for part in parts for each in part]
+        joined = [member for part in parts for member in part]
         return joined if _same(joined, snapshot[: len(joined)]) else None
     if all(isinstance(part, dict) for part in (snapshot, *parts)):
         merged = {key: value for part in parts for key, value in part.items()}
@@ -104,7 +106,7 @@ def _start_of(snapshot: Any, before: DeltaState) -> Any:
 def _changes(path: Path, before: Any, after: Any) -> Iterator[Change]:
     match before, after:
         case dict(), dict():
-            old, new = ({repr(key): key for key in each} for each in (before, after))
+            old, new = ({repr(key): key for key in side} for side in (before, after))
             for text, key in (old | new).items():
                 if text not in new:
                     yield Change("removed", (*path, key), before=before[key])
@@ -112,8 +114,6 @@ def _changes(path: Path, before: Any, after: Any) -> Iterator[Change]:
                     yield Change("added", (*path, key), after=after[key])
                 else:
                     yield from _changes((*path, key), before[old[text]], after[key])
-        case list(), list() if (old_ids := _message_ids(before)) and (new_ids := _message_ids(after)):
-            yield from _message_changes(path, before, after, old_ids, new_ids)
         case list(), list():
             yield from _list_changes(path, before, after)
         case Instance(value=dict()), Instance(value=dict()) if before.type == after.type:
@@ -122,45 +122,29 @@ def _changes(path: Path, before: Any, after: Any) -> Iterator[Change]:
             yield Change("changed", path, before, after)
 
 
-def _message_ids(values: list[Any]) -> dict[str, int] | None:
-    """Return the index of each message by its ID, or None unless the IDs tell these messages apart."""
-    messages = [each for each in map(as_message, values) if each]
-    ids = {each.id or repr(each): index for index, each in enumerate(messages)}
-    return ids if len(ids) == len(values) and any(each.id for each in messages) else None
-
-
-def _message_changes(
-    path: Path, before: list[Any], after: list[Any], old: dict[str, int], new: dict[str, int]
-) -> Iterator[Change]:
-    if [each for each in old if each in new] != [each for each in new if each in old]:
-        yield from _list_changes(path, before, after)
-        return
-    yield from (
-        Change("removed", (*path, old[each]), before=before[old[each]]) for each in old if each not in new
-    )
-    for each, index in new.items():
-        if each not in old:
-            yield Change("added", (*path, index), after=after[index])
-        elif not _same(before[old[each]], after[index]):
-            yield from _changes((*path, index), before[old[each]], after[index])
-
-
 def _list_changes(path: Path, before: list[Any], after: list[Any]) -> Iterator[Change]:
-    """Compare what lies between the lists' common start and common end. Each index is in its own list."""
-    # A window of messages loses its oldest as it gains new ones, which must not read as a change to each.
-    dropped = next((n for n, each in enumerate(before) if after and _same(each, after[0])), 0)
-    start = _in_common(before[dropped:], after)
-    end = _in_common(before[dropped + start :][::-1], after[start:][::-1])
-    old, new = range(dropped + start, len(before) - end), range(start, len(after) - end)
-    yield from (Change("removed", (*path, index), before=before[index]) for index in range(dropped))
-    for old_index, new_index in zip(old, new, strict=False):
-        yield from _changes((*path, new_index), before[old_index], after[new_index])
-    yield from (Change("removed", (*path, index), before=before[index]) for index in old[len(new) :])
-    yield from (Change("added", (*path, index), after=after[index]) for index in new[len(old) :])
+    """Match messages by their IDs, and other members by their text. Each index is in its own list."""
+    old_keys, new_keys = (list(map(_identity, members)) for members in (before, after))
+    for _, old_start, old_end, new_start, new_end in SequenceMatcher(None, old_keys, new_keys).get_opcodes():
+        for old, new in zip_longest(range(old_start, old_end), range(new_start, new_end)):
+            if old is not None and new is not None and old_keys[old].id == new_keys[new].id:
+                if not _same(before[old], after[new]):
+                    yield from _changes((*path, new), before[old], after[new])
+                continue
+            if old is not None:
+                yield Change("removed", (*path, old), before=before[old])
+            if new is not None:
+                yield Change("added", (*path, new), after=after[new])
 
 
-def _in_common(first: Sequence[Any], second: Sequence[Any]) -> int:
-    return sum(takewhile(bool, map(_same, first, second)))
+class _Identity(NamedTuple):
+    id: str | None
+    text: str
+
+
+def _identity(value: Any) -> _Identity:
+    message = as_message(value)
+    return _Identity(message.id, "") if message and message.id else _Identity(None, repr(value))
 
 
 def _same(first: Any, second: Any) -> bool:

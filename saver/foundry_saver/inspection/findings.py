@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from foundry_emulator import duration
+
 from ..errors import DamagedThreadError
 from ..format import delta, tasks
 from ..format.entries import CheckpointRef, Entry, Kind
@@ -22,7 +24,9 @@ from ..threads import (
     newest,
     require_subgraphs,
 )
-from .contents import Contents, cause, for_each, read_record
+from .catalog import Catalog
+from .contents import Contents, for_each, read_record, require_known_format
+from .text import cause
 
 Severity = Literal["damage", "unchecked", "warning"]
 
@@ -42,9 +46,10 @@ class Finding:
 
 
 async def findings_of(
-    listing: Listing, now: float, progress: Progress, *, clock: str = "this machine's clock"
+    listing: Listing, progress: Progress, *, now: float, clock: str = "this machine's clock"
 ) -> list[Finding]:
     """Examine the items of a listing. `now` is the time by which expiry is judged, and `clock` says whose."""
+    require_known_format(listing)
     if operations := sorted({marker.unfinished for marker in listing.markers if marker.unfinished}):
         # Half a thread would fail the other checks too, and bury the one thing to do.
         advice = "A {0} is in progress or was interrupted. Run the {0} again to finish it."
@@ -60,6 +65,14 @@ async def findings_of(
     await examination.check_subgraphs()
     ordered = sorted(examination.findings, key=lambda each: (each.checkpoint_id or "", each.detail))
     return [*ordered, *_near_expiry(listing, needs, now, clock)]
+
+
+async def findings_of_database(catalog: Catalog) -> list[Finding]:
+    """Have SQLite check the whole of an emulator's file. Hosted storage has none."""
+    if catalog.endpoint.database is None:
+        return []
+    complaints = await catalog.in_database(lambda emulator: emulator.check_database())
+    return [Finding("damage", "database_file", f"{catalog.endpoint.database}: {text}") for text in complaints]
 
 
 class _Examination:
@@ -191,8 +204,4 @@ def _near_expiry(listing: Listing, needed: Needs, now: float, clock: str) -> Ite
 def _when(seconds: float, clock: str) -> str:
     if seconds <= 0:
         return f"overdue by {clock}, which is ahead of the store's"
-    unit, size = next(each for each in _UNITS if seconds >= 2 * each[1] or each[1] == 1)
-    return f"due in {seconds // size:.0f} {unit} by {clock}"
-
-
-_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
+    return f"due in {duration(seconds, round_down=True)} by {clock}"

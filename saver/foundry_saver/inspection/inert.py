@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import ormsgpack
-from langgraph.checkpoint.serde.jsonplus import EXT_NUMPY_ARRAY
 
 from ..format.errors import SealedError, unreadable
 from ..format.langgraph import EXT_DELTA_SNAPSHOT, delta_snapshot
@@ -81,9 +80,9 @@ def _plain(value: Any, depth: int) -> Any:
         return Opaque(f"nested more than {MAX_DEPTH} deep")
     match value:
         case dict():
-            return {_plain(key, depth): _plain(each, depth + 1) for key, each in value.items()}
+            return {_plain(key, depth): _plain(member, depth + 1) for key, member in value.items()}
         case list() | tuple():
-            return type(value)(_plain(each, depth + 1) for each in value)
+            return type(value)(_plain(member, depth + 1) for member in value)
         case Instance():
             return Instance(value.type, _plain(value.value, depth + 1))
         case _Extension():
@@ -94,7 +93,7 @@ def _plain(value: Any, depth: int) -> Any:
 def _opened(extension: _Extension, depth: int) -> Any:
     if extension.code == EXT_DELTA_SNAPSHOT:
         return delta_snapshot(_plain(_unpack(extension.data), depth))
-    if 0 <= extension.code <= EXT_NUMPY_ARRAY:
+    if 0 <= extension.code < EXT_DELTA_SNAPSHOT:  # The lower codes are objects and numpy arrays.
         match _unpack(extension.data):
             case [str(module), str(name), value, *_]:
                 return Instance(f"{module}.{name}", _plain(value, depth))

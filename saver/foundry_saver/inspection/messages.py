@@ -53,10 +53,12 @@ def conversation(writes: Sequence[Any], *, is_known: bool = False) -> list[Any] 
     """
     kept: dict[object, Any] = {}
     for write in writes:
-        if overwrite := _overwrite(write):
+        overwrite = _overwrite(write)
+        if overwrite:
             kept, write = {}, overwrite[0] or []
         for value in map(_from_shorthand, write if isinstance(write, list) else [write]):
-            if (message := as_message(value)) is None:
+            message = as_message(value)
+            if message is None:
                 return None
             is_known |= isinstance(value, Instance) or "id" in message.fields
             if message.role != "remove":

@@ -61,7 +61,7 @@ def changes_of(diff: Diff) -> Section:
         if container and len(changes) > MOST_SINGLE_CHANGES:
             fields.append(_change(_together(changes), f"These are {len(changes):,} of its members."))
         else:
-            fields += (_change(each, _NOTES.get(each.kind, "")) for each in changes)
+            fields += (_change(change, _NOTES.get(change.kind, "")) for change in changes)
     return Section("changes", "Changed from its parent", fields, diff.problem or "Nothing.")
 
 
@@ -78,8 +78,10 @@ def contents_of(state: State, *, reduce_messages: bool = True) -> list[Section]:
         elif channel.problem:
             unreduced.append(Field(name, [], problem=channel.problem))
         else:
-            unreduced += [Field(name, [channel.stored_value], "stored value")] * channel.has_stored_value
-            unreduced += (Field(name, [each], f"write {n}") for n, each in enumerate(channel.writes_since, 1))
+            if channel.has_stored_value:
+                unreduced.append(Field(name, [channel.stored_value], "stored value"))
+            for number, write in enumerate(channel.writes_since, 1):
+                unreduced.append(Field(name, [write], f"write {number}"))
     writers = {task.task_id: _name(task) for task in state.tasks} | {NULL_TASK_ID: "the caller"}
     writes = [
         Field(write.channel, [write.value], note=f"from {_writer(write, writers)}")
@@ -107,11 +109,11 @@ def _change(change: Change, note: str) -> Field:
 def _together(changes: list[Change]) -> Change:
     """Join changes to one container's members, as a slice if they are neighbors and otherwise by key."""
     kind, (*container, first) = changes[0].kind, changes[0].path
-    keys = [each.path[-1] for each in changes]
-    before, after = [each.before for each in changes], [each.after for each in changes]
+    keys = [change.path[-1] for change in changes]
+    before, after = [change.before for change in changes], [change.after for change in changes]
     if isinstance(first, int) and keys == list(range(first, first + len(keys))):
         return Change(kind, (*container, slice(first, first + len(keys))), before, after)
-    return Change(kind, tuple(container), *(dict(zip(keys, each, strict=True)) for each in (before, after)))
+    return Change(kind, tuple(container), *(dict(zip(keys, side, strict=True)) for side in (before, after)))
 
 
 def _interrupts(task: TaskOutcome) -> Iterator[Field]:

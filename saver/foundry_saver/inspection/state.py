@@ -13,10 +13,11 @@ from ..format.errors import SealedError
 from ..format.langgraph import DELTA_COUNTERS, is_delta_snapshot
 from ..format.records import CheckpointRecord, WriteRecord
 from ..threads import DeltaReader, Listing, Thread, decoded, fetch_listed, load_listed
-from .contents import Contents, cause
+from .contents import Contents, require_known_format
 from .inert import Opaque
 from .messages import conversation
 from .tasks import TaskOutcome, TaskReader
+from .text import cause
 from .values import iso_time
 
 _VANISHED = "The checkpoint was deleted, or expired, while it was read. Try again."
@@ -89,6 +90,7 @@ class State:
 
 async def state_of(listing: Listing, wanted: str | None, ns: str | None) -> State:
     """Read the checkpoint whose ID is, starts with or ends with `wanted`, or else the namespace's latest."""
+    require_known_format(listing)
     listing.require_finished()
     thread, entry = listing.thread, checkpoint_in(listing, wanted, ns)
     if (loaded := await load_listed(thread, entry)) is None:

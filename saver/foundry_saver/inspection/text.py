@@ -21,3 +21,8 @@ def literal(value: object) -> str:
         return repr(value)
     quote = '"' if "'" in value and '"' not in value else "'"
     return quote + printable(value.replace("\\", "\\\\").replace(quote, f"\\{quote}")) + quote
+
+
+def cause(error: Exception) -> str:
+    """Return an error's first sentence. The rest is advice for someone who is running a graph."""
+    return str(error).partition(". ")[0].removesuffix(".") + "."

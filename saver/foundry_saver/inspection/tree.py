@@ -13,9 +13,10 @@ from ..format.errors import SealedError
 from ..format.records import CheckpointRecord
 from ..progress import Progress
 from ..threads import Listing, Query, fetch_listed
-from .contents import Contents, cause, for_each
+from .contents import Contents, for_each, require_known_format
 from .inert import Opaque
 from .tasks import TaskReader, statuses_of
+from .text import cause
 
 
 @dataclass
@@ -53,6 +54,7 @@ async def nodes_of(
     among: Sequence[Entry] | None = None,
 ) -> list[TreeNode]:
     """Read the newest `limit` checkpoints that match any of the queries, and return them by ascending ID."""
+    require_known_format(listing)
     listing.require_finished()
     by_id = {ns: entries[::-1] for ns, entries in listing.namespaces.items()}
     reader = TaskReader(listing)
@@ -70,7 +72,7 @@ async def nodes_of(
         return node if any(_matches(query, node, metadata) for query in queries) else None
 
     candidates = newest_first(listing.checkpoints if among is None else among)
-    entries = [each for each in candidates if any(q.admits(each) for q in queries)]
+    entries = [entry for entry in candidates if any(query.admits(entry) for query in queries)]
     nodes: list[TreeNode] = []
     size = limit or len(entries)
     while entries and (limit is None or len(nodes) < limit):
@@ -92,11 +94,13 @@ async def _node(
     node = TreeNode(*origin, entry.step, entry.source, entry.created_at, latest)
     metadata: dict[str, Any] | Opaque = _told_by_tags(node)
     try:
-        if record := await fetch_listed(listing.thread, entry, CheckpointRecord):
+        record = await fetch_listed(listing.thread, entry, CheckpointRecord)
+        if record:
             node.ns, node.parent_id = record.checkpoint_ns, record.parent_checkpoint_id or None
             contents = Contents.of(listing.thread, record)
             node.next, metadata = contents.next_nodes, contents.metadata
-            if isinstance(callers := contents.told("parents"), dict) and callers:
+            callers = contents.told("parents")
+            if isinstance(callers, dict) and callers:
                 nearest = max(callers, key=lambda ns: len(str(ns)))
                 node.called_from = str(nearest), str(callers[nearest])
             tasks = await reader.stopped_tasks(entry)
@@ -114,7 +118,8 @@ def _told_by_tags(node: TreeNode) -> dict[str, Any]:
 def _matches(query: Query, node: TreeNode, metadata: dict[str, Any] | Opaque) -> bool:
     if not isinstance(metadata, Opaque):
         return query.matches(metadata)
-    if query.metadata.keys() - (told := _told_by_tags(node)).keys():
+    told = _told_by_tags(node)
+    if query.metadata.keys() - told.keys():
         raise SealedError(
             f"A checkpoint is {metadata.reason}, so a filter can name only its source and step."
         )
@@ -127,7 +132,8 @@ def _preceding(node: TreeNode, by_id: dict[str, list[Entry]]) -> CheckpointRef |
     while ns:
         ns = ns.rpartition("|")[0]
         outer = by_id.get(names.fit(ns), [])
-        if earlier := bisect_left(outer, node.checkpoint_id, key=lambda entry: entry.checkpoint_id):
+        earlier = bisect_left(outer, node.checkpoint_id, key=lambda entry: entry.checkpoint_id)
+        if earlier:
             return ns, outer[earlier - 1].checkpoint_id
     return None
 
@@ -160,7 +166,8 @@ def lay_out(nodes: list[TreeNode]) -> Iterator[tuple[str, str, TreeNode]]:
     children: defaultdict[CheckpointRef, list[TreeNode]] = defaultdict(list)
     calls: defaultdict[CheckpointRef | None, list[TreeNode]] = defaultdict(list)
     for node in nodes:
-        if (parent := (node.ns, node.parent_id or "")) in by_place:
+        parent = node.ns, node.parent_id or ""
+        if parent in by_place:
             children[parent].append(node)
         else:
             calls[node.called_from if node.called_from in by_place else None].append(node)
@@ -184,8 +191,8 @@ def lay_out(nodes: list[TreeNode]) -> Iterator[tuple[str, str, TreeNode]]:
             yield rails, heading, node
             own, straight = children[node.ref], onward[node.ref]
             following = [
-                *((f"{rails}│ ", _subgraph(each), each) for each in calls[node.ref]),
-                *((f"{rails}│ ", "earlier branch", each) for each in own if each is not straight),
+                *((f"{rails}│ ", _subgraph(call), call) for call in calls[node.ref]),
+                *((f"{rails}│ ", "earlier branch", child) for child in own if child is not straight),
                 *([(rails, "", straight)] if straight else []),
             ]
             stack.extend(reversed(following))

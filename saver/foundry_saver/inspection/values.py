@@ -26,7 +26,7 @@ def jsonable(value: Any) -> Any:
         case float() if not math.isfinite(value):
             return {"$type": "float", "value": str(value)}
         case dict() if all(isinstance(key, str) for key in value):
-            return {key: jsonable(each) for key, each in value.items()}
+            return {key: jsonable(member) for key, member in value.items()}
         case dict():
             return {"$type": "dict", "value": jsonable(list(value.items()))}
         case list() | tuple():

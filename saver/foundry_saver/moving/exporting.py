@@ -73,6 +73,17 @@ async def export_memories(memories: Memories, path: Path, progress: Progress) ->
 
 
 @contextmanager
+def explaining_files(path: Path) -> Iterator[None]:
+    """Turn a failure to read or write a file into an error that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise ConfigurationError(f"Cannot use {path}: {error.strerror or error}.") from None
+    except MemoryError:
+        raise ConfigurationError(f"Cannot use {path}: it needs more memory than this process has.") from None
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[IO[str]]:
     """Write a file that appears whole or not at all, and that only its owner may read.
 

@@ -19,7 +19,7 @@ _CLOCK = "this server's clock"
 
 async def all_findings(listings: Listings, now: int) -> list[Finding]:
     """Check all that has not expired, however long it takes."""
-    return await findings_of(listings.unexpired(await listings.whole()), now, UNWATCHED, clock=_CLOCK)
+    return await findings_of(listings.unexpired(await listings.whole()), UNWATCHED, now=now, clock=_CLOCK)
 
 
 async def findings_if_quick(listings: Listings, items: int, now: int) -> list[Finding] | None:
@@ -29,7 +29,7 @@ async def findings_if_quick(listings: Listings, items: int, now: int) -> list[Fi
     thread = replace(listings.thread, serializer=Serializer(_Metered()))
     try:
         listing = listings.unexpired(Listing(thread, (await listings.whole()).entries))
-        return await findings_of(listing, now, UNWATCHED, clock=_CLOCK)
+        return await findings_of(listing, UNWATCHED, now=now, clock=_CLOCK)
     except _TooLargeError:
         return None
 

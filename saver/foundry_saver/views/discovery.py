@@ -41,11 +41,12 @@ class StoredThread(NamedTuple):
 
 async def stored_threads(request: ViewRequest, store: str | None = None) -> list[StoredThread]:
     """Find the threads in one store or in all. The one with the newest item comes first."""
-    return [
-        StoredThread(each.store, prefix, each.user, each.items)
-        for each in await request.partitions(store)
-        if (prefix := _prefix_of(each.store))
-    ]
+    threads = []
+    for partition in await request.partitions(store):
+        prefix = _prefix_of(partition.store)
+        if prefix:
+            threads.append(StoredThread(partition.store, prefix, partition.user, partition.items))
+    return threads
 
 
 async def with_id_like(
@@ -53,16 +54,18 @@ async def with_id_like(
 ) -> tuple[list[StoredThread], int]:
     """Return the threads whose ids contain the text, and how many with hashed names were not searched."""
     search, found, hashes = request.folded(typed), [], 0
-    for each in threads:
-        thread_id = each.short_name
-        if search and _HASHED.fullmatch(each.name):
-            if each.name == names.store_name(each.prefix, typed.strip()):
-                thread_id = search
-            elif (hashes := hashes + 1) <= SEARCHED_HASHES:
-                async with opened(request, each) as listings:
+    for stored in threads:
+        thread_id = stored.short_name
+        is_hidden = search and _HASHED.fullmatch(stored.name)
+        if is_hidden and stored.name == names.store_name(stored.prefix, typed.strip()):
+            thread_id = search
+        elif is_hidden:
+            hashes += 1
+            if hashes <= SEARCHED_HASHES:
+                async with opened(request, stored) as listings:
                     thread_id += f" {listings.thread.address.thread_id}"
         if search in request.folded(thread_id):
-            found.append(each)
+            found.append(stored)
     return found, max(0, hashes - SEARCHED_HASHES)
 
 

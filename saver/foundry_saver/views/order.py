@@ -45,7 +45,7 @@ async def unlisted_checkpoints(request: ViewRequest, stored: StoredThread) -> li
 async def _order(
     request: ViewRequest, stored: StoredThread, by_id: list[Entry], first: Entry
 ) -> ListingOrder:
-    latest, behind = by_id[0], sum(each.checkpoint_id > first.checkpoint_id for each in by_id)
+    latest, behind = by_id[0], sum(entry.checkpoint_id > first.checkpoint_id for entry in by_id)
     items = await request.items(stored.name, stored.user, [latest.key, first.key])
     if latest.ref == first.ref or len(items) < 2:
         return ListingOrder(latest, first, behind, None, "", [])

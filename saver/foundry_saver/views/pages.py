@@ -14,11 +14,11 @@ from ..errors import ConfigurationError, DamagedThreadError
 from ..format import names
 from ..format.entries import Kind, newest_first
 from ..format.names import DEFAULT_PREFIX
-from ..inspection.contents import cause
 from ..inspection.diff import Diff, diff_of
 from ..inspection.sections import changes_of, contents_of, stops_of
 from ..inspection.state import checkpoint_in, state_of
 from ..inspection.summaries import Summary, summary_of
+from ..inspection.text import cause
 from ..inspection.values import jsonable
 from .damage import all_findings, findings_if_quick
 from .discovery import StoredThread, opened, stored_threads, with_id_like
@@ -172,7 +172,7 @@ async def _summaries(request: ViewRequest, threads: Sequence[StoredThread]) -> l
 
 
 async def _summary(listings: Listings) -> Summary | None:
-    summary = await summary_of(listings.thread, listings.for_summary())
+    summary = await summary_of(await listings.for_summary())
     if (
         summary
         and summary.checkpoints

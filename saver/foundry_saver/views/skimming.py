@@ -26,7 +26,8 @@ class _Skimmer(InertSerializer):
 
 
 def _shortened(payload: bytes) -> bytes:
-    match checkpoint := ormsgpack.unpackb(payload, ext_hook=ormsgpack.Ext, option=ormsgpack.OPT_NON_STR_KEYS):
+    checkpoint = ormsgpack.unpackb(payload, ext_hook=ormsgpack.Ext, option=ormsgpack.OPT_NON_STR_KEYS)
+    match checkpoint:
         case {"channel_values": dict(values)}:
             for name, value in values.items():
                 if isinstance(value, list) and not is_trigger(str(name)):

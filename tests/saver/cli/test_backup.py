@@ -223,7 +223,8 @@ def test_a_hostile_line_is_an_error_under_a_memory_cap(tmp_path, spare, message)
     )
     script = f"""
 import resource
-from foundry_saver.cli import app, copying, restoring
+import foundry_saver.moving.restoring
+from foundry_saver.cli import app
 limit = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + {spare}
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
 app()

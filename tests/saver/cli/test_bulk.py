@@ -8,10 +8,10 @@ import typer
 
 from foundry_saver import acting_as, threads
 from foundry_saver.checks.graphs import chat, transcript
-from foundry_saver.cli import bulk
 from foundry_saver.client import retries
 from foundry_saver.format import markers
 from foundry_saver.format.items import Item
+from foundry_saver.inspection import selection
 from tests.saver.cli.dates import embedded_at
 from tests.saver.stored_threads import (
     chat_log,
@@ -160,7 +160,7 @@ def test_threads_are_worked_on_side_by_side(monkeypatch):
         await asyncio.wait_for(all_begun.wait(), 60)
         await delete_thread(*arguments)
 
-    monkeypatch.setattr("foundry_saver.cli.removing.delete_thread", delete_together)
+    monkeypatch.setattr("foundry_saver.threads.delete_thread", delete_together)
     command("delete", "--all", "--yes")
     assert listed() == {}
 
@@ -176,7 +176,7 @@ def test_throttling_is_waited_out(foundry_emulator, served):
 
 def test_an_outage_stops_the_command_and_one_failing_thread_does_not(foundry_emulator, served, monkeypatch):
     monkeypatch.setattr(retries, "MAX_FAILURES", 1)
-    monkeypatch.setattr(bulk, "FAILURES_IN_AN_OUTAGE", 2)
+    monkeypatch.setattr(selection, "FAILURES_IN_AN_OUTAGE", 2)
     for thread_id in "abc":
         keep("something", thread_id, transport=foundry_emulator.transport())
     arguments = ("delete", "--all", "--yes", "--endpoint", served)

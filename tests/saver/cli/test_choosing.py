@@ -1,13 +1,20 @@
 """The flags that choose a database and some of its threads, and `verify --all`."""
 
 import random
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 import typer
 
 from foundry_emulator import Emulator
+from foundry_saver import acting_as
 from foundry_saver.checks.graphs import chat
 from foundry_saver.cli import app
+from tests.commands import SAVER
+from tests.saver.cli.test_erasure import named_for
 from tests.saver.stored_threads import command, entries, keep, listed, lose, overwrite, pause, publish, report
 
 CHOICES = [
@@ -91,3 +98,49 @@ def test_a_database_is_opened_and_a_mistyped_one_is_an_error(tmp_path, monkeypat
     (tmp_path / "notes.txt").write_text("These are notes. " * 20)
     assert "notes.txt" in command("threads", "--database", "notes.txt", status=2)
     assert not state_root.exists()
+
+
+def test_a_thread_is_found_by_the_end_of_its_id():
+    with acting_as(user_id="ada"):
+        for conversation in ("conv_17", "conv_27"):
+            keep("something", named_for("ada", conversation))
+    whole, ada = named_for("ada", "conv_17"), ("--user", "ada")
+    for end in ("conv_17", "17"):
+        assert f"Thread {whole}" in command("history", end, *ada)
+    assert "Several threads' ids end with '7'" in command("show", "7", *ada, status=2)
+    assert "With --yes, give the whole id" in command("delete", "17", *ada, "--yes", status=2)
+    assert f"Delete {whole!r}" in command("delete", "17", *ada, input="y\n")
+    assert list(listed(*ada)) == [named_for("ada", "conv_27")]
+
+
+def test_a_database_names_the_users_who_have_threads(tmp_path):
+    with Emulator(tmp_path / "agent.db") as emulator:
+        for user, prefix in (("ada", "app"), ("bob", "app"), ("eve", "other")):
+            with acting_as(user_id=user):
+                keep("something", transport=emulator.transport(), store_name_prefix=prefix)
+    place = ("--database", str(tmp_path / "agent.db"), "--prefix", "app")
+    for output in (command("threads", *place), command("history", "t", *place, status=2)):
+        assert "These users have threads: 'ada', 'bob'." in output
+
+
+def test_verify_all_checks_the_file_itself(tmp_path):
+    path = tmp_path / "agent.db"
+    with Emulator(path) as emulator:
+        keep("something", transport=emulator.transport())
+    with closing(sqlite3.connect(path)) as database:
+        [[page]] = database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'response_items'")
+        [[size]] = database.execute("PRAGMA page_size")
+    with path.open("r+b") as file:  # No thread needs this table.
+        file.seek((page - 1) * size)
+        file.write(b"\xff" * size)
+    command("verify", "t", "--database", str(path))
+    found = report("verify", "--all", "--database", str(path), status=1)
+    assert {finding["kind"] for finding in found["findings"]} == {"database_file"}
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_output_to_a_full_disk_is_one_line_and_does_not_pass_for_damage():
+    keep("something")
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([*SAVER, "verify", "t"], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (2, "Error: [Errno 28] No space left on device\n")

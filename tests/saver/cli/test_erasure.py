@@ -1,5 +1,6 @@
 """Erasing a user erases their memories, and does not succeed while data that is named for them stays."""
 
+import asyncio
 import re
 import shlex
 import sqlite3
@@ -10,10 +11,11 @@ import pytest
 from langchain_azure_ai.agents.hosting._invoke_host import _internal_session_id
 from langchain_azure_ai.agents.hosting._responses_host import _scope_thread_id
 
-from foundry_emulator import embedded_database
+from foundry_emulator import Emulator, embedded_database
 from foundry_saver import FoundryStore, acting_as
 from foundry_saver.checks.graphs import chat
 from foundry_saver.format.names import DEFAULT_PREFIX
+from tests.emulator.client import Client, Responses, ok
 from tests.saver.store.test_store import NOTES, noise
 from tests.saver.stored_threads import command, keep, listed, publish, report
 
@@ -124,3 +126,52 @@ def test_erasure_by_call_id_cannot_tell_whose_a_shared_memory_is():
     remember("alice", user_isolation=False)
     output = command("delete", "--all", "--call-id", "call-1", "--yes", status=1)
     assert ("Add --user" in output, "Nothing to delete" in output) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "delete --all --user alice -y",
+        "prune t -y",
+        "renew --all",
+        "memories notes --delete -y",
+        "export --all backup",
+        "copy t new",
+        "import thread.jsonl",
+    ],
+)
+def test_only_a_look_goes_ahead_while_it_is_unclear_which_storage_is_meant(arguments, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    keep("something")
+    command("export", "t", "thread.jsonl")
+    before = item_count()
+    monkeypatch.setenv("FOUNDRY_PROJECT_ENDPOINT", "https://emulator.invalid/api/projects/local")
+    assert "--endpoint embedded" in command(*arguments.split(), status=2)
+    assert "This is the embedded database" in command("threads")
+    assert (item_count(), (tmp_path / "backup").exists()) == (before, False)
+    command(*arguments.split(), "--endpoint", "embedded", input="y\n")
+
+
+def test_an_erasure_with_no_database_to_erase_from_is_no_success():
+    assert "no embedded database yet" in command(*ERASE, "--yes", status=2)
+
+
+def test_responses_and_conversations_are_erased_from_a_database():
+    def of(user):
+        return Responses(Client.of(emulator).sending({"x-ms-user-id": user}))
+
+    with Emulator(embedded_database()) as emulator:
+        for user in ("alice", "bob"):
+            ok(asyncio.run(of(user).create("r", [f"secret of {user}"], conversation="c")))
+        assert report(*ERASE, "--dry-run")["responses"] == 1
+        output = command(*ERASE, input="y\n")
+        assert ("Deleted 0 threads and 1 response" in output, "Not erased" in output) == (True, False)
+    with closing(sqlite3.connect(embedded_database())) as database:
+        left = "\n".join(database.iterdump())
+    assert ("alice" in left, "secret of bob" in left) == (False, True)
+
+
+def test_an_erasure_at_an_endpoint_says_that_responses_stay(served):
+    output = command(*ERASE, "--endpoint", served, "--yes")
+    assert "Not erased: this user's responses and conversations" in output
+    assert "Stores belong to an agent" in output

@@ -1,5 +1,6 @@
 """`--help` answers at once, and the package's exports cost nothing until they are used."""
 
+import shlex
 import sys
 from importlib.metadata import version
 
@@ -32,6 +33,13 @@ def test_the_version_is_the_installed_one():
 
 def test_every_argument_and_flag_has_help():
     assert [(name, each.name) for name, own in COMMANDS.items() for each in own.params if not each.help] == []
+
+
+def test_every_command_for_threads_has_an_example_that_parses():
+    for name in COMMANDS.keys() - {"check"}:
+        program, named, *arguments = shlex.split(COMMANDS[name].help.partition("Example:")[2])
+        assert (program, named) == ("foundry-saver", name)
+        COMMANDS[name].make_context(name, arguments)
 
 
 def test_every_export_can_be_had():

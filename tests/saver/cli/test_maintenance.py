@@ -78,7 +78,7 @@ def test_delete_takes_one_users_thread_or_a_whole_shared_store():
             keep("something")
     keep("something", "shared", user_isolation=False)
     assert "(user alice)" in command("delete", "t", "--user", "alice", "--yes")
-    assert "all users share" in command("delete", "shared", "--yes")
+    assert "shared by all users" in command("delete", "shared", "--yes")
     assert (list(listed("--user", "alice")), list(listed("--user", "bob"))) == ([], ["t"])
 
 

@@ -8,7 +8,7 @@ from langgraph.types import Command
 from foundry_emulator import Clock, Emulator
 from foundry_saver import FoundryCheckpointSaver, acting_as
 from foundry_saver.checks.graphs import transcript
-from foundry_saver.cli.bulk import hosts_name_for
+from foundry_saver.inspection.selection import hosts_name_for
 from tests.saver.cli.dates import embedded_at
 from tests.saver.stored_threads import (
     ENCRYPTED,
@@ -37,7 +37,7 @@ def test_a_renewed_pause_is_answered_after_the_others_have_expired():
     with on_day(-20) as emulator:
         for thread_id in ("t", "forgotten"):
             pause(thread_id, transport=emulator.transport())
-    assert "Renewed 't' in the embedded database for 30 days." in command("renew", "t")
+    assert "Renewed 't' (the default user) in the embedded database for 30 days." in command("renew", "t")
     with on_day(29) as emulator, FoundryCheckpointSaver(transport=emulator.transport()) as saver:
         assert saver.get_tuple(config("forgotten")) is None
         assert approval(saver).invoke(Command(resume="yes"), config())["log"][-2:] == ["found", "yes"]
@@ -83,7 +83,7 @@ def test_a_thread_that_has_expired_is_an_error(tmp_path):
     assert "no checkpoint left" in command("renew", "t", status=2)
 
 
-@pytest.mark.parametrize(("ttl", "said"), [(-1, "never expires"), (3600, "for 3,600 seconds")])
+@pytest.mark.parametrize(("ttl", "said"), [(-1, "Nothing expires"), (3600, "for 60 minutes")])
 def test_it_goes_by_the_ttl_of_the_store(ttl, said):
     keep("something", item_ttl_seconds=ttl)
     assert said in command("renew", "t")

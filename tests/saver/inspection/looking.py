@@ -44,7 +44,7 @@ def look(emulator, *, history=False):
         nodes = {node.checkpoint_id: node for node in await nodes_of(listing, UNWATCHED, among=among)}
         states = {id_: await state_of(listing, id_, None) for id_ in nodes}
         diffs = {id_: await diff_of(listing, state) for id_, state in states.items() if history}
-        summary = await summary_of(listing.thread)
+        summary = await summary_of(listing)
         await catalog.close()
         return Shown(summary, nodes, states, diffs)
 

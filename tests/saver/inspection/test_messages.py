@@ -50,7 +50,7 @@ def check_conversations(emulator, graph):
         ]
         ids = {"removed": list(before), "changed": list(after), "added": list(after)}
         own = [each for each in changes(shown.diffs[id_]) if each.path[0] == "messages"]
-        assert [(each.kind, ids[each.kind][each.path[1]]) for each in own] == expected
+        assert sorted((each.kind, ids[each.kind][each.path[1]]) for each in own) == sorted(expected)
     return shown, history
 
 
