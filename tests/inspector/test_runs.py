@@ -8,8 +8,8 @@ from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, Tool
 from langgraph.types import Command
 from playwright.sync_api import expect
 
-from foundry_saver import FoundryCheckpointSaver
-from foundry_saver.checks.graphs import Plain, asks, chat, fan, line, says
+from foundry_saver import DamagedThreadError, FoundryCheckpointSaver
+from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, fan, line, says
 from tests.inspector.browsing import download, follow, put
 from tests.inspector.threads import address, apart, listed, save
 from tests.saver.inspection.test_messages import chat_of_messages
@@ -65,12 +65,29 @@ def test_an_expired_thread_starts_anew(page, url, emulator, saver):
     page.goto(f"{url}threads")
     expect(page.locator(".status")).to_have_text("expired")
     follow(page, "t")
-    expect(page.locator("#findings")).to_contain_text("a run starts anew")
+    expect(page.locator("#findings")).to_contain_text("An answer to its last question fails")
     for claim in ("resumes here", "no damage", "renews", "latest", "paused"):
         expect(page.locator("main")).not_to_contain_text(claim)
     follow(page, listed(page)[0], "#tree")
     expect(page.locator("#interrupts")).to_have_text("approve expired 'Refund?'")
+    with pytest.raises(DamagedThreadError):
+        graph.invoke(Command(resume="yes"), config())
     assert graph.invoke({"log": ["new"]}, config())["log"] == ["new"]
+
+
+def test_a_pause_that_has_outlasted_its_history_is_expired(page, url, emulator, saver):
+    graph = line(saver, delta_state(), {"plan": says("planned"), "approve": asks("Refund?")})
+    graph.invoke({"log": ["long " * 2000]}, config())
+    emulator.clock.advance(DAY // 4)  # This is too soon for a renewal.
+    graph.invoke({"log": []}, config())
+    emulator.clock.advance(30 * DAY - DAY // 8)
+    page.goto(f"{url}threads")
+    expect(page.locator(".status")).to_have_text("expired")
+    follow(page, "t")
+    follow(page, listed(page)[0], "#tree")
+    expect(page.locator("#interrupts")).to_have_text("approve expired 'Refund?'")
+    with pytest.raises(DamagedThreadError):
+        graph.invoke(Command(resume="yes"), config())
 
 
 def test_a_fork_links_to_its_parent_on_another_page(page, embedded):

@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.checks.graphs import Plain, line
-from foundry_saver.inspection.inert import Instance, Opaque
+from foundry_saver.inspection.values import Instance, Opaque
 from foundry_saver.views.values import block_of
 from tests.inspector.browsing import download, follow, put
 from tests.inspector.threads import address, listed, save

@@ -72,17 +72,30 @@ def test_the_pages_agree_with_the_commands(page, embedded):
 
 
 def test_damage_is_shown_as_verify_finds_it(page, embedded):
-    ids = stored.talk(3)
+    apart(stored.publish, chat, [0, 1, 2])
+    checkpoints = stored.entries(kind="checkpoint")
+    ids = [entry.checkpoint_id for entry in checkpoints]
     page.goto(address(embedded, "checkpoint", checkpoint=ids[-1]))
     expect(page.locator("#deltas pre")).to_have_text(["[0]", "['ok']", "[1]", "['ok']", "[2]", "['ok']"])
 
-    stored.lose(*stored.entries(kind="checkpoint", ckpt=ids[2]))
+    stored.lose(checkpoints[2])
     [finding] = apart(report, "verify", "t", status=1)["findings"]
     page.goto(address(embedded))
-    expect(page.locator("#findings .bad")).to_contain_text(finding["detail"])
+    expect(page.locator("#findings .bad")).to_contain_text(["A run fails.", finding["detail"]])
+    expect(page.locator(".heading .badge")).to_have_text("damaged")
+    expect(page.locator("main")).not_to_contain_text("resumes here")
     expect(page.locator("#tree")).to_contain_text("its parent was pruned or has expired")
     follow(page, finding["checkpoint_id"], "#findings")
     expect(page.locator("#deltas .bad")).to_contain_text("cannot be rebuilt")
+
+
+def test_damage_to_the_past_does_not_look_fatal(page, embedded):
+    stored.keep("something")
+    stored.overwrite(stored.entries(kind="checkpoint")[0], checkpoint="not a blob")
+    page.goto(address(embedded))
+    expect(page.locator("#findings .warn")).to_contain_text("This does not stop a run.")
+    expect(page.locator("#findings .bad")).to_have_count(0)
+    expect(page.locator(".card.ok").first).to_contain_text("foundry_saver resumes here.")
 
 
 def test_a_thread_of_the_published_saver_and_an_encrypted_one(page, embedded):
@@ -182,20 +195,20 @@ def test_the_tree_names_each_next_node_and_joins_a_fork_to_its_parent(page, foun
     ]
 
 
-def test_a_thread_with_rollups_and_an_item_of_an_unknown_kind(page, embedded):
-    ids = stored.talk(40)
+def test_a_thread_with_a_segment_and_an_item_of_an_unknown_kind(page, embedded):
+    ids = stored.talk(60)
     stored.directly(lambda thread: thread.put(Item("odd", {}, {"kind": "later", "ns": "", "ckpt": ids[-1]})))
-    assert stored.entries(kind="rollup")
+    assert stored.entries(kind="segment")
     page.goto(address(embedded))
-    expect(page.locator(".heading")).to_contain_text("120 checkpoints")
+    expect(page.locator(".heading")).to_contain_text("180 checkpoints")
     expect(page.locator(".heading")).to_contain_text("no damage")
     follow(page, ids[-1], "#tree")
     expect(page.locator("#deltas pre")).to_have_text(
-        [text for n in range(40) for text in (f"[{n}]", "['ok']")]
+        [text for n in range(60) for text in (f"[{n}]", "['ok']")]
     )
     follow(page, "raw item")
     strike(page, "Escape")
-    for kind in ("rollup", "later"):
+    for kind in ("segment", "later"):
         search(page, "Key or tag", f"kind={kind}")
         assert sorted(keys(page)) == [each.key for each in stored.entries(kind=kind)]
 

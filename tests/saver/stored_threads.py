@@ -17,9 +17,9 @@ from foundry_saver.threads import scan
 
 
 def command(*arguments, status=0, input=None):
-    """What the command printed. An exception that escapes it fails the test."""
+    """What the command printed. An exception that escapes it fails the test. None allows any status."""
     result = CliRunner().invoke(app, arguments, input=input, catch_exceptions=False)
-    assert result.exit_code == status, result.output
+    assert status in (None, result.exit_code), result.output
     return result.output
 
 

@@ -22,7 +22,7 @@ from ..profile import PROFILES, Profile
 from ..service.calls import WRITES, validated
 from ..service.routing import parse
 from ..service.state_store.shapes import key_shape
-from ..service.wire import Json, Refusal, Request, Response, bad_request
+from ..service.wire import Json, Refusal, Request, Response, bad_request, stamped
 from ..storage.database import Row
 from ..storage.listings import ItemListing, Range
 from ..transport import InProcessTransport
@@ -234,6 +234,7 @@ class ViewRequest:
             if call.operation in WRITES:
                 raise Refusal(403, "The inspector only reads.")
             emulator = self._emulator
-            return await emulator._database.run(emulator._service.run(call, expire=False))
+            response = await emulator._database.run(emulator._service.run(call, expire=False))
         except Refusal as refusal:
-            return refusal.response
+            response = refusal.response
+        return stamped(response, request.headers, self.now)

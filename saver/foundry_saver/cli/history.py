@@ -58,6 +58,7 @@ def history(
     Example: foundry-saver history conv_7 --user bob --filter source=input
     """
     from ..inspection.state import checkpoint_in
+    from ..inspection.summaries import summary_of
     from ..inspection.tree import nodes_of
     from ..threads import Query
 
@@ -67,6 +68,7 @@ def history(
         before_id = checkpoint_in(listing, before).checkpoint_id if before else None
         queries = [Query(None, None, before_id, metadata) for metadata in alternatives]
         nodes = session.run("Reading", partial(nodes_of, listing, queries=queries, limit=limit))
+        summary = session.run("Checking", lambda _: summary_of(listing))
     whole_id, total = listing.thread.address.thread_id, sum(map(len, listing.namespaces.values()))
     if as_json:
         print_json({"thread_id": whole_id, "checkpoints": list(map(_as_json, nodes))})
@@ -79,6 +81,8 @@ def history(
         say(*_footer(nodes))
     else:
         say(f"{len(nodes):,} of {count(total, 'checkpoint')}.")
+    if summary.refusal:
+        say(plain(f"The thread is {summary.status}. {summary.refusal}", "bold red"))
 
 
 def _metadata(filters: list[str]) -> list[dict[str, Any]]:

@@ -124,6 +124,7 @@ class StatusName(StrEnum):
     PENDING = "pending"
     FINISHED = "finished"
     UNKNOWN = "unknown"
+    EXPIRED = "expired"
     DAMAGED = "damaged"
     NEWER_FORMAT = "newer format"
 

@@ -9,8 +9,7 @@ import typer
 
 from foundry_emulator import duration
 
-from ..errors import ConfigurationError, DamagedThreadError
-from ..inspection.text import cause
+from ..errors import ConfigurationError
 from ..progress import Progress
 from .options import All, AsJson, Choice, Location, OneThread
 from .reports import described, json_of, remarks
@@ -34,18 +33,12 @@ def renew(
     Example: foundry-saver renew --all --user bob --status paused
     """
     choice.require_one_of(thread_id, every)
-    from ..threads import NEVER_EXPIRES, needs_of, newest, renew_thread
+    from ..threads import NEVER_EXPIRES, renew_thread
 
     async def renew_one(listing: Listing, progress: Progress) -> int | None:
-        if not await renew_thread(listing.thread, progress):
-            return None
-        # A renewal only logs that it could not follow a checkpoint's history, and the commands show no log.
-        for error in (await needs_of(listing, newest(listing))).unknown.values():
-            if isinstance(error, DamagedThreadError):
-                raise DamagedThreadError(
-                    f"Only part of the thread was renewed. {cause(error)} `foundry-saver verify` tells more."
-                )
-        return listing.thread.settings.item_ttl_seconds
+        return (
+            listing.thread.settings.item_ttl_seconds if await renew_thread(listing.thread, progress) else None
+        )
 
     with opened(location) as session:
         session.require_database()
@@ -53,7 +46,7 @@ def renew(
         outcomes = session.run("Renewing", partial(selection.run, renew_one))
     what = described(selection, outcomes)
     if thread_id and not outcomes:
-        raise ConfigurationError(f"The thread {what} has no checkpoint left to renew.")
+        raise ConfigurationError(f"The thread {what} has expired, or has no checkpoint left to renew.")
     if as_json:
         threads = [{"thread_id": own.thread_id, "item_ttl_seconds": own.result} for own in outcomes]
         print_json(json_of(selection, threads))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from foundry_emulator import count, embedded_database
 
-from ..format.entries import Entry, Kind
+from ..format.entries import ROLLUP_KINDS, SEGMENT_KINDS, Entry, Kind
 from ..format.names import DEFAULT_PREFIX
 
 if TYPE_CHECKING:
@@ -24,9 +24,10 @@ def tally(entries: Iterable[Entry]) -> Tally:
 
 
 def tally_of(kinds: Iterable[str]) -> Tally:
-    """Count checkpoints, writes and parts, given the kind of each item."""
+    """Count checkpoints, writes and parts, given the kind of each item. A piece of a history is a part."""
     counts = Counter(kinds)
-    return {f"{kind}s": counts[kind] for kind in (Kind.CHECKPOINT, Kind.WRITE, Kind.PART)}
+    parts = sum(counts[kind] for kind in (Kind.PART, *SEGMENT_KINDS, *ROLLUP_KINDS))
+    return {"checkpoints": counts[Kind.CHECKPOINT], "writes": counts[Kind.WRITE], "parts": parts}
 
 
 def total(tallies: Sequence[Tally]) -> Tally:

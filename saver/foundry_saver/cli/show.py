@@ -12,9 +12,9 @@ from rich.highlighter import ReprHighlighter
 from rich.text import Text
 
 from ..errors import ConfigurationError
-from ..inspection.inert import Opaque
 from ..inspection.printing import Printer
 from ..inspection.text import plain
+from ..inspection.values import Opaque
 from .options import AsJson, Location, ThreadId, argument, text
 from .session import opened
 from .terminal import INDENT, columns, local_time, print_json, say
@@ -52,11 +52,13 @@ def show(
     from ..inspection.diff import diff_of
     from ..inspection.sections import changes_of, contents_of, stops_of
     from ..inspection.state import state_of
+    from ..inspection.summaries import summary_of
 
     with opened(location, only_looks=True) as session:
         listing = session.find(thread_id)
         state = session.run("Reading", lambda _: state_of(listing, checkpoint, ns and text(ns)))
         compared = session.run("Comparing", lambda _: diff_of(listing, state)) if diff else None
+        summary = session.run("Checking", lambda _: summary_of(listing))
     if compared and compared.problem:
         raise ConfigurationError(f"There is nothing to compare. {compared.problem}")
     thread_id = listing.thread.address.thread_id
@@ -67,6 +69,8 @@ def show(
         print_json(state.as_json(thread_id))
     else:
         say(*_facts(thread_id, state))
+        if summary.refusal:
+            say(plain(f"The thread is {summary.status}. {summary.refusal}", "bold red"))
         for section in [*stops_of(state), *([changes_of(compared)] if compared else contents_of(state))]:
             say(*_section(section, Console().width))
     raise typer.Exit(not diff and any(channel.problem for channel in state.delta_channels.values()))

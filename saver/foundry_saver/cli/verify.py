@@ -89,7 +89,7 @@ def _lines(findings: list[Finding]) -> Iterator[Text]:
         yield Text.assemble(severity, ": ", plain(finding.kind.replace("_", " "), "bold"), place)
         if finding.ns:
             yield plain(f"{INDENT}in {finding.ns}", "dim")
-        detail = plain(finding.detail).plain
+        detail = plain(f"{finding.detail} {finding.effect}").plain
         for line in textwrap.wrap(detail, width, break_long_words=False, break_on_hyphens=False):
             yield plain(INDENT + line)
         yield Text()

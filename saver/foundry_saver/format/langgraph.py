@@ -51,11 +51,11 @@ def is_transcript_ref(value: object) -> bool:
 
 
 def interrupt_id(ns: str, node: str, task_id: str, answered: int) -> str:
-    """Return the ID of the interrupt that a task raises once it has had one or more answers.
+    """Return the ID of the interrupt that a task raises once it has had so many answers.
 
-    Older releases of LangGraph give all of a task's interrupts one ID, which this never equals.
+    Older releases of LangGraph give all of a task's interrupts the ID of the first.
     """
-    return Interrupt.from_ns(None, "|".join(filter(None, [ns, f"{node}:{task_id}", str(answered)]))).id
+    return Interrupt.from_ns(None, "|".join(filter(None, [ns, f"{node}:{task_id}", str(answered or "")]))).id
 
 
 def is_under_server() -> bool:

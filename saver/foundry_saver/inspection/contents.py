@@ -15,7 +15,7 @@ from ..format.langgraph import PULL, PUSH
 from ..format.records import RECORD_TYPES, CheckpointRecord, Record
 from ..progress import Progress
 from ..threads import Listing, Thread, fetch_listed, in_stages
-from .inert import Opaque
+from .values import Opaque
 
 A = TypeVar("A")
 T = TypeVar("T")

@@ -9,10 +9,10 @@ from typing import Any, Literal, NamedTuple
 from ..format import names
 from ..format.channels import is_trigger
 from ..threads import Listing
-from .inert import Instance, Opaque
 from .messages import as_message, conversation
 from .state import Channels, DeltaState, State, channels_of
 from .text import literal
+from .values import Instance, Opaque
 
 Path = tuple[Any, ...]  # A path names a channel, and then keys, fields and indexes.
 

@@ -26,6 +26,8 @@ from ..threads import (
 )
 from .catalog import Catalog
 from .contents import Contents, for_each, read_record, require_known_format
+from .summaries import summary_of
+from .tasks import NO_STATE
 from .text import cause
 
 Severity = Literal["damage", "unchecked", "warning"]
@@ -43,6 +45,14 @@ class Finding:
     detail: str
     ns: str | None = None
     checkpoint_id: str | None = None
+    stops_a_run: bool = False
+
+    @property
+    def effect(self) -> str:
+        """A sentence that tells fatal damage from damage to the past."""
+        if self.severity != "damage":
+            return ""
+        return "A run fails because of this." if self.stops_a_run else "This does not stop a run."
 
 
 async def findings_of(
@@ -50,12 +60,20 @@ async def findings_of(
 ) -> list[Finding]:
     """Examine the items of a listing. `now` is the time by which expiry is judged, and `clock` says whose."""
     require_known_format(listing)
-    if operations := sorted({marker.unfinished for marker in listing.markers if marker.unfinished}):
-        # Half a thread would fail the other checks too, and bury the one thing to do.
+    operations = sorted({marker.unfinished for marker in listing.markers if marker.unfinished})
+    if operations:  # Half a thread would fail the other checks too, and bury the one thing to do.
         advice = "A {0} is in progress or was interrupted. Run the {0} again to finish it."
-        return [Finding("damage", f"interrupted_{each}", advice.format(each)) for each in operations]
-    needs = await needs_of(listing, newest(listing) or listing.latest.values())
-    examination = _Examination(listing, needs)
+        return [
+            Finding("damage", f"interrupted_{name}", advice.format(name), stops_a_run=True)
+            for name in operations
+        ]
+    summary, needs = (
+        await summary_of(listing),
+        await needs_of(listing, newest(listing) or listing.latest.values()),
+    )
+    if summary.status == "expired":
+        return [Finding("damage", "expired", f"The thread has expired. {summary.refusal}", stops_a_run=True)]
+    examination = _Examination(listing, needs, is_refused=bool(summary.refusal))
     await for_each(
         [*listing.checkpoints, *examination.writes, *listing.histories], examination.read, progress
     )
@@ -63,8 +81,12 @@ async def findings_of(
     examination.check_ids()
     await examination.check_histories()
     await examination.check_subgraphs()
-    ordered = sorted(examination.findings, key=lambda each: (each.checkpoint_id or "", each.detail))
-    return [*ordered, *_near_expiry(listing, needs, now, clock)]
+    findings = sorted(examination.findings, key=lambda finding: (finding.checkpoint_id or "", finding.detail))
+    if summary.refusal and not any(finding.stops_a_run for finding in findings):
+        findings.append(Finding("damage", "refused_run", summary.refusal, stops_a_run=True))
+    if summary.finds_no_state:
+        findings.append(Finding("unchecked", "missing_subgraph", NO_STATE, *listing.latest[""].ref))
+    return [*findings, *_near_expiry(listing, needs, now, clock)]
 
 
 async def findings_of_database(catalog: Catalog) -> list[Finding]:
@@ -76,9 +98,9 @@ async def findings_of_database(catalog: Catalog) -> list[Finding]:
 
 
 class _Examination:
-    def __init__(self, listing: Listing, needs: Needs) -> None:
+    def __init__(self, listing: Listing, needs: Needs, *, is_refused: bool) -> None:
         self.findings: list[Finding] = []
-        self._needs = needs
+        self._needs, self._is_refused = needs, is_refused
         self.writes = [write for write in listing.writes if not write.is_gap_marker]
         self._listing = listing
         self._parents = {entry.ref: entry.parent_id or "" for entry in listing.checkpoints}
@@ -97,7 +119,13 @@ class _Examination:
                     thread.serializer.load(blob)
         except DamagedThreadError as error:
             kind = "missing_part" if isinstance(error, MissingPartError) else "unreadable_item"
-            self._report("damage", kind, f"{cause(error)} Its key is {entry.key!r}.", entry.ref)
+            self._report(
+                "damage",
+                kind,
+                f"{cause(error)} Its key is {entry.key!r}.",
+                entry.ref,
+                self._needs.includes(entry),
+            )
 
     def check_tasks(self) -> None:
         writes = defaultdict(list)
@@ -132,7 +160,8 @@ class _Examination:
 
     async def check_subgraphs(self) -> None:
         """Check that a replay of an unfinished latest checkpoint would find the state of its subgraphs."""
-        if (latest := self._listing.latest.get("")) and latest.is_final is False:
+        latest = self._listing.latest.get("")
+        if latest and latest.is_final is False:
             try:
                 await require_subgraphs(self._listing, latest)
             except SealedError:
@@ -149,15 +178,17 @@ class _Examination:
             detail = cause(error) + (
                 "" if is_live else " Only a run that goes back to this checkpoint is affected."
             )
-            self._report("damage" if is_live else "warning", "broken_delta_chain", detail, tip.ref)
+            self._report("damage" if is_live else "warning", "broken_delta_chain", detail, tip.ref, is_live)
         except DamagedThreadError:
             pass  # `read` has reported the item.
         except SealedError as error:
             detail = f"{error} Whether a DeltaChannel has lost its past cannot be told without them."
             self._report("unchecked" if is_live else "warning", "delta_chain", detail, tip.ref)
 
-    def _report(self, severity: Severity, kind: str, detail: str, where: CheckpointRef) -> None:
-        self.findings.append(Finding(severity, kind, detail, *where))
+    def _report(
+        self, severity: Severity, kind: str, detail: str, where: CheckpointRef, is_needed: bool = False
+    ) -> None:
+        self.findings.append(Finding(severity, kind, detail, *where, is_needed and self._is_refused))
 
 
 def _stretches_in(record: Record | None) -> delta.Stretches:
@@ -191,7 +222,8 @@ def _near_expiry(listing: Listing, needed: Needs, now: float, clock: str) -> Ite
         (True, "near_expiry", "that the next run needs"),
         (False, "history_near_expiry", "of history, which the next run does not need"),
     ):
-        if times := [entry.updated_at for entry in near if needed.includes(entry) == is_needed]:
+        times = [entry.updated_at for entry in near if needed.includes(entry) == is_needed]
+        if times:
             first = min(times) + ttl
             detail = f"Items {role}: {len(times):,}. The first to expire is {_when(first - now, clock)}."
             yield Finding(

@@ -6,38 +6,11 @@ from typing import Any, NoReturn
 
 import ormsgpack
 
-from ..format.errors import SealedError, unreadable
+from ..format.errors import unreadable
 from ..format.langgraph import EXT_DELTA_SNAPSHOT, delta_snapshot
+from .values import Instance, Opaque
 
 MAX_DEPTH = 100
-
-
-@dataclass(frozen=True, eq=False)
-class Instance:
-    """An instance stands for an object, by the name of its class and what it would be built from."""
-
-    type: str
-    value: Any
-
-    # Both go by the text, so that an instance can be a key whatever it holds.
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Instance) and repr(self) == repr(other)
-
-    def __hash__(self) -> int:
-        return hash(repr(self))
-
-
-@dataclass(frozen=True)
-class Opaque:
-    """This stands for a value that cannot be decoded. Using it as a dict raises `SealedError`."""
-
-    reason: str
-    data: bytes = b""  # Two such values are equal only if their bytes are.
-
-    def __getitem__(self, _: object) -> NoReturn:
-        raise SealedError(f"A checkpoint is {self.reason}.")
-
-    get = __getitem__
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from ..format.langgraph import OVERWRITE
-from .inert import Instance
+from .values import Instance
 
 _ROLES = ("human", "user", "ai", "assistant", "system", "developer", "tool", "function", "remove")
 # A dict with any other key is the application's own data, such as a document with a type and content.

@@ -10,8 +10,8 @@ from rich.pretty import pretty_repr
 
 from foundry_emulator import printable
 
-from .inert import Instance, Opaque
 from .text import literal, paragraphs
+from .values import Instance, Opaque
 
 T = TypeVar("T")
 

@@ -10,9 +10,9 @@ from ..format.channels import is_trigger
 from ..format.langgraph import DELTA_COUNTERS
 from ..format.tasks import NULL_TASK_ID
 from .diff import Change, Diff
-from .inert import Opaque
 from .state import DecodedWrite, State
-from .tasks import TaskOutcome
+from .tasks import NO_STATE, TaskOutcome
+from .values import Opaque
 
 MOST_SINGLE_CHANGES = 20  # More than this many to one list or dict would bury the other changes.
 
@@ -125,7 +125,8 @@ def _interrupts(task: TaskOutcome) -> Iterator[Field]:
             yield Field(_name(task), [question.value], question.status)
             yield Field("answer", [question.answer])
         else:
-            yield Field(_name(task), [question.value], question.status, _NOTES[question.status])
+            note = NO_STATE if question.finds_no_state else _NOTES[question.status]
+            yield Field(_name(task), [question.value], question.status, note)
 
 
 def _error(task: TaskOutcome) -> Field:

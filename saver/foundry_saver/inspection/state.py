@@ -14,11 +14,10 @@ from ..format.langgraph import DELTA_COUNTERS, is_delta_snapshot
 from ..format.records import CheckpointRecord, WriteRecord
 from ..threads import DeltaReader, Listing, Thread, decoded, fetch_listed, load_listed
 from .contents import Contents, require_known_format
-from .inert import Opaque
 from .messages import conversation
 from .tasks import TaskOutcome, TaskReader
 from .text import cause
-from .values import iso_time
+from .values import Opaque, iso_time
 
 _VANISHED = "The checkpoint was deleted, or expired, while it was read. Try again."
 
@@ -93,7 +92,8 @@ async def state_of(listing: Listing, wanted: str | None, ns: str | None) -> Stat
     require_known_format(listing)
     listing.require_finished()
     thread, entry = listing.thread, checkpoint_in(listing, wanted, ns)
-    if (loaded := await load_listed(thread, entry)) is None:
+    loaded = await load_listed(thread, entry)
+    if loaded is None:
         raise StoreUnavailableError(_VANISHED)
     record = loaded.record
     contents, reader = Contents.of(thread, record), TaskReader(listing)
@@ -117,7 +117,8 @@ async def state_of(listing: Listing, wanted: str | None, ns: str | None) -> Stat
 
 async def channels_of(listing: Listing, entry: Entry) -> Channels:
     """Read a checkpoint's ordinary channels and its delta channels, without its pending writes."""
-    if (record := await fetch_listed(listing.thread, entry, CheckpointRecord)) is None:
+    record = await fetch_listed(listing.thread, entry, CheckpointRecord)
+    if record is None:
         raise StoreUnavailableError(_VANISHED)
     return await _channels(listing, record, Contents.of(listing.thread, record))
 
@@ -127,7 +128,8 @@ def checkpoint_in(listing: Listing, wanted: str | None, ns: str | None = None) -
     where = "" if ns is None else f" in the namespace {ns!r}"
     advice = "`foundry-saver history` lists them."
     if wanted is None:
-        if latest := listing.latest.get(names.fit(ns or "")):
+        latest = listing.latest.get(names.fit(ns or ""))
+        if latest:
             return latest
         raise ConfigurationError(f"This thread has no checkpoint{where or ' outside subgraphs'}. {advice}")
     entries = [
@@ -144,7 +146,7 @@ def checkpoint_in(listing: Listing, wanted: str | None, ns: str | None = None) -
     if not matches:
         raise ConfigurationError(f"This thread has no checkpoint {wanted!r}{where}. {advice}")
     if len(matches) > 1:
-        more = "more of the ID" if len({each.checkpoint_id for each in matches}) > 1 else "--ns"
+        more = "more of the ID" if len({match.checkpoint_id for match in matches}) > 1 else "--ns"
         raise ConfigurationError(f"{wanted!r} matches {len(matches)} checkpoints. Give {more}.")
     return matches[0]
 

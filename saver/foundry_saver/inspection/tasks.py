@@ -26,7 +26,12 @@ from ..format.records import CheckpointRecord, WriteRecord
 from ..progress import UNWATCHED
 from ..threads import Listing, fetch_listed
 from .contents import Contents, for_each, is_interrupt
-from .inert import Instance, Opaque
+from .values import Instance, Opaque
+
+NO_STATE = (
+    "A subgraph asked this question, and none of its state is stored here. Unless it is a remote graph, an "
+    "answer finds no state, and starts it again from its beginning."
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Question:
     status: Literal["open", "answered", "abandoned"]
     answer: Any = None
     has_answer: bool = False
+    finds_no_state: bool = False  # A subgraph asked it, and none of that subgraph's state is stored.
     earlier_answers: list[Any] = field(default_factory=list)  # Their questions are no longer stored.
 
 
@@ -197,7 +203,7 @@ class TaskReader:
         """`holder` is the task on which the question is stored, and `asker` the one that raised it."""
         answers = asker.answers
         if asker.has_answered(question_id):
-            return Question(value, question_id, "answered", answers[-1], True, answers[:-1])
+            return Question(value, question_id, "answered", answers[-1], True, earlier_answers=answers[:-1])
         question = Question(value, question_id, "answered", earlier_answers=answers)
         # A subgraph that ends with durability="exit" stores nothing, so only its callers show that it did.
         root = self._root_of(asker.checkpoint)
@@ -205,7 +211,19 @@ class TaskReader:
             return question
         if unread:
             return replace(question, answer=unread.values[RESUME], has_answer=True)
-        return replace(question, status="open" if self.is_current(asker.checkpoint) else "abandoned")
+        if not self.is_current(asker.checkpoint):
+            return replace(question, status="abandoned")
+        return replace(question, status="open", finds_no_state=self._lacks_subgraph(asker, question_id))
+
+    def _lacks_subgraph(self, asker: _Slots, question_id: str | None) -> bool:
+        """An interrupt's ID shows whether the deepest task that still holds it is the one that raised it."""
+        if not (asker.node and question_id):
+            return False
+        own_ids = [
+            interrupt_id(asker.ns, asker.node, asker.task_id, count) for count in (0, len(asker.answers))
+        ]
+        called = [ns.rpartition("|")[2] for ns in self._listing.latest]
+        return question_id not in own_ids and not {asker.node, f"{asker.node}:{asker.task_id}"} & set(called)
 
     def _has_got_past(self, slots: _Slots) -> bool:
         return slots.finished or slots.checkpoint.ref in self._continued
@@ -259,6 +277,8 @@ class TaskReader:
                 slots.values[write.channel] = thread.serializer.load(write.value)
             elif write.channel != ERROR_SOURCE_NODE:
                 slots.finished = True
+            if write.answers:  # A question holds its task's answers too, as an outage may cut theirs short.
+                slots.values[RESUME] = max(slots.answers, thread.serializer.load(write.answers), key=_length)
         return list(found.values())
 
 
@@ -269,6 +289,10 @@ def _askers(step: list[_Slots]) -> dict[str, _Slots]:
         for _, question_id in slots.interrupts:
             askers |= dict.fromkeys([question_id] if question_id else _callers(slots.ns), slots)
     return askers
+
+
+def _length(answers: Any) -> int:
+    return len(answers) if isinstance(answers, list) else 0
 
 
 def _callers(ns: str) -> list[str]:

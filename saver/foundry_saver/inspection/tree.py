@@ -14,9 +14,9 @@ from ..format.records import CheckpointRecord
 from ..progress import Progress
 from ..threads import Listing, Query, fetch_listed
 from .contents import Contents, for_each, require_known_format
-from .inert import Opaque
 from .tasks import TaskReader, statuses_of
 from .text import cause
+from .values import Opaque
 
 
 @dataclass

@@ -1,12 +1,40 @@
-"""Writes decoded values as JSON."""
+"""Decoded values are plain data, with a stand-in for each object. This also writes them as JSON."""
 
-import dataclasses
 import math
 from base64 import b64encode
+from dataclasses import dataclass, is_dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NoReturn
 
-from .inert import Instance, Opaque
+from ..format.errors import SealedError
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """An instance stands for an object, by the name of its class and what it would be built from."""
+
+    type: str
+    value: Any
+
+    # Both go by the text, so that an instance can be a key whatever it holds.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Instance) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """This stands for a value that cannot be decoded. Using it as a dict raises `SealedError`."""
+
+    reason: str
+    data: bytes = b""  # Two such values are equal only if their bytes are.
+
+    def __getitem__(self, _: object) -> NoReturn:
+        raise SealedError(f"A checkpoint is {self.reason}.")
+
+    get = __getitem__
 
 
 def iso_time(unix_seconds: int | None) -> str | None:
@@ -31,4 +59,4 @@ def jsonable(value: Any) -> Any:
             return {"$type": "dict", "value": jsonable(list(value.items()))}
         case list() | tuple():
             return list(map(jsonable, value))
-    return jsonable(vars(value)) if dataclasses.is_dataclass(value) else value
+    return jsonable(vars(value)) if is_dataclass(value) else value

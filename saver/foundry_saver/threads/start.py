@@ -15,7 +15,7 @@ from ..format import ids, names
 from ..format.entries import Entry, Filter, Kind, newest_first
 from . import expiry
 from .decoding import as_tuple
-from .delta import DeltaReader
+from .delta import DeltaReader, decoded
 from .listing import Listing, scan
 from .loading import Listed, find_latest, load_by_id, load_latest, load_listed
 from .needs import FORKS, around, lasting_subgraphs, needs_of, newest, parent_of, replay_bounds
@@ -138,7 +138,9 @@ async def require_runnable(listing: Listing) -> bool:
         if loaded:
             as_tuple(thread, loaded)
             reader = DeltaReader(thread, listing.in_namespace(entry.ns), confirm=True)
-            await reader.whole_history(entry, loaded.record)
+            history = await reader.whole_history(entry, loaded.record)
+            for channel in history.tail:
+                decoded(thread, history, channel)
 
     await gather(map(read, needs.starts.values()))
     return True

@@ -9,27 +9,19 @@ from ..inspection.findings import Finding, findings_of
 from ..inspection.inert import InertSerializer
 from ..progress import UNWATCHED
 from ..threads import Listing
-from .listings import Listings
 
 MOST_ITEMS = 1000
 MOST_BYTES = 5_000_000  # These are counted after decoding, since stored values may be compressed.
 
-_CLOCK = "this server's clock"
 
-
-async def all_findings(listings: Listings, now: int) -> list[Finding]:
-    """Check all that has not expired, however long it takes."""
-    return await findings_of(listings.unexpired(await listings.whole()), UNWATCHED, now=now, clock=_CLOCK)
-
-
-async def findings_if_quick(listings: Listings, items: int, now: int) -> list[Finding] | None:
-    """Check all that has not expired, or return None if the thread is too large to check at each visit."""
-    if items > MOST_ITEMS:
-        return None
-    thread = replace(listings.thread, serializer=Serializer(_Metered()))
+async def findings_for_page(listing: Listing, now: int, *, is_asked: bool) -> list[Finding] | None:
+    """Check a thread, or return None if it is too large to check at each visit."""
+    if not (is_asked or listing.markers):
+        if len(listing.entries) > MOST_ITEMS:
+            return None
+        listing = Listing(replace(listing.thread, serializer=Serializer(_Metered())), listing.entries)
     try:
-        listing = listings.unexpired(Listing(thread, (await listings.whole()).entries))
-        return await findings_of(listing, UNWATCHED, now=now, clock=_CLOCK)
+        return await findings_of(listing, UNWATCHED, now=now, clock="this server's clock")
     except _TooLargeError:
         return None
 

@@ -1,19 +1,22 @@
 """Finds the threads in an emulator, of every user and under every prefix."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import asynccontextmanager
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from foundry_emulator import ViewRequest
 
+from ..client.api import Client
 from ..client.caller import Caller
 from ..client.connection import Json
 from ..client.endpoint import Endpoint
 from ..format import names, tags
+from ..format.entries import Entry
 from ..format.names import DEFAULT_PREFIX
 from ..inspection.catalog import Catalog
-from .listings import Listings
+from ..threads import Listing, Thread
 
 SEARCHED_HASHES = 200  # It takes a listing to learn the id behind a hashed name.
 
@@ -62,24 +65,48 @@ async def with_id_like(
         elif is_hidden:
             hashes += 1
             if hashes <= SEARCHED_HASHES:
-                async with opened(request, stored) as listings:
-                    thread_id += f" {listings.thread.address.thread_id}"
+                async with opened(request, stored) as thread:
+                    thread_id += f" {thread.address.thread_id}"
         if search in request.folded(thread_id):
             found.append(stored)
     return found, max(0, hashes - SEARCHED_HASHES)
 
 
 @asynccontextmanager
-async def opened(request: ViewRequest, stored: StoredThread) -> AsyncIterator[Listings]:
+async def opened(request: ViewRequest, stored: StoredThread) -> AsyncIterator[Thread]:
     """Open a thread as its user, for reading only."""
     endpoint = Endpoint.in_process(request.transport())
     catalog = Catalog(endpoint, stored.prefix, Caller(user_id=stored.user or None))
     catalog.connection.keeps_users_apart = True  # The check would write, and this transport only reads.
     try:
-        expired = await request.expired(stored.name, stored.user)
-        yield Listings(request, await catalog.thread_in(stored.store), stored.user, expired)
+        yield await catalog.thread_in(stored.store)
     finally:
         await catalog.close()
+
+
+async def listings_of(request: ViewRequest, stored: StoredThread, thread: Thread) -> tuple[Listing, Listing]:
+    """List a thread in the store's order: all that is stored, and then only what a client would find."""
+    entries = list(map(Entry.of, await request.listing(stored.name, stored.user)))
+    whole, expired = Listing(thread, entries), await request.expired(stored.name, stored.user)
+    if not expired:
+        return whole, whole
+    unexpired = replace(thread, client=_Unexpired(thread.client, expired))
+    return whole, Listing(unexpired, [entry for entry in entries if entry.key not in expired])
+
+
+class _Unexpired(Client):
+    """The inspector's transport finds expired items, and a run would not."""
+
+    def __init__(self, client: Client, expired: Collection[str]) -> None:
+        super().__init__(client.connection, client.caller)
+        self._expired = expired
+
+    async def get_item(self, store: str, key: str) -> Json | None:
+        return None if key in self._expired else await super().get_item(store, key)
+
+    async def list_keys(self, *arguments: Any, **options: Any) -> AsyncGenerator[list[Json]]:
+        async for page in super().list_keys(*arguments, **options):
+            yield [entry for entry in page if entry["key"] not in self._expired]
 
 
 def _prefix_of(store: Json) -> str | None:

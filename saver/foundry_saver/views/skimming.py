@@ -9,12 +9,12 @@ import ormsgpack
 from ..format.channels import is_trigger
 from ..format.serializer import Serializer
 from ..inspection.inert import InertSerializer
-from ..threads import Thread
+from ..threads import Listing
 
 
-def skimming(thread: Thread) -> Thread:
-    """Return a handle on the same thread that reads only the last member of each channel's list."""
-    return replace(thread, serializer=Serializer(_Skimmer()))
+def skimming(listing: Listing) -> Listing:
+    """Return the same listing, of a thread that reads only the last member of each channel's list."""
+    return Listing(replace(listing.thread, serializer=Serializer(_Skimmer())), listing.entries)
 
 
 class _Skimmer(InertSerializer):

@@ -15,7 +15,6 @@ from ..inspection.state import DecodedWrite
 from ..inspection.tree import Forks, TreeNode, lay_out, nodes_of
 from ..progress import UNWATCHED
 from ..threads import Listing, fetch_listed
-from .listings import Listings
 from .skimming import skimming
 from .values import PREVIEW_CHARACTERS, Block, block_of
 
@@ -43,13 +42,10 @@ class Row:
     message: Block | None
 
 
-async def rows_of(listings: Listings, listing: Listing, checkpoints: Sequence[Entry]) -> list[Row]:
-    """Read these checkpoints of a listing that has no writes, and lay them out."""
+async def rows_of(listing: Listing, checkpoints: Sequence[Entry]) -> list[Row]:
+    """Read these checkpoints, and lay them out."""
     entries = {entry.ref: entry for entry in checkpoints}
-    parents = {(entry.ns, entry.parent_id) for entry in checkpoints}
-    with_parents = [entry for entry in listing.checkpoints if entry.ref in entries or entry.ref in parents]
-    listing = await listings.with_writes_on(listing, with_parents)
-    skimmed = Listing(skimming(listing.thread), listing.entries)
+    skimmed = skimming(listing)
     nodes = await nodes_of(skimmed, UNWATCHED, among=checkpoints)
     forks = Forks(listing, nodes)
     last_messages = {entry.ref: await _last_message(skimmed, entry) for entry in checkpoints}

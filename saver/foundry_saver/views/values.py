@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..inspection.inert import Instance
 from ..inspection.messages import Message, as_message
 from ..inspection.printing import LONGEST_TEXT, Printer
 from ..inspection.sections import Field, Section
 from ..inspection.text import paragraphs
+from ..inspection.values import Instance
 
 WIDTH = 80
 MOST_FIELDS = 2000

@@ -193,8 +193,13 @@ def test_show_gives_a_delta_channel_as_its_stored_value_and_writes():
     early = report("show", "t", ids[2])["delta_channels"]["log"]
     assert (early["has_stored_value"], early["writes_since"]) == (False, [[0], ["ok"]])
     assert report("show", "t", ids[5])["delta_channels"]["log"]["stored_value"] == [0, "ok", 1, "ok"]
-    lose(*entries(kind="checkpoint", ckpt=ids[6]))
+
+
+def test_show_says_that_a_delta_channel_has_lost_its_history():
+    publish(chat, [0, 1])
+    lose(entries(kind="checkpoint")[1])
     assert "cannot be rebuilt" in command("show", "t", status=1)
+    assert "The thread is damaged" in command("history", "t")
 
 
 def test_the_published_savers_threads_can_be_read():

@@ -91,8 +91,8 @@ def test_it_goes_by_the_ttl_of_the_store(ttl, said):
 
 def test_a_damaged_thread_is_no_success_and_does_not_stop_the_rest():
     talk(1, "whole")
-    overwrite(*entries(kind="checkpoint", ckpt=talk(2)[-1]), checkpoint="not a blob")
-    assert "Only part of the thread" in command("renew", "t", status=2)
+    overwrite(*entries(kind="checkpoint", ckpt=talk(2, item_ttl_seconds=DAY)[-1]), checkpoint="not a blob")
+    assert "A stored checkpoint" in command("renew", "t", status=2)
     done = report("renew", "--all", status=1)
     assert [[each["thread_id"] for each in done[field]] for field in ("threads", "failed")] == [
         ["whole"],

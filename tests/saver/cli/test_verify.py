@@ -43,34 +43,36 @@ def test_a_thread_is_healthy_before_and_after_the_saver_prunes_it(options):
     assert findings(0) == []
 
 
-def test_a_lost_ancestor_is_damage_only_where_the_latest_needs_it():
-    ids = talk(3, snapshot_frequency=4)
-    lose(*entries(ckpt=ids[0]))
-    assert findings(0) == []
-    lose(*entries(ckpt=ids[6]))
-    assert findings(1) == [("damage", "broken_delta_chain", ids[-1])]
-    assert ids[6] in command("verify", "t", status=1)
-
-
-def test_a_broken_chain_on_an_abandoned_fork_is_a_warning():
-    ids = talk(2)
-    with FoundryCheckpointSaver() as saver:
-        chat(saver).invoke({"log": ["again"]}, {"configurable": {"thread_id": "t", "checkpoint_id": ids[2]}})
-    lose(*entries(ckpt=ids[4]))
-    assert findings(0) == [("warning", "broken_delta_chain", ids[5])]
+def say_much(**options):
+    """Take a turn that is sealed into a segment. Return that segment, and the last checkpoint's ID."""
+    with FoundryCheckpointSaver(**options) as saver:
+        chat(saver).invoke({"log": ["long " * 2000]}, config(), durability="sync")
+    [segment] = entries(kind="segment")
+    return segment, entries(kind="checkpoint")[-1].checkpoint_id
 
 
 @pytest.mark.parametrize("options", [{}, ENCRYPTED], ids=["plain", "encrypted"])
-def test_lost_writes_break_a_chain(options):
-    ids = talk(2, **options)
-    lose(*entries(kind="write", ckpt=ids[1]))
-    assert findings(1) == [("damage", "broken_delta_chain", ids[-1])]
+def test_a_lost_ancestor_is_no_damage_and_a_lost_segment_is(options):
+    ids = talk(1, **options)
+    segment, latest_id = say_much(**options)
+    lose(*entries(ckpt=ids[1]))
+    assert findings(0) == []
+    lose(segment)
+    assert findings(1) == [("damage", "broken_delta_chain", latest_id)]
+
+
+def test_a_lost_segment_of_an_abandoned_fork_is_a_warning():
+    ids = talk(1)
+    segment, abandoned_id = say_much()
+    with FoundryCheckpointSaver() as saver:
+        chat(saver).invoke({"log": ["again"]}, {"configurable": {"thread_id": "t", "checkpoint_id": ids[2]}})
+    lose(segment)
+    assert findings(0) == [("warning", "broken_delta_chain", abandoned_id)]
 
 
 def test_what_encryption_hides_is_not_called_healthy():
-    ids = talk(2, **ENCRYPTED)
-    lose(*entries(ckpt=ids[1]))
-    assert findings(2) == [("unchecked", "delta_chain", ids[-1])]
+    publish(chat, [0, 1], **ENCRYPTED)
+    assert findings(2) == [("unchecked", "delta_chain", entries(kind="checkpoint")[-1].checkpoint_id)]
 
 
 def test_a_broken_chain_of_the_published_saver():

@@ -77,6 +77,7 @@ def check_latest(shown, snapshot, ended_at, outcome):
     for next_nodes in (state.next, shown.summary.next, shown.nodes[state.checkpoint_id].next):
         assert sorted(next_nodes) == sorted(expected)
     assert ("finished" in statuses) == (not snapshot.tasks)
+    assert not (shown.summary.refusal or shown.summary.finds_no_state)
     waiting = sorted(each.value for each in questions(state, "open"))
     assert ("paused" in statuses) == bool(waiting)
     # LangGraph goes on listing a question whose task failed after the answer, and an error that was overcome.
