@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from email.utils import formatdate
 from typing import Any, NamedTuple
 
 from foundry_emulator import ViewRequest
@@ -78,6 +79,7 @@ async def opened(request: ViewRequest, stored: StoredThread) -> AsyncIterator[Th
     endpoint = Endpoint.in_process(request.transport())
     catalog = Catalog(endpoint, stored.prefix, Caller(user_id=stored.user or None))
     catalog.connection.keeps_users_apart = True  # The check would write, and this transport only reads.
+    catalog.connection.date = formatdate(request.now, usegmt=True)  # Expiry is judged before any reply.
     try:
         yield await catalog.thread_in(stored.store)
     finally:

@@ -42,7 +42,7 @@ async def findings(conversation, emulator, **options):
     conversation.saver, own = saver, conversation.saver
     listing = await conversation.listing()
     conversation.saver = own
-    found = await findings_of(listing, emulator.clock.now(), UNWATCHED)
+    found = await findings_of(listing, UNWATCHED, now=emulator.clock.now())
     return {(finding.severity, finding.kind) for finding in found if finding.severity != "warning"}
 
 
