@@ -7,10 +7,10 @@ from foundry_saver import StoreUnavailableError
 from foundry_saver.client import api
 from foundry_saver.client.caller import Caller, calling_as
 from foundry_saver.client.prefetch import Prefetch
-from foundry_saver.format import rollups as rollup_format
 from foundry_saver.format import tasks
-from foundry_saver.threads import needs, read, refusals, task_writes
-from foundry_saver.threads.delta import rollups
+from foundry_saver.format.delta import DeltaHistory
+from foundry_saver.format.entries import Entry
+from foundry_saver.threads import listing, loading, start, task_writes
 from foundry_saver.threads.upkeep import prune, renew
 
 
@@ -24,7 +24,10 @@ async def nothing(*_):
 
 
 def runs_from_a_missing_pin(patch):
-    patch.setattr(refusals, "check_found", nothing)
+    async def anew(*_):
+        return None
+
+    patch.setattr(start, "_instead_of_pin", anew)
 
 
 def prunes_the_pin(patch):
@@ -32,11 +35,12 @@ def prunes_the_pin(patch):
 
 
 def takes_half_a_copy_for_a_new_thread(patch):
-    async def scan(original, *args):
-        entries = await original(*args)
-        return [] if any(entry.unfinished == "copy" for entry in entries) else entries
+    async def pages(original, *args, **options):
+        async for page in original(*args, **options):
+            yield [] if any(entry.unfinished == "copy" for entry in page) else page
 
-    wrap(patch, refusals, "scan", scan)
+    wrap(patch, loading, "pages", pages)
+    wrap(patch, listing, "pages", pages)
 
 
 def hides_a_failed_put(patch):
@@ -66,11 +70,12 @@ def never_renews(patch):
 
 
 def raises_in_the_background(patch):
-    patch.setattr(rollup_format, "roll_up", lambda *_: 1 / 0)
+    patch.setattr(prune, "_prune", lambda *_, **__: 1 / 0)
 
 
 def keeps_the_first_special_write(patch):
-    def store(original, thread, write, tags, condition=task_writes.CREATE, **options):
+    def store(original, thread, write, tags, condition, **options):
+        condition = task_writes.CREATE if condition == task_writes.REPLACE else condition
         return original(thread, write, tags, condition, **options)
 
     wrap(patch, task_writes, "store", store)
@@ -92,7 +97,7 @@ def looks_for_the_latest_on_one_page(patch):
     async def pages(original, *args):
         yield await anext(original(*args), [])
 
-    wrap(patch, read, "pages", pages)
+    wrap(patch, loading, "pages", pages)
 
 
 def trusts_a_guessed_cursor(patch):
@@ -114,16 +119,14 @@ def ends_a_listing_at_a_vanished_cursor(patch):
     wrap(patch, api, "pages", lambda original, fetch, *args: original(partial(or_the_end, fetch), *args))
 
 
-def reads_a_rollup_without_the_earlier_ones(patch):
-    async def histories(original, self, rollup, channels):
-        own = {channel: [rollup.segments[channel]] for channel in channels if channel in rollup.segments}
-        return await original(self, rollup, channels) or own
-
-    wrap(patch, rollups.Rollups, "histories", histories)
+def forgets_the_earlier_segments(patch):
+    wrap(
+        patch, DeltaHistory, "sealed", lambda original, self, *args: original(DeltaHistory(self.tail), *args)
+    )
 
 
-def lets_earlier_rollups_go(patch):
-    patch.setattr(needs.Needs, "includes", lambda self, entry: entry.ref in self.checkpoints)
+def prunes_segments_that_are_named(patch):
+    patch.setattr(Entry, "names_segment", lambda *_: False)
 
 
 def keeps_too_few(patch):

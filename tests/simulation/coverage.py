@@ -21,11 +21,11 @@ COUNTED = (
     "pages ahead",
     "refused cursors",
     "cursor items",
-    "rollups",
-    "rollup parts",
+    "segments",
+    "segment parts",
     "histories past pruned ancestors",
     "checkpoints pruned by keep_last",
-    *(f"lost {kind} items" for kind in (Kind.CURSORS, Kind.ROLLUP, Kind.ROLLUP_PART)),
+    "lost cursor items",
 )
 
 LOW = Tuning(
@@ -36,7 +36,7 @@ LOW = Tuning(
     worth_compressing_bytes=300,
     part_bytes=LARGE_BYTES * 3 // 4,
 )
-_STORED = {Kind.ROLLUP: "rollups", Kind.ROLLUP_PART: "rollup parts", Kind.CURSORS: "cursor items"}
+_STORED = {Kind.SEGMENT: "segments", Kind.SEGMENT_PART: "segment parts", Kind.CURSORS: "cursor items"}
 
 
 class LowSaver(FoundryCheckpointSaver):
@@ -48,7 +48,7 @@ class LowSaver(FoundryCheckpointSaver):
 def in_round(model: Model) -> Counter[str]:
     """Count what one thread met in a round."""
     events = model.round
-    counts = Counter(f"lost {kind} items" for kind in events.lost)
+    counts = Counter({"lost cursor items": int(events.lost_cursors)})
     counts["copies"] += bool(events.copied)
     counts["removals beside writes"] += bool(events.written) and (events.pruned or events.deleted)
     for read in events.reads:

@@ -47,7 +47,7 @@ def simulate(seed: int) -> Result:
     workload = Workload(rng)
     emulator = Emulator(profile=workload.profile, seed=seed, clock=Clock.manual(), own_thread=False)
     run, violation = _Run(rng, workload, emulator), None
-    runner = asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(run.network))
+    runner = asyncio.Runner(loop_factory=run.network.loop)
     with _unlogged(), runner:
         try:
             runner.run(run.play())

@@ -95,37 +95,32 @@ def no_empty_start(model: Model, read: Read) -> Iterator[str]:
 
 
 def whole_deltas(model: Model, read: Read) -> Iterator[str]:
-    """A `DeltaChannel` has all its writes, in order, or the read raises."""
+    """A `DeltaChannel` has exactly the writes that its runs applied, in order, or the read raises."""
     for channel, (seed, steps) in read.rebuilt.items():
         assert read.place
         subject = f"{channel!r} of {read.place}"
         links = list(model.links(read.place, [channel]))[::-1]
         if seed != (model.stored[links[0][1]].values.get(channel) if links else None):
             yield f"{subject} began from the wrong value"
-        shown = dict(steps)
-        if [place for place, _ in steps] != [parent for _, parent in links if parent in shown]:
-            yield f"{subject} has writes out of order, or from no ancestor"
-        for child, parent in links:
-            # A task that came after the child was stored may show or not.
-            built_from = {Slot(task): size for task, size in model.stored[child].built_from.items()}
-            tasks = shown.get(parent, {})
-            for slot in sorted({*built_from, *tasks}):
-                writes = tasks.get(slot, ())
-                grows = slot.task_id == NULL_TASK_ID and _writes_to(model, parent, slot, channel)
-                if grows and len(writes) < built_from.get(slot, 0):
-                    yield f"{subject} lacks the null task's writes on {parent}"
-                if not _is_an_attempt(model, parent, slot, writes, channel):
-                    yield f"{subject} lacks {slot} on {parent}, or has the wrong attempt"
+        applied = [
+            (parent, slot, write)
+            for child, parent in links
+            for slot, writes in sorted(model.stored[child].built_from.items())
+            for write in writes
+            if write[0] == channel
+        ]
+        shown = [
+            (at, slot, write) for at, tasks in steps for slot, writes in tasks.items() for write in writes
+        ]
+        if shown != applied:
+            yield f"{subject} has other writes than its runs applied"
 
 
 def no_false_alarm(model: Model, read: Read) -> Iterator[str]:
     """A sound thread never reads as damaged."""
     if not read.damage or model.unfinished or model.may_lack_parts:
         return
-    if read.kind == "delta":
-        is_sound = read.place in model.whole and model.is_certain(read.place, read.began)
-    else:
-        is_sound = read.place is None or model.is_certain(read.place, read.began)
+    is_sound = read.place is None or model.is_certain(read.place, read.began)
     if (
         read.kind == "run"
         and is_sound
@@ -135,7 +130,7 @@ def no_false_alarm(model: Model, read: Read) -> Iterator[str]:
     ):
         # A replay also needs what the subgraphs held before it. The differential test says exactly what.
         subgraphs = (place for place in model.stored if place.ns)
-        is_sound &= all(model.is_certain(place, read.began) and place in model.whole for place in subgraphs)
+        is_sound &= all(model.is_certain(place, read.began) for place in subgraphs)
     if is_sound:
         yield f"nothing that {read.place or 'the thread'} needs was lost, yet: {read.damage}"
 
@@ -165,10 +160,6 @@ def _falls_short(shown: Mapping[Slot, Writes], slot: Slot, size: int) -> bool:
     return len(shown.get(slot, ())) < (size if slot.task_id == NULL_TASK_ID else min(size, 1))
 
 
-def _writes_to(model: Model, place: CheckpointKey, slot: Slot, channel: str) -> bool:
-    return any(name == channel for each in model.tasks[place].get(slot, []) for name, _ in each.writes)
-
-
 def _attempts(model: Model, place: CheckpointKey, slot: Slot) -> list[Attempt]:
     return [each for each in model.tasks[place].get(slot, []) if not each.ruled_out]
 
@@ -188,8 +179,8 @@ def _may_have_been_listed_first(
     )
 
 
-def _is_an_attempt(model: Model, place: CheckpointKey, slot: Slot, writes: Writes, channel: str = "") -> bool:
-    """Tell whether a first attempt made these writes. With a channel, only its writes are compared."""
+def _is_an_attempt(model: Model, place: CheckpointKey, slot: Slot, writes: Writes) -> bool:
+    """Tell whether a first attempt made these writes."""
 
     def first(attempts: list[Attempt]) -> list[Attempt]:
         if place not in model.certain or place in model.torn:  # An earlier one may have been removed.
@@ -197,10 +188,9 @@ def _is_an_attempt(model: Model, place: CheckpointKey, slot: Slot, writes: Write
         settled = min((each.acknowledged for each in attempts), default=NEVER)
         return [each for each in attempts if each.began < settled]
 
-    attempts = model.tasks[place].get(slot, []) if channel else _attempts(model, place, slot)
+    attempts = _attempts(model, place, slot)
     if slot.task_id != NULL_TASK_ID:
-        own = (tuple(write for write in each.writes if channel in ("", write[0])) for each in first(attempts))
-        return writes in own
+        return any(attempt.writes == writes for attempt in first(attempts))
     return len(writes) in [0, *(len(each.writes) for each in attempts)] and all(
         any(each.writes[index] == write for each in first([a for a in attempts if index < len(a.writes)]))
         for index, write in enumerate(writes)

@@ -39,8 +39,8 @@ class Stored(NamedTuple):
 
     parent: CheckpointKey | None
     values: Mapping[str, Any]
-    deltas: frozenset[str] = frozenset()  # These channels are rebuilt from its ancestors.
-    built_from: Mapping[str, int] = {}  # Its run had these tasks, of these sizes, on the parent.
+    deltas: frozenset[str] = frozenset()  # These channels are built from its ancestors' writes.
+    built_from: Mapping[Slot, Writes] = {}  # Its run had these writes on the parent.
     is_final: bool = False
     run_began_at: CheckpointKey | None = None
     anew_from: CheckpointKey | None = None  # Its run was pinned here, and found the thread gone.
@@ -97,7 +97,7 @@ class Round:
     large: set[CheckpointKey] = field(default_factory=set)  # Among those, these were given parts.
     pruned: bool = False
     deleted: bool = False
-    lost: list[str] = field(default_factory=list)  # Items of these kinds, which only add speed, were lost.
+    lost_cursors: bool = False
     copied: "tuple[Model, float] | None" = None  # This is the source, and when the copy began.
     finished: float = NEVER  # The prune, deletion or copy was acknowledged at this time.
 
@@ -116,7 +116,6 @@ class Model:
     certain: dict[CheckpointKey, float] = field(default_factory=dict)
     # Latest is never below these, pruned or not.
     reached: dict[CheckpointKey, float] = field(default_factory=dict)
-    whole: set[CheckpointKey] = field(default_factory=set)  # The delta channels of these can be rebuilt.
     torn: set[CheckpointKey] = field(default_factory=set)  # These may be there without their tasks.
     turn_ends: set[CheckpointKey] = field(default_factory=set)  # A host has been given these as pins.
     pin: CheckpointKey | None = None
@@ -124,7 +123,6 @@ class Model:
     marked: bool = False  # The unfinished operation is known to have stored something.
     may_lack_parts: bool = False
     was_pruned: bool = False  # A call pruned it, and not only `keep_last`.
-    lost_a_rollup: bool = False  # The ancestors behind a lost rollup were not being renewed.
     round: Round = field(default_factory=Round)
 
     def begin_put(self, place: CheckpointKey, stored: Stored) -> None:
@@ -171,14 +169,6 @@ class Model:
             yield place, parent
             place, unseeded = parent, unseeded.difference(self.stored[parent].values)
 
-    def has_its_ancestors(self, place: CheckpointKey) -> bool:
-        """Tell whether a checkpoint can be rebuilt without any rollup."""
-        return all(
-            parent in self.certain
-            and all(self.size(parent, Slot(task)) >= n for task, n in self.stored[child].built_from.items())
-            for child, parent in self.links(place)
-        )
-
     def size(self, place: CheckpointKey, slot: Slot, before: float = NEVER) -> int:
         """Return the number of writes in the largest attempt that was acknowledged."""
         attempts = (each for each in self.tasks[place].get(slot, []) if not each.ruled_out)
@@ -195,6 +185,5 @@ class Model:
                     attempt.ruled_out = True
             for slot, writes in seen.tasks.items():
                 self.begin_write(seen.place, slot, writes, -1).acknowledged = 0
-        self.whole = {each for each in self.possible if each in self.whole or self.has_its_ancestors(each)}
         self.torn -= self.possible
         self.may_lack_parts = False

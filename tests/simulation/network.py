@@ -51,16 +51,24 @@ class Network(selectors.SelectSelector):
         self._lost_cursors: set[str] = set()
         self._clock = emulator.clock
         self._rng = rng
-        self._elapsed_seconds = 0.0
+        self._elapsed_seconds = self._skipped_seconds = 0.0
         self._arrived: list[_Waiting] = []
         self._queue: list[tuple[float, int, _Waiting]] = []
         self._numbers = itertools.count()
         self._idle: asyncio.Future[None] | None = None
         self._late: set[asyncio.Task[None]] = set()
 
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """Make an event loop that waits for this network, and whose timers keep its time."""
+        loop = asyncio.SelectorEventLoop(self)
+        loop.time = lambda: self._elapsed_seconds + self._skipped_seconds
+        return loop
+
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        """Wake `run` once every task is waiting."""
-        if timeout != 0:
+        """Wake `run` once every task is waiting. If only a timer is left, let its time pass."""
+        if timeout and not (self._arrived or self._queue):
+            self._skipped_seconds += timeout
+        elif timeout != 0:
             if self._idle is None or self._idle.done():
                 raise RuntimeError("The simulation waits for something other than its network.")
             self._idle.set_result(None)

@@ -17,9 +17,10 @@ from langgraph.checkpoint.base import (
     PendingWrite,
 )
 
-from foundry_saver.errors import DamagedThreadError
+from foundry_saver.errors import ConfigurationError, DamagedThreadError
 from foundry_saver.format.entries import Filter, Kind
 from foundry_saver.format.langgraph import DELTA_COUNTERS, RUNTIME
+from foundry_saver.format.tasks import NULL_TASK_ID
 from foundry_saver.saver import FoundryCheckpointSaver
 from foundry_saver.threads import scan
 
@@ -34,22 +35,26 @@ class Recorder:
     model: Model
     now: Callable[[], float]
     listed_up_to: Callable[[], float]  # If listings lag, a read need show only what came before this.
-    _run: dict[str, Any] = field(default_factory=dict)
+    _run: dict[str, Any] = field(default_factory=dict)  # A run hands back what its first read left here.
 
     async def load(self, ns: str, pin: CheckpointKey | None) -> CheckpointTuple | None:
         """Read the checkpoint from which a run begins."""
+        self._run = {RUNTIME: None}
         config = self._config(ns, pin)
-        config["configurable"][RUNTIME] = None
+        self._run = config["configurable"]
         with self._reading(Read("run" if pin else "latest", self.listed_up_to(), ns, pin)) as read:
             if found := await self.saver.aget_tuple(config):
                 read.seen.append(seen(found))
         return found
 
+    def leave_run(self) -> None:
+        """Make the next calls as a direct caller does."""
+        self._run = {}
+
     async def rebuild(self, place: CheckpointKey, channels: Collection[str]) -> None:
         """Read the histories of a checkpoint's delta channels."""
         with self._reading(Read("delta", self.listed_up_to(), place.ns, place)) as read:
             config = self._config(place.ns, place)
-            config["configurable"][RUNTIME] = None
             histories = await self.saver.aget_delta_channel_history(config=config, channels=sorted(channels))
             read.rebuilt = {channel: _rebuilt(histories[channel], place.ns) for channel in sorted(channels)}
 
@@ -89,7 +94,9 @@ class Recorder:
         slots = _by_slot((task_id, *write) for write in writes)
         attempts = [self.model.begin_write(place, slot, own, self.now()) for slot, own in slots.items()]
         with self._writing(place, place, *(value for _, value in writes)):
-            await self.saver.aput_writes(self._config(place.ns, place), writes, task_id)
+            await self.saver.aput_writes(
+                self._config(place.ns, place), writes, task_id, "" if task_id == NULL_TASK_ID else task_id
+            )
         for attempt in attempts:
             attempt.acknowledged = self.now()
 
@@ -110,19 +117,27 @@ class Recorder:
         """Copy another thread into this one."""
         self.model.round.copied = (source, self.listed_up_to())
         self.model.unfinished, self.model.marked = "copy", False
-        await self.saver.acopy_thread(source.thread_id, self.model.thread_id)
+        try:
+            await self.saver.acopy_thread(source.thread_id, self.model.thread_id)
+        except ConfigurationError:
+            if not self.model.stored:
+                raise
+            # An earlier try has finished unheard, and the source has changed since. The error advises this.
+            self.model.round.copied = None
+            await self.delete()
+            return
         self.model.round.finished = self.now()
 
-    async def lose(self, kind: Kind, rng: random.Random) -> None:
-        """Take away one of the items that the saver adds for speed."""
+    async def lose_cursors(self, rng: random.Random) -> None:
+        """Take away an item that the saver adds only for speed."""
         thread = self.saver._threads().named(self.model.thread_id)
-        if keys := sorted(entry.key for entry in await scan(thread, Filter(kind))):
-            self.model.round.lost.append(kind)
-            await thread.delete(rng.choice(keys[-3:]))
+        if keys := sorted(entry.key for entry in await scan(thread, Filter(Kind.CURSORS))):
+            self.model.round.lost_cursors = True
+            await thread.delete(rng.choice(keys))
 
     def _config(self, ns: str, place: CheckpointKey | None) -> RunnableConfig:
         fields = {"thread_id": self.model.thread_id, "checkpoint_ns": ns, "checkpoint_id": place and place.id}
-        return {"configurable": fields, "metadata": self._run}
+        return {"configurable": self._run | fields}
 
     @contextmanager
     def _reading(self, read: Read) -> Iterator[Read]:

@@ -6,8 +6,6 @@ it may have taken is in doubt for every read of that round.
 
 from dataclasses import replace
 
-from foundry_saver.format.entries import Kind
-
 from .model import NEVER, CheckpointKey, Model, Round
 
 
@@ -17,29 +15,11 @@ def cast_doubt(model: Model, keep_last: int | None) -> None:
     if events.copied:
         _copy(model, *events.copied)
     keep = 1 if events.pruned else keep_last if events.written else None
-    for place in events.new:
-        stored = model.stored[place]
-        if (
-            not stored.deltas
-            or not stored.parent
-            or (
-                stored.parent in model.whole
-                and stored.parent not in model.torn
-                and not (keep and _may_prune_parent(model, place, stored.parent, keep))
-            )
-        ):
-            model.whole.add(place)
     if events.deleted:
         _doubt(model, set(model.possible))
         model.reached.clear()
     elif keep:
-        # A prune also takes what was built meanwhile on what it removed, since that could never be read.
-        stranded = set(events.new) - model.whole
-        _doubt(model, {each for each in model.possible if _may_prune(model, each, keep)} | stranded)
-        model.reached = {place: at for place, at in model.reached.items() if place not in stranded}
-    if {Kind.ROLLUP, Kind.ROLLUP_PART}.intersection(events.lost):
-        model.lost_a_rollup = True
-        model.whole = set(filter(model.has_its_ancestors, model.whole))
+        _doubt(model, {place for place in model.possible if _may_prune(model, place, keep)})
 
 
 def conclude(model: Model) -> None:
@@ -51,8 +31,6 @@ def conclude(model: Model) -> None:
         model.possible &= set(events.new)
     if events.deleted or events.copied:
         model.unfinished = None
-    elif not events.written:
-        model.possible -= _surely_pruned(model)
 
 
 def expire(model: Model, *, renewed: bool) -> None:
@@ -61,13 +39,10 @@ def expire(model: Model, *, renewed: bool) -> None:
     model.torn |= model.possible - latest
     _doubt(model, model.possible - latest)
     model.reached = {place: at for place, at in model.reached.items() if place in latest}
-    if model.lost_a_rollup:
-        model.whole, model.lost_a_rollup = set(filter(model.has_its_ancestors, model.whole)), False
 
 
 def _doubt(model: Model, places: set[CheckpointKey]) -> None:
     model.certain = {place: at for place, at in model.certain.items() if place not in places}
-    model.whole -= places
     # Checkpoints are removed before their writes and parts, but only those that had been listed.
     model.torn |= places.intersection(model.round.new)
     model.may_lack_parts |= bool(places & model.round.large)
@@ -78,43 +53,12 @@ def _may_prune(model: Model, place: CheckpointKey, keep: int) -> bool:
     return len(newer) >= keep and not _is_kept_as_pin(model, place, newer)
 
 
-def _may_prune_parent(model: Model, child: CheckpointKey, parent: CheckpointKey, keep: int) -> bool:
-    """A prune that has not seen the child goes by the other checkpoints."""
-    newer = model.newer(parent)
-    rivals = [each for each in newer if each < child or not _descends(model, each, child)]
-    return bool(rivals) and len(set(newer) - {child}) >= keep and not _is_kept_as_pin(model, parent, rivals)
-
-
-def _descends(model: Model, place: CheckpointKey | None, ancestor: CheckpointKey) -> bool:
-    while place and place != ancestor:
-        place = model.stored[place].parent
-    return place is not None
-
-
 def _is_kept_as_pin(model: Model, place: CheckpointKey, newer: list[CheckpointKey]) -> bool:
     return (
         place in model.turn_ends
         and not any(map(model.may_end_a_turn, newer))
         and (model.stored[place].is_final or all(model.stored[each].run_began_at == place for each in newer))
     )
-
-
-def _surely_pruned(model: Model) -> set[CheckpointKey]:
-    """Return the root checkpoints that no run from the latest, a pin or an unfinished branch can need."""
-    if (latest := model.latest("")) is None:
-        return set()
-    roots = {place for place in model.possible if not place.ns}
-    finals = [place for place in roots if place in model.certain and model.stored[place].is_final]
-    last_final = max(finals, default=min(roots))
-    kept = {
-        place for place in roots if place >= latest or (place >= last_final and model.may_end_a_turn(place))
-    }
-    kept |= {model.stored[place].run_began_at or place for place in kept}
-    # A run may still be at work on a branch that has not ended, and a slow clock gives lower IDs.
-    stepped_from = {model.stored[place].parent for place in roots if place in model.certain}
-    kept |= {place for place in roots - stepped_from if not model.stored[place].is_final}
-    kept |= {place for place in roots for start in kept if place < start and _descends(model, place, start)}
-    return roots - kept - {parent for place in kept for _, parent in model.links(place)}
 
 
 def _copy(target: Model, source: Model, began: float) -> None:
@@ -139,4 +83,3 @@ def _copy(target: Model, source: Model, began: float) -> None:
     if finished != NEVER:
         target.certain = dict.fromkeys(sorted(throughout), finished)
         target.reached = {place: finished for place, at in source.reached.items() if at < began}
-        target.whole = source.whole & throughout

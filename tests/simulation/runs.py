@@ -91,6 +91,7 @@ class ModelGraph:
     async def rerun(self, recorder: Recorder, place: CheckpointKey, task_id: str) -> None:
         """Run one task, which may have been tried before, or be running in another process."""
         if found := await recorder.load(place.ns, place):
+            recorder.leave_run()  # A run that knew the task to be finished could add to its writes.
             await self._run_task(recorder, _Step(place, tasks=dict(seen(found).tasks)), task_id)
 
     async def _run_tasks(self, recorder: Recorder, step: _Step) -> None:
@@ -127,7 +128,7 @@ class ModelGraph:
             share = self._snapshot_share if channel == OFTEN else 0.03
             if channel not in self._deltas or self._rng.random() < share:
                 values[channel] = [step.place.id, next(self._attempts)]
-        built_from = {slot.task_id: len(writes) for slot, writes in tasks.items()}
+        built_from = dict(tasks)
         deltas = frozenset(self._deltas).difference(values)
         return Stored(parent.place if parent else None, values, deltas, built_from, is_final, began_at)
 

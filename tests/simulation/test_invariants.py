@@ -22,7 +22,7 @@ def model():
     model, delta = Model("ada", "x"), frozenset(["log"])
     for place, stored in {
         A: Stored(None, VALUES[A]),
-        B: Stored(A, VALUES[B], delta, {TASK.task_id: 2, NULL_TASK_ID: 2}, is_final=True),
+        B: Stored(A, VALUES[B], delta, {TASK: FIRST, NULL: GROWN}, is_final=True),
         C: Stored(B, VALUES[C], delta, run_began_at=B),
     }.items():
         model.begin_put(place, stored)
@@ -64,7 +64,7 @@ GOOD = [
     Read("latest", began=0),
     run_from_a(),
     Read("run", NOW, place=UNKNOWN, damage="is not in this thread"),
-    delta([(A, {TASK: FIRST, NULL: GROWN})]),
+    delta([(A, {NULL: GROWN, TASK: FIRST})]),
 ]
 BAD = [
     ("users apart", Read("latest", NOW, seen=[seen(C, owner="bob")])),
@@ -83,10 +83,10 @@ BAD = [
     ("newest special write", run_from_a(failure=((ERROR, "old"),))),
     ("no empty start", Read("run", NOW, place=UNKNOWN)),
     ("whole deltas", delta([])),
-    ("whole deltas", delta([(A, {TASK: FIRST, NULL: GROWN})], seed=None)),
-    ("whole deltas", delta([(A, {TASK: SECOND, NULL: GROWN})])),
-    ("whole deltas", delta([(A, {TASK: FIRST, NULL: GROWN[:1]})])),
-    ("whole deltas", delta([(A, {TASK: FIRST, NULL: GROWN})] * 2)),
+    ("whole deltas", delta([(A, {NULL: GROWN, TASK: FIRST})], seed=None)),
+    ("whole deltas", delta([(A, {NULL: GROWN, TASK: SECOND})])),
+    ("whole deltas", delta([(A, {NULL: GROWN[:1], TASK: FIRST})])),
+    ("whole deltas", delta([(A, {NULL: GROWN, TASK: FIRST})] * 2)),
     ("no false alarm", Read("delta", NOW, place=C, damage="cannot be rebuilt")),
     ("no false alarm", Read("history", NOW, damage="is missing a part")),
 ]
@@ -113,12 +113,7 @@ def test_a_prune_excuses_the_loss_of_neither_the_head_nor_the_pin(model):
     assert objections(model, history(seen(C))) == objections(model, history(seen(B))) == {"nothing lost"}
 
 
-@pytest.mark.parametrize(
-    ("pruned", "lost", "excused"),
-    [(True, "rollup", True), (False, "rollup", False), (True, "cursors", False)],
-)
-def test_a_delta_may_fail_only_with_both_its_rollup_and_its_ancestors_gone(model, pruned, lost, excused):
-    model.round = Round(pruned=pruned, lost=[lost])
+def test_a_prune_excuses_no_loss_of_the_heads_history(model):
+    model.round.pruned = True
     removals.cast_doubt(model, None)
-    failure = Read("delta", NOW, place=C, damage="cannot be rebuilt")
-    assert objections(model, failure) == (set() if excused else {"no false alarm"})
+    assert objections(model, Read("delta", NOW, place=C, damage="cannot be rebuilt")) == {"no false alarm"}

@@ -1,8 +1,11 @@
+import os
+import sys
 from collections import Counter
 from functools import cache
 
 import pytest
 
+from tests.commands import run
 from tests.simulation import broken_savers as broken
 from tests.simulation import coverage
 from tests.simulation.driver import simulate
@@ -26,8 +29,8 @@ BREAKAGES = [
     (broken.looks_for_the_latest_on_one_page, "ID order", 0),
     (broken.trusts_a_guessed_cursor, "ID order", 25),
     (broken.ends_a_listing_at_a_vanished_cursor, "nothing lost", 12),
-    (broken.reads_a_rollup_without_the_earlier_ones, "whole deltas", 95),
-    (broken.lets_earlier_rollups_go, "no false alarm", 105),
+    (broken.forgets_the_earlier_segments, "whole deltas", 95),
+    (broken.prunes_segments_that_are_named, "no false alarm", 105),
     (broken.keeps_too_few, "nothing lost", 26),
 ]
 
@@ -64,3 +67,19 @@ def test_a_broken_saver_is_caught(monkeypatch, breakage, invariant, known):
     assert seed is not None
     monkeypatch.undo()
     assert sound_result(seed).violation is None
+
+
+def test_the_digest_follows_from_the_seeds_alone():
+    def digest(seeds, hash_seed):
+        done = run(
+            sys.executable,
+            "-m",
+            "tests.simulation",
+            "--seeds",
+            seeds,
+            env={**os.environ, "PYTHONHASHSEED": hash_seed},
+        )
+        assert done.returncode == 0
+        return done.stdout.splitlines()[-1]
+
+    assert digest("1:6", "1") == digest("1:6", "2") != digest("2:7", "1")

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from foundry_emulator import PROFILES
-from foundry_saver.format.entries import Kind
 from foundry_saver.format.tasks import NULL_TASK_ID
 
 from .model import CheckpointKey, Model
@@ -69,7 +68,7 @@ class Workload:
         self._copy_share = rng.choice([0, 0, 0, 0.7])
         self._prune_share = rng.choice([0, 0.2, 0.6])
         self._delete_share = rng.choice([0, 0, 0.15])
-        self._loss_share = rng.choice([0, 0.6])
+        self._loss_share = rng.choice([0, 0.2])
         self._weights = [12, *(rng.choice([0, 0, weight]) for weight in (4, 4, 16, 3))]
 
     def faults(self, now: float) -> list[dict[str, Any]]:
@@ -127,8 +126,7 @@ class Workload:
         elif model.possible and self._rng.random() < self._prune_share:
             planned.append(Action("prune", model, [Recorder.prune]))
         if model.possible and self._rng.random() < self._loss_share:
-            kind = self._rng.choice([Kind.CURSORS, Kind.ROLLUP, Kind.ROLLUP, Kind.ROLLUP, Kind.ROLLUP_PART])
-            planned.append(Action(f"lose {kind}", model, [partial(Recorder.lose, kind=kind, rng=self._rng)]))
+            planned.append(Action("lose cursors", model, [partial(Recorder.lose_cursors, rng=self._rng)]))
         return [*planned, *self._reads(model)]
 
     def _conversation(self, model: Model) -> list[Action]:
