@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, TypedDict
 
 from langgraph.channels.delta import DeltaChannel
@@ -36,7 +37,8 @@ class Script:
 
 def compiled(graph, checkpointer=None):
     """Return a drawn graph as LangGraph's. Its input is like `{"log": ["hello"], "ask": False}`."""
-    channels = {"log": _channel(graph.log, graph.in_place), "notes": _channel(graph.notes, graph.in_place)}
+    in_place = graph.in_place and not _routes_after_parallel_tasks(graph)
+    channels = {"log": _channel(graph.log, in_place), "notes": _channel(graph.notes, in_place)}
     plain = {"ask": bool, "copy": str, "mood": _LATEST, "lap": _LATEST}
     builder = StateGraph(TypedDict("State", channels | plain))
     for step in graph.steps:
@@ -71,6 +73,14 @@ def last_nodes(graph):
 
 
 _LATEST = Annotated[int, lambda _, new: new]
+
+
+def _routes_after_parallel_tasks(graph):
+    """A conditional edge runs the reducers too. In place, that races with a parallel task, on any saver."""
+    return any(
+        (len(source.nodes) > 1 or source.nodes[0].sends) and any(node.sends for node in target.nodes)
+        for source, target in pairwise(graph.steps)
+    )
 
 
 def _extend(log, batches):

@@ -165,7 +165,15 @@ class Play:
         self.reached["pauses answered late"] += not is_latest
         chosen = questions[:1] if action.only_first else questions if len(questions) > 1 else None
         pin = None if is_latest and action.back is None else label
-        return self._run(name, action, thread, pin, lambda side: side.answers(label, chosen, answer, update))
+        # An answer that names no question goes to whichever task asks first, even one that has not run yet.
+        return self._run(
+            name,
+            action,
+            thread,
+            pin,
+            lambda side: side.answers(label, chosen, answer, update),
+            races=not chosen,
+        )
 
     def _resume_expired(self, name, thread, command):
         config = self.tested.config(thread, action=name)
@@ -375,7 +383,7 @@ class Play:
     def _is_rewritten(self, thread, label):
         return bool({label or self._pick(thread, 0), "a subgraph's"} & self.oracle.threads[thread].rewritten)
 
-    def _run(self, name, action, thread, label, given):
+    def _run(self, name, action, thread, label, given, *, races=False):
         may_fail = list(last_nodes(self.case.graph))
         failing = may_fail[action.fail % len(may_fail)] if may_fail and action.fail is not None else None
 
@@ -386,7 +394,7 @@ class Play:
 
         def invoke(side, config):
             config["configurable"]["script"] = Script(failing)
-            if races_for_answer or (failing and failing not in lone_nodes(self.case.graph)):
+            if races or races_for_answer or (failing and failing not in lone_nodes(self.case.graph)):
                 config["max_concurrency"] = 1
             return side.invoke(given(side), config, self.case.settings.durability)
 
@@ -431,6 +439,10 @@ class Play:
         try:
             return call(*args, **options)
         except self.place.errors as error:
+            pooled = any(node.pooled for node in cases.nodes_of(self.case.graph))
+            if pooled and self.case.settings.wrapped == "strings" and "names no user" in str(error):
+                self._check_callers()  # Neither a context nor a config holds the user, so the run must raise.
+                raise _NoOracle("a run that had lost its user") from None
             return error
         except (NodeFailure, EmptyInputError, InvalidUpdateError, RuntimeError) as error:
             return Raised(type(error).__name__)

@@ -120,7 +120,10 @@ def no_false_alarm(model: Model, read: Read) -> Iterator[str]:
     """A sound thread never reads as damaged."""
     if not read.damage or model.unfinished or model.may_lack_parts:
         return
-    is_sound = read.place is None or model.is_certain(read.place, read.began)
+    if read.place:
+        is_sound = model.is_certain(read.place, read.began) and read.place not in model.outlived
+    else:
+        is_sound = not model.outlived & model.possible
     if (
         read.kind == "run"
         and is_sound

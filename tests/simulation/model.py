@@ -117,6 +117,8 @@ class Model:
     # Latest is never below these, pruned or not.
     reached: dict[CheckpointKey, float] = field(default_factory=dict)
     torn: set[CheckpointKey] = field(default_factory=set)  # These may be there without their tasks.
+    # A run stored these, or their ancestors, beside a deletion. They may name segments that went with it.
+    outlived: set[CheckpointKey] = field(default_factory=set)
     turn_ends: set[CheckpointKey] = field(default_factory=set)  # A host has been given these as pins.
     pin: CheckpointKey | None = None
     unfinished: Literal["copy", "delete", None] = None

@@ -15,6 +15,9 @@ def cast_doubt(model: Model, keep_last: int | None) -> None:
     if events.copied:
         _copy(model, *events.copied)
     keep = 1 if events.pruned else keep_last if events.written else None
+    for place in events.new:
+        if events.deleted or model.stored[place].parent in model.outlived:
+            model.outlived.add(place)
     if events.deleted:
         _doubt(model, set(model.possible))
         model.reached.clear()
@@ -76,6 +79,7 @@ def _copy(target: Model, source: Model, began: float) -> None:
                 )
                 for each in attempts
             )
+    target.outlived |= source.outlived
     target.torn |= source.torn | set(source.round.new)
     target.may_lack_parts |= source.may_lack_parts
     target.turn_ends |= source.turn_ends

@@ -75,7 +75,7 @@ async def _with_own(thread: Thread, ns: str, listed: Entry | None) -> Entry | No
             return found[0]
         if tip.seen_by != thread.client.caller:  # It may be another user's, who still needs it remembered.
             return listed
-    thread.keep_tip(names.fit(ns), listed_id)
+    thread.note_latest(names.fit(ns), listed_id)
     return listed
 
 
@@ -135,7 +135,8 @@ async def _load(
 
 
 async def _items(thread: Thread, ns: str, checkpoint_id: str) -> Listed:
-    own_keys = {key for written_on, key in thread.tip(ns).writes if written_on == checkpoint_id}
+    tip = thread.tip(ns)
+    own_keys = tip.write_keys if tip.written_on == checkpoint_id else frozenset()
     entries, is_one_moment = await snapshot(thread, Filter(None, ns, checkpoint_id))
     unlisted = await gather(map(thread.get, sorted(own_keys - {entry.key for entry in entries})))
     entries += (found.entry for found in unlisted if found)

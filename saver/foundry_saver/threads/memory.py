@@ -35,7 +35,8 @@ class Tip(NamedTuple):
 
     checkpoint_id: str = ""
     seen_by: Caller | None = None
-    writes: frozenset[tuple[str, str]] = frozenset()  # It stored these keys, on that ID or on a later one.
+    written_on: str = ""  # This is the greatest ID that it has stored writes on, under the keys below.
+    write_keys: frozenset[str] = frozenset()
 
 
 class Memory:
@@ -105,4 +106,4 @@ def _record_bytes(record: Record) -> int:
 
 
 def _tip_bytes(tip: Tip) -> int:
-    return OVERHEAD_BYTES + KEY_BYTES * len(tip.writes)
+    return OVERHEAD_BYTES + KEY_BYTES * len(tip.write_keys)

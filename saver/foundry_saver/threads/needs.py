@@ -208,7 +208,7 @@ async def _add_histories(listing: Listing, needs: Needs, ns: str, whole: dict[st
             is_known = isinstance(error, MissingHistoryError)  # What is lost is no reason to keep the rest.
         if not is_known:  # Nothing less than the whole namespace is sure to be enough.
             needs.checkpoints.update(other.ref for other in listing.in_namespace(ns))
-            needs.carriers.update((other.ref, other) for other in listing.namespaces[ns])
+            needs.carriers.update((other.ref, other) for other in listing.namespaces.get(ns, []))
 
 
 async def _add_history(
@@ -227,7 +227,9 @@ async def _add_history(
     needs.checkpoints.update((entry.ns, checkpoint_id) for checkpoint_id in chain.links)
     needs.rollups.update((entry.ns, checkpoint_id) for checkpoint_id in chain.rollups)
     needs.carriers.update(
-        (other.ref, other) for other in listing.namespaces[entry.ns] if other.checkpoint_id in chain.links
+        (other.ref, other)
+        for other in listing.namespaces.get(entry.ns, [])
+        if other.checkpoint_id in chain.links
     )
     for end in filter(
         None, [record if record.history else None, chain.rolled_up_at, *chain.carriers.values()]

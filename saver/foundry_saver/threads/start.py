@@ -44,6 +44,7 @@ async def begin(thread: Thread, at: Position, run: Run) -> Loaded | None:
     elif start and at.checkpoint_id and not at.ns:
         await _require_whole(thread, start.entry, at, is_latest=start.record.checkpoint_id >= latest_id)
     await wait_out_skew(thread, latest_id, is_pinned=bool(at.checkpoint_id))
+    thread.traffic.awaits_exit |= at.stores_on_exit and not at.ns
     run.is_pinned = bool(at.checkpoint_id)
     run.refuses_answer = start is None and thread.store.described is not None
     adopt(thread, run, start, latest_id)
@@ -159,8 +160,7 @@ async def _read_start(thread: Thread, at: Position) -> tuple[Loaded | None, str]
 
     if at.ns:  # The only calls under way are its own run's.
         return await read()
-    # A stream that was left stores its last state when it is closed, which may be just after this began.
-    for _ in range(MAX_READS):
+    for _ in range(MAX_READS):  # On a busy machine, a call may come later than it was expected.
         await thread.traffic.settled()
         calls_before = thread.traffic.calls_begun
         found = await read()

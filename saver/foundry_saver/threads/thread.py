@@ -1,6 +1,6 @@
 """One thread's store, as one caller sees it for the length of one saver call."""
 
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import TypeVar, cast
 
@@ -74,11 +74,19 @@ class Thread:
         """Return what this saver last saw of a namespace, perhaps for another call id."""
         return self.memory.tips.get((self.client.caller.user_id, self.address, ns), Tip())
 
-    def keep_tip(self, ns: str, checkpoint_id: str, *written: tuple[str, str]) -> None:
-        """Remember a namespace's latest checkpoint, and the IDs and keys of writes that were just stored."""
-        writes = frozenset(write for write in (*self.tip(ns).writes, *written) if write[0] >= checkpoint_id)
-        key = (self.client.caller.user_id, self.address, ns)
-        keep(self.memory.tips, key, Tip(checkpoint_id, self.client.caller, writes))
+    def note_latest(self, ns: str, checkpoint_id: str) -> None:
+        """Remember a namespace's latest checkpoint."""
+        self._keep_tip(ns, self.tip(ns)._replace(checkpoint_id=checkpoint_id, seen_by=self.client.caller))
+
+    def note_writes(self, ns: str, checkpoint_id: str, keys: Iterable[str]) -> None:
+        """Remember the keys of writes that were just stored, unless their checkpoint is an old one."""
+        tip = self.tip(ns)
+        if checkpoint_id >= tip.written_on:
+            known = tip.write_keys if checkpoint_id == tip.written_on else frozenset()
+            self._keep_tip(ns, tip._replace(written_on=checkpoint_id, write_keys=known.union(keys)))
+
+    def _keep_tip(self, ns: str, tip: Tip) -> None:
+        keep(self.memory.tips, (self.client.caller.user_id, self.address, ns), tip)
 
     def forget(self) -> None:
         """Forget the checkpoints that were just read, as the thread is being deleted."""

@@ -14,6 +14,7 @@ from .run import Run
 # look idle. A read allows so long for a call that is sure to come, and for one that may.
 SURE_SECONDS = 1.0
 LIKELY_SECONDS = 0.03
+CLOSING_SECONDS = 0.1  # A stream that was left is closed a moment later, and may store all its run only then.
 MAX_WAIT_SECONDS = 10  # A run that is going on may never fall idle.
 
 
@@ -23,6 +24,7 @@ class Traffic:
     def __init__(self) -> None:
         self.calls_begun = 0
         self.deletions = 0
+        self.awaits_exit = False  # A run with `durability="exit"` has begun, and has stored nothing yet.
         self._calls_running = 0
         self._quiet_at = 0.0
         self._call_ended = asyncio.Event()
@@ -30,6 +32,7 @@ class Traffic:
     @contextmanager
     def call_of(self, run: Run | None) -> Iterator[None]:
         """Count the block as a call that stores something."""
+        self.awaits_exit = False
         self.calls_begun += 1
         self._calls_running += 1
         try:
@@ -43,6 +46,8 @@ class Traffic:
         """Wait until nothing is being stored, and nothing more is expected."""
         now = asyncio.get_running_loop().time
         deadline = now() + MAX_WAIT_SECONDS
+        if self.awaits_exit:
+            self._quiet_at = now() + CLOSING_SECONDS
         while now() < deadline and (self._calls_running or now() < self._quiet_at):
             self._call_ended.clear()
             with suppress(TimeoutError):

@@ -217,7 +217,7 @@ class _NewCheckpoint:
             return since
 
         since = await thread.writing(write)
-        thread.keep_tip(ns, max(thread.tip(ns).checkpoint_id, record.checkpoint_id))
+        thread.note_latest(ns, max(thread.tip(ns).checkpoint_id, record.checkpoint_id))
         store_cursors(thread, ns)
         return since
 
@@ -267,7 +267,7 @@ async def _store_writes(thread: Thread, at: Position, writes: list[WriteRecord])
         carrying.prepare_child(thread, run, step, after_node=is_node)
     with step.call():
         await thread.writing(lambda _: store_task(thread, writes, is_rerun=is_rerun))
-    thread.keep_tip(ns, thread.tip(ns).checkpoint_id, *((at.checkpoint_id, write.key) for write in writes))
+    thread.note_writes(ns, at.checkpoint_id, (write.key for write in writes))
 
     if run is None:
         upkeep = thread.memory.upkeep(thread.client.caller, thread.address)

@@ -13,7 +13,7 @@ from ..items import fetch, marked, remove, store_markers
 from ..listing import Listing
 from ..needs import needs_of
 from ..thread import Thread
-from .prune import unnamed_segments
+from .prune import remove_unnamed_segments
 
 
 async def delete_thread(thread: Thread, progress: Progress = UNWATCHED) -> None:
@@ -70,5 +70,5 @@ async def delete_runs(thread: Thread, run_ids: Collection[str]) -> None:
         await store_markers(thread, (await needs_of(Listing(thread, orphans), orphans)).markers(listing))
         await remove(thread, theirs)
         if listing.of_kind(*SEGMENT_KINDS):
-            await remove(thread, unnamed_segments(await Listing.of(thread)))
+            await remove_unnamed_segments(await Listing.of(thread), only_past=False)
         await gather(thread.delete(tombstone.key) for tombstone in tombstones.values())

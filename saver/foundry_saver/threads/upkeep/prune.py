@@ -5,16 +5,16 @@ segment is deleted only by a later pass than the last checkpoint that names it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 
 from ...client.api import PAGE_SIZE
 from ...format import names, tasks
-from ...format.entries import ROLLUP_KINDS, SEGMENT_KINDS, Entry, Kind
+from ...format.entries import ROLLUP_KINDS, SEGMENT_KINDS, Entry, Filter, Kind
 from ...format.errors import MissingHistoryError
 from ...progress import UNWATCHED, Progress
 from ..items import remove, store_markers
-from ..listing import Listing
+from ..listing import Listing, scan
 from ..needs import (
     Needs,
     is_after,
@@ -41,7 +41,7 @@ async def prune_thread(thread: Thread, progress: Progress = UNWATCHED, keep_last
     await thread.at_rest()
     listing = await _prune(thread, keep_last, progress, on_request=True)
     if listing.of_kind(*SEGMENT_KINDS):
-        await remove(thread, unnamed_segments(await Listing.of(thread)))
+        await remove_unnamed_segments(await Listing.of(thread))
 
 
 async def prunable(listing: Listing, keep_last: int = 1) -> list[Entry]:
@@ -49,7 +49,7 @@ async def prunable(listing: Listing, keep_last: int = 1) -> list[Entry]:
     past, _ = await _plan(listing, keep_last, on_request=True)
     past_keys = {entry.key for entry in past}
     left = Listing(listing.thread, (entry for entry in listing.entries if entry.key not in past_keys))
-    return past + unnamed_segments(left)
+    return past + _unnamed(left.of_kind(*SEGMENT_KINDS), left.checkpoints)
 
 
 def prune_later(thread: Thread) -> None:
@@ -62,16 +62,25 @@ def prune_later(thread: Thread) -> None:
         thread.in_background(_JOB, None, partial(job, keep_last=thread.keep_last))
 
 
-def unnamed_segments(listing: Listing) -> list[Entry]:
-    """Find the segments that no listed checkpoint names, nor a child of the one that they were sealed at."""
-    refs = {entry.ref for entry in listing.checkpoints}
-    # A checkpoint that was stored during the listing may be missing from it. Its parent is not.
-    candidates = [entry for entry in listing.of_kind(*SEGMENT_KINDS) if entry.ref not in refs]
-    return [
-        entry
-        for entry in candidates
-        if not any(carrier.names_segment(entry) for carrier in listing.checkpoints)
-    ]
+async def remove_unnamed_segments(listing: Listing, *, only_past: bool = True) -> None:
+    """Delete the segments that no checkpoint needs. `only_past` spares those of unlisted, newer ones.
+
+    A listing is no snapshot. It may show a new segment, and miss the checkpoint at which that was sealed.
+    That checkpoint came first, so a second listing shows it.
+    """
+    thread, latest = listing.thread, listing.latest
+    unnamed = _unnamed(listing.of_kind(*SEGMENT_KINDS), listing.checkpoints)
+    if only_past:
+        unnamed = [entry for entry in unnamed if entry.ns not in latest or entry.ref < latest[entry.ns].ref]
+    if unnamed:
+        await remove(thread, _unnamed(unnamed, await scan(thread, Filter(Kind.CHECKPOINT))))
+
+
+def _unnamed(segments: Iterable[Entry], checkpoints: Collection[Entry]) -> list[Entry]:
+    """A segment is about to be named by a child of the checkpoint at which it was sealed."""
+    refs = {checkpoint.ref for checkpoint in checkpoints}
+    others = (segment for segment in segments if segment.ref not in refs)
+    return [segment for segment in others if not any(owner.names_segment(segment) for owner in checkpoints)]
 
 
 async def _prune(thread: Thread, keep_last: int, progress: Progress, *, on_request: bool) -> Listing:
@@ -79,7 +88,8 @@ async def _prune(thread: Thread, keep_last: int, progress: Progress, *, on_reque
     past, needs = await _plan(listing, keep_last, on_request=on_request)
     if any(entry.kind == Kind.CHECKPOINT for entry in past):
         await store_markers(thread, needs.markers(listing))
-    await remove(thread, past + unnamed_segments(listing), progress)
+    await remove(thread, past, progress)
+    await remove_unnamed_segments(listing)
     return listing
 
 
