@@ -16,6 +16,7 @@ import pytest
 from langgraph_sdk import get_sync_client
 
 from foundry_saver import FoundryCheckpointSaver, FoundryStore
+from foundry_saver.checks.graphs import asks, delta_state, line
 
 pytestmark = pytest.mark.skipif(
     not find_spec("langgraph_runtime_inmem"), reason="needs langgraph-cli[inmem]: use `-e langgraph-dev`"
@@ -41,7 +42,9 @@ def project(tmp_path_factory):
     settings = json.loads(SETTINGS)
     settings["graphs"]["pruning"] = "./agent.py:pruning"
     (folder / "langgraph.json").write_text(json.dumps(settings))
-    (folder / "storage.py").write_text(STORAGE)
+    (folder / "storage.py").write_text(
+        STORAGE.replace("FoundryStore()", 'FoundryStore(ttl={"default_ttl": 60})')
+    )
     shutil.copy(Path(__file__).with_name("agent.py"), folder)
     return folder
 
@@ -115,10 +118,10 @@ def test_a_delta_chat_keeps_its_whole_history_under_keep_last(client, thread):
 
 
 def test_a_pruned_chat_keeps_its_whole_history(client, thread):
-    for turn in range(9):  # Until the ninth turn stores a rollup, every ancestor is needed.
+    for turn in range(9):
         say(client, thread, f"turn {turn}")
     prune(client, thread, "keep_latest")
-    assert 0 < stored(thread) < 10  # `keep_last` alone would leave ten or more.
+    assert stored(thread) == 1
     assert client.threads.get_state(thread)["values"]["log"] == transcript(9)
     assert say(client, thread, "turn 9") == transcript(10)
 
@@ -139,8 +142,30 @@ def test_a_paused_thread_is_copied_answered_and_deleted(client, thread):
     assert (stored(copy), stored(thread)) == (0, 3)
 
 
+def test_a_thread_that_was_begun_outside_the_server_goes_on_under_it(client, thread):
+    say(client, thread, "turn 0")  # The server knows a thread's graph from its first run.
+    with FoundryCheckpointSaver() as saver:
+        saver.delete_thread(thread)
+        graph = line(saver, delta_state(), {"reply": asks("Well?")})
+        graph.invoke({"log": ["ask me"]}, {"configurable": {"thread_id": thread}})
+        saver.copy_thread(thread, "paused")
+    assert client.runs.wait(thread, "agent", command={"resume": "yes"})["log"] == ["ask me", "yes"]
+    with FoundryCheckpointSaver() as saver:
+        saver.delete_thread(thread)
+        saver.copy_thread("paused", thread)
+    client.threads.update_state(thread, {"log": ["edit"]}, as_node="reply")
+    assert say(client, thread, "more") == ["ask me", "edit", "more", "saw 3"]
+
+
+def test_history_is_paged_by_what_the_sdk_calls_a_checkpoint(client, thread):
+    say(client, thread, "turn 0")
+    first, second = client.threads.get_history(thread, limit=2)
+    assert client.threads.get_history(thread, limit=1, before=first["checkpoint"]) == [second]
+
+
 def test_memories_go_to_the_store(client, thread):
+    client.store.put_item(["notes"], "food", {"name": "toast"})
     say(client, thread, "remember tea")
     assert client.store.get_item(["notes"], "drink")["value"] == {"name": "tea"}
-    with FoundryStore() as store:
+    with FoundryStore(ttl={"default_ttl": 60}) as store:
         assert store.get(("notes",), "drink").value == {"name": "tea"}

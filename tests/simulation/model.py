@@ -124,6 +124,7 @@ class Model:
     unfinished: Literal["copy", "delete", None] = None
     marked: bool = False  # The unfinished operation is known to have stored something.
     may_lack_parts: bool = False
+    has_slept: bool = False  # Most of its TTL has passed, so that its root may have expired.
     was_pruned: bool = False  # A call pruned it, and not only `keep_last`.
     round: Round = field(default_factory=Round)
 

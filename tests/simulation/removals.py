@@ -18,6 +18,11 @@ def cast_doubt(model: Model, keep_last: int | None) -> None:
     for place in events.new:
         if events.deleted or model.stored[place].parent in model.outlived:
             model.outlived.add(place)
+    if model.has_slept and not any(not place.ns and place not in events.new for place in model.reached):
+        # A run that finds no root checkpoint takes what else is left for the remains of an expired thread.
+        remains = {place for place in model.possible if place not in events.new}
+        _doubt(model, remains)
+        model.reached = {place: at for place, at in model.reached.items() if place not in remains}
     if events.deleted:
         _doubt(model, set(model.possible))
         model.reached.clear()
@@ -39,6 +44,7 @@ def conclude(model: Model) -> None:
 def expire(model: Model, *, renewed: bool) -> None:
     """Let most of the TTL pass. Only the latest checkpoints of a thread that just ran are sure to last."""
     latest = {model.latest(place.ns) for place in model.reached} if renewed else set()
+    model.has_slept = True
     model.torn |= model.possible - latest
     _doubt(model, model.possible - latest)
     model.reached = {place: at for place, at in model.reached.items() if place in latest}

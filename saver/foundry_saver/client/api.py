@@ -115,18 +115,20 @@ class Client:
         return reply.status != 412
 
     async def list_keys(
-        self, store: str, tags: Tags, cursors_key: str | None = None
+        self, store: str, tags: Tags, cursors_key: str | None = None, *, expects_one_page: bool = False
     ) -> AsyncGenerator[list[Json]]:
         """Yield pages of entries, in which one may repeat or lack the tags that were asked for.
 
         A listing that this connection has made before fetches its pages side by side. So does a first one,
-        if `cursors_key` names the item that `store_cursors` wrote.
+        if `cursors_key` names the item that `store_cursors` wrote. That is fetched beside the first page or,
+        with `expects_one_page`, beside the second.
         """
         listing = self._listing(store, tags)
         last = self.connection.listings.get(listing)
+        unknown = Cursors([], is_stored=True) if expects_one_page else None
         prefetch = Prefetch(
             fetch=partial(self._page_of_keys, store, tags),
-            remembered=last.cursors if last else None,
+            remembered=last.cursors if last else unknown,
             load=partial(self._load_cursors, store, cursors_key) if cursors_key else None,
         )
         async with aclosing(pages(prefetch.page)) as listed:

@@ -19,7 +19,9 @@ async def pages(thread: Thread, wanted: Filter, *, any_format: bool = False) -> 
     """Yield the entries that match, in no particular order and perhaps repeated."""
 
     async def start() -> tuple[list[Json] | None, AsyncGenerator[list[Json]]]:
-        rest = thread.client.list_keys(thread.store_name, wanted.tags, cursors_key)
+        rest = thread.client.list_keys(
+            thread.store_name, wanted.tags, cursors_key, expects_one_page=wanted.ns is None
+        )
         return await anext(rest, None), rest
 
     ns = wanted.ns or ""  # A listing of every namespace borrows the root's cursors.

@@ -2,7 +2,7 @@
 
 A checkpoint's writes are listed before the checkpoint is fetched. Deletion takes checkpoints first,
 so if the checkpoint is still there, no deletion had touched the writes that were listed.
-A single page that shows both says the same, so a run may begin from a remembered checkpoint.
+A single page that shows both says the same, so with `from_memory` a remembered checkpoint may serve.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
@@ -30,21 +30,23 @@ class Listed(NamedTuple):
     checkpoint: Entry | None = None  # This is its own entry, if that was listed at the same moment.
 
 
-async def load_by_id(thread: Thread, ns: str, checkpoint_id: str, *, for_run: bool = False) -> Loaded | None:
+async def load_by_id(
+    thread: Thread, ns: str, checkpoint_id: str, *, from_memory: bool = False
+) -> Loaded | None:
     """Load a checkpoint, or return None if there is none with this ID."""
     look_up = partial(fetch_checkpoint, thread, ns, checkpoint_id)
-    return await _load(thread, names.fit(ns), checkpoint_id, look_up, None, for_run=for_run)
+    return await _load(thread, names.fit(ns), checkpoint_id, look_up, None, from_memory=from_memory)
 
 
 async def load_listed(
-    thread: Thread, entry: Entry, items: Listed | None = None, *, for_run: bool = False
+    thread: Thread, entry: Entry, items: Listed | None = None, *, from_memory: bool = False
 ) -> Loaded | None:
     """Load a checkpoint that a listing showed, or return None if it is gone."""
     look_up = partial(fetch, thread, entry.key, CheckpointRecord)
-    return await _load(thread, entry.ns, entry.checkpoint_id, look_up, items, for_run=for_run)
+    return await _load(thread, entry.ns, entry.checkpoint_id, look_up, items, from_memory=from_memory)
 
 
-async def load_latest(thread: Thread, ns: str, *, for_run: bool = False) -> Loaded | None:
+async def load_latest(thread: Thread, ns: str, *, from_memory: bool = False) -> Loaded | None:
     """Load the checkpoint with the greatest ID, or return None if the namespace has none."""
     gone: set[str] = set()
     while len(gone) < MAX_VANISHED:
@@ -52,7 +54,9 @@ async def load_latest(thread: Thread, ns: str, *, for_run: bool = False) -> Load
         latest = await _with_own(thread, ns, listed)
         if latest is None:
             return None
-        loaded = await load_listed(thread, latest, items if latest is listed else None, for_run=for_run)
+        loaded = await load_listed(
+            thread, latest, items if latest is listed else None, from_memory=from_memory
+        )
         if loaded:
             return loaded
         # List again rather than take the runner-up: a prune removes a checkpoint once a newer one exists.
@@ -114,11 +118,16 @@ async def _load(
     look_up: Callable[[], Awaitable[tuple[Entry, CheckpointRecord] | None]],
     items: Listed | None,
     *,
-    for_run: bool,
+    from_memory: bool,
 ) -> Loaded | None:
     async def checkpoint(listed: Entry | None) -> tuple[Entry, CheckpointRecord] | None:
-        record = thread.memory.records.get(listed.digest) if listed and for_run else None
-        return (listed, record) if listed and isinstance(record, CheckpointRecord) else await look_up()
+        record = thread.memory.records.get(listed.digest) if listed and from_memory else None
+        if listed and isinstance(record, CheckpointRecord):
+            return listed, record
+        found = await look_up()
+        if found and from_memory:
+            thread.memory.keep_record(found[0].digest, found[1])
+        return found
 
     gone: list[Entry] = []
     for _ in range(MAX_VANISHED):

@@ -27,7 +27,7 @@ MAX_BYTES = 64 << 20  # Records have half of this, recent reads an eighth, and e
 OVERHEAD_BYTES = 1024  # This is what any entry takes, with room to spare.
 KEY_BYTES = 256
 
-ReadKey = tuple[Caller, Address, str, str]  # The last two are a namespace and a checkpoint ID.
+ReadKey = tuple[Caller, Address, str, str]  # The last two are a namespace, and a checkpoint or a task.
 
 
 class Tip(NamedTuple):
@@ -49,6 +49,7 @@ class Memory:
         # LangGraph reads a checkpoint, and then asks for its history. These are by caller and checkpoint.
         self.just_read: LRUCache[ReadKey, CheckpointRecord] = LRUCache(MAX_BYTES // 8, _record_bytes)
         self.children: LRUCache[ReadKey, Entry] = _small_cache(2 * OVERHEAD_BYTES)
+        self.paused_beside: LRUCache[ReadKey, list[str]] = LRUCache(MAX_BYTES // 16, _task_ids_bytes)
         self.tips: LRUCache[Hashable, Tip] = LRUCache(MAX_BYTES // 16, _tip_bytes)
         self._upkeep: LRUCache[Hashable, Upkeep] = _small_cache(OVERHEAD_BYTES)
         self._traffic: LRUCache[Hashable, Traffic] = _small_cache(2 * OVERHEAD_BYTES)
@@ -103,6 +104,10 @@ def _small_cache(entry_bytes: int) -> LRUCache[Any, Any]:
 
 def _record_bytes(record: Record) -> int:
     return OVERHEAD_BYTES + record.size_bytes
+
+
+def _task_ids_bytes(task_ids: list[str]) -> int:
+    return OVERHEAD_BYTES + KEY_BYTES * len(task_ids)
 
 
 def _tip_bytes(tip: Tip) -> int:

@@ -2,7 +2,8 @@
 
 from langgraph.checkpoint.base import CheckpointTuple
 
-from . import expiry, walk
+from ..format import names
+from . import expiry, read_ahead, walk
 from .decoding import as_tuple, note_read
 from .loading import load_by_id, load_latest
 from .run import Loaded, Position, Run
@@ -48,9 +49,11 @@ async def _get(thread: Thread, at: Position) -> CheckpointTuple | None:
         ):
             return await walk.stand_in(thread, at.ns, at.checkpoint_id, child)
     else:
-        loaded = await load_latest(thread, at.ns)
+        read_ahead.read_siblings(thread, at.ns)
+        loaded = await load_latest(thread, at.ns, from_memory=not names.outlasts_its_call(at.ns))
         if loaded is None or await expiry.ends_thread(thread, loaded):
             return None
+    read_ahead.note_pauses(thread, loaded)
     found = as_tuple(thread, loaded)
     if note_read(thread, loaded, found):
         walk.expect_parent(thread, loaded)

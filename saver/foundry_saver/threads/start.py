@@ -59,7 +59,7 @@ async def begin_replay(thread: Thread, run: Run, before_id: str) -> Loaded | Non
     """Load the checkpoint from which a subgraph starts when its parent is replayed, if it had one then."""
     entries = newest_first(await scan(thread, Filter(Kind.CHECKPOINT, names.fit(run.ns))))
     earlier = await _state_before(thread, entries, before_id)
-    start = await load_listed(thread, earlier, for_run=True) if earlier else None
+    start = await load_listed(thread, earlier, from_memory=True) if earlier else None
     if earlier and (start is None or await expiry.has_lost_history(thread, start)):
         raise _incomplete(before_id, run.ns)
     latest_id = entries[0].checkpoint_id if entries else ""
@@ -134,7 +134,7 @@ async def require_runnable(listing: Listing) -> bool:
 
     async def read(entry: Entry) -> None:
         loaded = await load_listed(
-            thread, entry, Listed(listing.visible_writes[entry.ref], entry), for_run=True
+            thread, entry, Listed(listing.visible_writes[entry.ref], entry), from_memory=True
         )
         if loaded:
             as_tuple(thread, loaded)
@@ -152,9 +152,9 @@ async def _read_start(thread: Thread, at: Position) -> tuple[Loaded | None, str]
 
     async def read() -> tuple[Loaded | None, str]:
         if not at.checkpoint_id:
-            start = await load_latest(thread, at.ns, for_run=True)
+            start = await load_latest(thread, at.ns, from_memory=True)
             return start, start.record.checkpoint_id if start else ""
-        loading = load_by_id(thread, at.ns, at.checkpoint_id, for_run=True)
+        loading = load_by_id(thread, at.ns, at.checkpoint_id, from_memory=True)
         start, latest = await both(loading, find_latest(thread, at.ns))
         return start, latest.checkpoint_id if latest else ""
 
@@ -178,7 +178,7 @@ async def _instead_of_pin(thread: Thread, at: Position) -> Loaded | None:
     That is right if the thread has expired, or has nothing but failed attempts to start anew. A host goes on
     from the latest, as its user cannot choose another checkpoint. Any other run is refused.
     """
-    latest = await load_latest(thread, "", for_run=True)
+    latest = await load_latest(thread, "", from_memory=True)
     if latest is None or await expiry.ends_thread(thread, latest):
         logger.warning("Checkpoint %r is gone with its whole thread, which starts anew.", at.checkpoint_id)
         await expiry.clear_remains(thread)

@@ -169,7 +169,7 @@ class _NewCheckpoint:
         parent = run.step(at.checkpoint_id)
         if at.checkpoint_id and not (parent.stored or parent.is_empty or run.has_gap):
             # A wrapper has answered the run's first read by itself.
-            loaded = await load_by_id(thread, at.ns, at.checkpoint_id, for_run=True)
+            loaded = await load_by_id(thread, at.ns, at.checkpoint_id, from_memory=True)
             if loaded:
                 adopt(thread, run, loaded, at.checkpoint_id)
             else:

@@ -6,7 +6,7 @@ import random
 import pytest
 from langgraph.types import Command
 
-from foundry_saver import DamagedThreadError, StoreUnavailableError
+from foundry_saver import ConfigurationError, DamagedThreadError, StoreUnavailableError
 from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, line, log_of, says, transcript
 from foundry_saver.checks.harness import SHORT_TTL_SECONDS as TTL
 from foundry_saver.checks.harness import thread_id
@@ -252,3 +252,17 @@ async def test_a_damaged_checkpoint_does_not_stop_the_renewal_of_the_others(harn
     emulator.clock.advance(0.9 * TTL)
     assert await log_of(chat(harness.saver()), config) == transcript(2)
     assert [entry.ns for entry in await harness.listed(config, "checkpoint")].count("memory") == 1
+
+
+@pytest.mark.parametrize("form", ["config", "fields", "id"])
+async def test_before_is_honoured_in_each_form_that_the_sdk_allows(series, form):
+    await series.put_each(range(3))
+    before = {"config": series.config(2), "fields": series.config(2)["configurable"], "id": series.id(2)}[
+        form
+    ]
+    assert [found.metadata["step"] async for found in series.saver.alist(series.config(), before=before)] == [
+        1,
+        0,
+    ]
+    with pytest.raises(ConfigurationError, match="before must name"):
+        series.saver.alist(series.config(), before=series.config())

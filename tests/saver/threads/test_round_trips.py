@@ -1,15 +1,20 @@
 """A turn costs the same number of round trips, however long its thread is."""
 
+import asyncio
 import gc
 import tracemalloc
 
 import pytest
+from langgraph.graph import START, StateGraph
+from langgraph.types import Send
 
 from foundry_emulator import Profile
 from foundry_saver import acting_as
 from foundry_saver.checks import chat
+from foundry_saver.checks.graphs import Plain, asks, line
 from foundry_saver.checks.series import Series
 from foundry_saver.threads import memory
+from tests.saver.threads.graphs import CONFIG
 from tests.saver.waves import Conversation, Waves
 
 DAY = 86_400
@@ -160,3 +165,41 @@ async def test_memory_stops_growing_with_the_threads_in_use(emulator, monkeypatc
     finally:
         tracemalloc.stop()
     assert after < 1.3 * before
+
+
+def fan_out(saver, count, node):
+    builder = StateGraph(Plain).add_node("work", node)
+    return builder.add_conditional_edges(START, lambda _: [Send("work", {"log": []})] * count).compile(saver)
+
+
+async def test_the_state_of_150_paused_subgraphs_takes_a_round_trip_for_each(emulator):
+    waves, form = Waves(emulator), line(None, Plain, {"ask": asks("Approve?")})
+    await fan_out(waves.saver(), 150, form).ainvoke({"log": []}, CONFIG)
+    reading = asyncio.ensure_future(fan_out(waves.saver(), 150, form).aget_state(CONFIG, subgraphs=True))
+    assert await waves.count(reading) <= 160
+    assert [task.state.next for task in reading.result().tasks] == [("ask",)] * 150
+
+
+async def test_a_fan_out_of_300_reopens_in_ten_round_trips(emulator):
+    waves = Waves(emulator)
+    await fan_out(waves.saver(), 300, asks("Approve?")).ainvoke({"log": []}, CONFIG)
+    reading = asyncio.ensure_future(fan_out(waves.saver(), 300, asks("Approve?")).aget_state(CONFIG))
+    assert await waves.count(reading) <= 10
+    assert len(reading.result().interrupts) == 300
+
+
+async def test_the_newest_of_all_threads_take_a_request_for_each_thread(emulator):
+    waves = Waves(emulator)
+    saver = waves.saver()
+    for number in range(200):
+        await Series(saver, {"configurable": {"thread_id": number}}).put(number)
+
+    async def newest():
+        assert [found.metadata["step"] async for found in waves.saver().alist(None, limit=3)] == [
+            199,
+            198,
+            197,
+        ]
+
+    assert await waves.count(newest()) <= 10
+    assert waves.requests <= 200 + 10

@@ -108,6 +108,7 @@ async def _plan(listing: Listing, keep_last: int, *, on_request: bool) -> tuple[
         if not isinstance(error, MissingHistoryError):
             raise error
     roots = [entry for entry in starts if not entry.ns]
+    listed = {entry.ref for entry in listing.checkpoints}
 
     def is_past(entry: Entry) -> bool:
         if needs.includes(entry):
@@ -119,6 +120,8 @@ async def _plan(listing: Listing, keep_last: int, *, on_request: bool) -> tuple[
                 not roots or names.outlasts_its_call(entry.ns) or any(is_after(entry, root) for root in roots)
             )
             return not on_request and not may_be_running
+        if entry.kind == Kind.PART and entry.ref not in listed and entry.created_at >= latest.created_at:
+            return False  # Its checkpoint may be on its way, with a lower ID from a clock that is behind.
         if latest.ref not in needs.starts:
             return entry.checkpoint_id <= latest.checkpoint_id
         # A checkpoint that was stored during the listing may be missing from it, and its writes not.
