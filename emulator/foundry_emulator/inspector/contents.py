@@ -106,7 +106,8 @@ class Contents:
         return Amount(item_count or 0, response_count)
 
     def expired_keys(self, name: str, user: str) -> set[str]:
-        if (store := self.store(name)) is None:
+        store = self.store(name)
+        if store is None:
             return set()
         query = select(items.c.key).where(_scope(store, user), self._now >= _EXPIRES_AT)
         return set(self._column(query))

@@ -111,7 +111,8 @@ class Pages:
 
     async def _item(self, request: ViewRequest, query: DataQuery) -> web.Response:
         def find(contents: Contents) -> tuple[Row | None, Item | None, str]:
-            if (store := contents.store(query.store)) is None:
+            store = contents.store(query.store)
+            if store is None:
                 return None, None, ""
             found = contents.items(store, contents.find(store, query.user, [query.key]))
             return (store, found[0], contents.value(found[0])) if found else (store, None, "")
@@ -140,7 +141,8 @@ class Pages:
 
 
 def _listing(contents: Contents, query: DataQuery) -> dict[str, Any] | None:
-    if (store := contents.store(query.store)) is None:
+    store = contents.store(query.store)
+    if store is None:
         return None
     users, chosen = contents.users(store), None
     if store["user_isolation"] and query.user.strip():

@@ -168,7 +168,7 @@ class ViewRequest:
     def writes(self, store: str, items: Sequence[Item]) -> list[Writes]:
         """Tell how each item was written, as far as the journal remembers."""
         journal = [
-            each for each in requests_to(self._emulator.journal, store, "") if each.operation in STORING
+            entry for entry in requests_to(self._emulator.journal, store, "") if entry.operation in STORING
         ]
         by_user = {user: requests_to(journal, store, user) for user in {item.user for item in items}}
         return [writes_of(item.key, by_user[item.user]) for item in items]
@@ -187,7 +187,7 @@ class ViewRequest:
             "embedded": emulator._database.file.is_embedded,
             "expired": expired,
             "real_time": time.time(),
-            "profile": next((name for name, each in PROFILES.items() if each == emulator.profile), "custom"),
+            "profile": next((name for name, own in PROFILES.items() if own == emulator.profile), "custom"),
             "exports": self._site.exports(),
         }
         return self._html(template, status, {**context, "server": server})

@@ -64,9 +64,6 @@ def argument(metavar: str, help: str) -> typer.models.ArgumentInfo:
 
 
 ThreadId = Annotated[str, argument("THREAD", "A thread's id, enough of its end, or its hash.")]
-OneThread = Annotated[
-    str | None, argument("THREAD", "A thread's id, enough of its end, or its hash. Leave it out with --all.")
-]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, with times in UTC.")]
 All = Annotated[
     bool,
@@ -114,6 +111,16 @@ class Location(NamedTuple):
         given = {f"--{field.replace('_', '-')}": value for field, value in self._asdict().items() if value}
         flags = (word for pair in given.items() for word in pair)
         return shlex.join(["foundry-saver", name, *flags, *arguments])
+
+
+class Target(NamedTuple):
+    """These say whether a command is for one thread or for all."""
+
+    thread_id: Annotated[
+        str | None,
+        argument("THREAD", "A thread's id, enough of its end, or its hash. Leave it out with --all."),
+    ] = None
+    every: All = False
 
 
 class StatusName(StrEnum):
@@ -184,10 +191,10 @@ class Mode(NamedTuple):
 
 
 def as_command(function: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer each field of a `Location`, `Choice` or `Mode` parameter as a flag, and explain errors."""
+    """Show Typer each field of a parameter such as a `Location` as a flag of its own, and explain errors."""
     parameters, groups = [], {}
     for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
-        if parameter.annotation in (Location, Choice, Mode):
+        if parameter.annotation in (Target, Choice, Location, Mode):
             groups[name] = parameter.annotation
         else:
             parameters.append(parameter)

@@ -16,7 +16,7 @@ from foundry_emulator import count
 from ..errors import ConfigurationError
 from ..format.errors import SealedError
 from ..progress import Progress
-from .options import All, Choice, Location, Mode, OneThread
+from .options import Choice, Location, Mode, Target
 from .reports import Tally, count_memories, described, json_of, located, remarks, spelled, tally, total
 from .session import opened
 from .terminal import confirm, print_json, say, warn
@@ -33,8 +33,6 @@ NAMED_IN_A_QUESTION = 20
 
 
 def prune(
-    thread_id: OneThread = None,
-    every: All = False,
     keep_last: Annotated[
         int,
         typer.Option(
@@ -42,6 +40,7 @@ def prune(
         ),
     ] = 1,
     *,
+    target: Target,
     choice: Choice,
     location: Location,
     mode: Mode,
@@ -50,7 +49,7 @@ def prune(
 
     Example: foundry-saver prune --all --user bob --keep-last 20
     """
-    choice.require_one_of(thread_id, every)
+    choice.require_one_of(*target)
     from ..threads import prunable, prune_thread
 
     async def prune_one(listing: Listing, progress: Progress, apply: bool) -> dict[str, Tally] | None:
@@ -65,19 +64,17 @@ def prune(
             await prune_thread(listing.thread, progress, keep_last=keep_last)
         deleted = tally(unneeded)
         kept = {kind: number - deleted[kind] for kind, number in tally(listing.entries).items()}
-        return {"deleted": deleted, "kept": kept} if unneeded or thread_id else None
+        return {"deleted": deleted, "kept": kept} if unneeded or target.thread_id else None
 
-    _remove(location, thread_id, choice, mode, prune_one)
+    _remove(location, target.thread_id, choice, mode, prune_one)
 
 
-def delete(
-    thread_id: OneThread = None, every: All = False, *, choice: Choice, location: Location, mode: Mode
-) -> None:
+def delete(*, target: Target, choice: Choice, location: Location, mode: Mode) -> None:
     """Delete one thread or many. With --all, a user and no filter, erase that user.
 
     Example: foundry-saver delete --all --user bob --idle 30d --dry-run
     """
-    choice.require_one_of(thread_id, every)
+    choice.require_one_of(*target)
     from ..threads import delete_thread
 
     async def delete_one(listing: Listing, progress: Progress, apply: bool) -> dict[str, Tally]:
@@ -85,7 +82,7 @@ def delete(
             await delete_thread(listing.thread, progress)
         return {"deleted": tally(listing.entries)}
 
-    _remove(location, thread_id, choice, mode, delete_one, is_whole=True)
+    _remove(location, target.thread_id, choice, mode, delete_one, is_whole=True)
 
 
 def _remove(
@@ -121,7 +118,7 @@ def _remove(
         outcomes = remove(mode.goes_ahead)
         what = _what(selection, outcomes, erasure)
         if what and mode.asks:
-            for line in _threads(outcomes, most=NAMED_IN_A_QUESTION):
+            for line in _threads([] if thread_id else outcomes, most=NAMED_IN_A_QUESTION):
                 warn(line)
             confirm(f"Delete {what}?")
             selection.narrow_to(outcomes)
@@ -140,7 +137,7 @@ def _remove(
         print_json({"dry_run": mode.dry_run, **report})
         raise typer.Exit(is_unfinished)
     if what and mode.dry_run:
-        say(*_threads(outcomes), f"Would delete {what}.")
+        say(*_threads([] if thread_id else outcomes), f"Would delete {what}.")
     elif what:
         say(f"Deleted {what}.")
     elif thread_id:

@@ -11,7 +11,7 @@ from foundry_emulator import duration
 
 from ..errors import ConfigurationError
 from ..progress import Progress
-from .options import All, AsJson, Choice, Location, OneThread
+from .options import AsJson, Choice, Location, Target
 from .reports import described, json_of, remarks
 from .session import opened
 from .terminal import print_json, say
@@ -20,19 +20,12 @@ if TYPE_CHECKING:
     from ..threads import Listing
 
 
-def renew(
-    thread_id: OneThread = None,
-    every: All = False,
-    *,
-    choice: Choice,
-    location: Location,
-    as_json: AsJson = False,
-) -> None:
+def renew(*, target: Target, choice: Choice, location: Location, as_json: AsJson = False) -> None:
     """Keep one thread or many from expiring, such as those that wait for a person's answer.
 
     Example: foundry-saver renew --all --user bob --status paused
     """
-    choice.require_one_of(thread_id, every)
+    choice.require_one_of(*target)
     from ..threads import NEVER_EXPIRES, renew_thread
 
     async def renew_one(listing: Listing, progress: Progress) -> int | None:
@@ -42,10 +35,10 @@ def renew(
 
     with opened(location) as session:
         session.require_database()
-        selection = session.select(thread_id, choice)
+        selection = session.select(target.thread_id, choice)
         outcomes = session.run("Renewing", partial(selection.run, renew_one))
     what = described(selection, outcomes)
-    if thread_id and not outcomes:
+    if selection.only and not outcomes:
         raise ConfigurationError(f"The thread {what} has expired, or has no checkpoint left to renew.")
     if as_json:
         threads = [{"thread_id": own.thread_id, "item_ttl_seconds": own.result} for own in outcomes]

@@ -41,9 +41,9 @@ def threads(*, choice: Choice, location: Location, as_json: AsJson = False) -> N
         elif summaries:
             say(*_table(summaries), *doubts(selection))
         else:
-            narrowed = f" match {' and '.join(choice.flags)}" if choice.flags else ""
+            why = f" match {' and '.join(choice.flags)}." if choice.flags else f". {session.where_else()}"
             say(
-                f"{located('No threads', session.catalog)}{narrowed}. {session.where_else()}",
+                f"{located('No threads', session.catalog)}{why}",
                 *doubts(selection),
             )
 

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ..inspection.text import plain
-from .options import All, AsJson, Choice, Location, OneThread
+from .options import AsJson, Choice, Location, Target
 from .reports import described, json_of, remarks
 from .session import opened
 from .terminal import INDENT, print_json, say
@@ -30,31 +30,26 @@ VERDICTS = {
 }
 
 
-def verify(
-    thread_id: OneThread = None,
-    every: All = False,
-    *,
-    choice: Choice,
-    location: Location,
-    as_json: AsJson = False,
-) -> None:
+def verify(*, target: Target, choice: Choice, location: Location, as_json: AsJson = False) -> None:
     """Look for damage in one thread or in many. Exit status: 0 healthy, 1 damaged, 2 could not tell.
 
     Example: foundry-saver verify --all --user bob
     """
-    choice.require_one_of(thread_id, every)
+    choice.require_one_of(*target)
     from ..inspection.findings import findings_of, findings_of_database
 
     with opened(location, only_looks=True) as session:
         session.require_database()
-        of_file = session.run("Checking", lambda _: findings_of_database(session.catalog)) if every else []
+        of_file = []
+        if target.every:
+            of_file = session.run("Checking", lambda _: findings_of_database(session.catalog))
         if of_file:  # What a damaged file says of its threads cannot be trusted.
             if as_json:
                 print_json({"status": "damaged", "findings": of_file})
             else:
                 say(*_lines(of_file))
             raise typer.Exit(1)
-        selection = session.select(thread_id, choice, takes_shared="all")
+        selection = session.select(target.thread_id, choice, takes_shared="all")
         outcomes = session.run("Reading", partial(selection.run, partial(findings_of, now=time.time())))
     found = Counter(_status(outcome.result) for outcome in outcomes)
     is_unsure = found["unchecked"] or selection.failed or selection.undecided
@@ -70,7 +65,8 @@ def verify(
         for outcome in outcomes:
             if outcome.result:
                 say(plain(repr(outcome.thread_id), "bold"), *_lines(outcome.result))
-        bad = [f"{found[name]:,} {name}" for name in ("damaged", "unchecked") if found[name] and every]
+        kinds = ("damaged", "unchecked") if target.every else ()
+        bad = [f"{found[kind]:,} {kind}" for kind in kinds if found[kind]]
         totals = plain(", ".join([described(selection, outcomes), *bad]))
         say(Text.assemble(plain(verdict, style), ": ", totals, "."), *remarks(selection))
     raise typer.Exit(exit_status)

@@ -59,11 +59,12 @@ async def summary_of(listing: Listing) -> Summary:
 
 
 async def _judged(listing: Listing, summary: Summary) -> Summary:
-    goes_on = True
-    with suppress(SealedError):  # Then the tasks below tell all that can be told.
-        goes_on = await require_runnable(listing)
+    listing.require_finished()
     latest = listing.latest.get("")
     record = await fetch_listed(listing.thread, latest, CheckpointRecord) if latest else None
+    goes_on = True  # The check finds the record in memory, and does not fetch it again.
+    with suppress(SealedError):  # Then the tasks below tell all that can be told.
+        goes_on = await require_runnable(listing)
     if latest is None or record is None:
         return summary
     if not goes_on or latest.follows_expiry:

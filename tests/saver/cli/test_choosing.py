@@ -59,6 +59,13 @@ def test_threads_shows_how_many_items_each_has():
     assert command("threads").splitlines()[1].split()[:3] == ["t", "3", str(len(entries()))]
 
 
+def test_threads_lists_a_finished_thread_with_two_requests(foundry_emulator, served):
+    keep("something", transport=foundry_emulator.transport())
+    foundry_emulator.journal.clear()
+    command("threads", "--endpoint", served)
+    assert [entry.operation for entry in foundry_emulator.journal] == ["list_stores", "list_keys", "get_item"]
+
+
 def test_verify_all_gives_the_worst_verdict():
     keep("something", "whole")
     assert "Healthy: 1 thread" in command("verify", "--all")
