@@ -1,6 +1,7 @@
 """Reads LangGraph's configs: who is calling, on which run's behalf, and where they point."""
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -14,13 +15,21 @@ from .format.langgraph import DURABILITY, RUNTIME, TASK_ID, RunStart
 from .threads import Position, Run, Upkeep, require_something_to_resume
 
 HOST_CONTEXT = "response_context"  # langchain-azure-ai's Responses host puts this key in each run's config.
+_GRAPH_CONFIG = {"tags", "metadata", "callbacks", "recursion_limit"}  # LangGraph fills in every default.
+
+# A first read may be given only a copy of the run's config: by a wrapper, or if the thread's id is not text.
+# This holds its run until `check_start`, which is given the config itself.
+_STARTING: ContextVar[Run | None] = ContextVar("starting_run", default=None)
 
 
 def bind(callers: Callers, endpoint: Endpoint, config: RunnableConfig | None, *, reads: bool) -> Caller:
     """Return who is calling. If this is a run's first read, leave a `Run` for that caller in its config."""
     fields = fields_of(config)
-    in_run, outer = RUNTIME in fields, _run_in(fields)
-    if outer and outer.thread_id == str(fields.get("thread_id")):
+    own, outer = _own_run(fields), _run_in(fields)
+    if own:
+        return own.caller
+    in_run, thread_id = RUNTIME in fields, str(fields.get("thread_id"))
+    if outer and outer.thread_id == thread_id:
         caller, upkeep = outer.caller, outer.upkeep
     else:
         # LangGraph sets this variable in every node, so a subgraph that lacks it has lost its context.
@@ -28,17 +37,21 @@ def bind(callers: Callers, endpoint: Endpoint, config: RunnableConfig | None, *,
         is_midway = in_run and (not reads or is_lost_subgraph)
         caller = callers.current(endpoint, run=outer.caller if outer else None, is_midway=is_midway)
         upkeep = Upkeep()
-    if in_run and reads and _own_run(fields) is None:
-        fields[RUN_KEY] = Run(caller, str(fields.get("thread_id")), fields.get("checkpoint_ns") or "", upkeep)
+    if in_run and reads:
+        fields[RUN_KEY] = Run(caller, thread_id, fields.get("checkpoint_ns") or "", upkeep, fields[RUNTIME])
+        _STARTING.set(fields[RUN_KEY])
     return caller
 
 
 def check_start(start: RunStart) -> None:
     """Refuse a run that has nothing to resume. LangGraph calls this for every run, with any saver."""
     run = _own_run(start.saver_fields)
-    if run:
-        start.node_fields[RUN_KEY] = run  # The first read had only a copy, if the thread's id is not text.
-        run.has_breakpoints = start.has_breakpoints
+    _STARTING.set(None)
+    if run is None:
+        return
+    start.saver_fields[RUN_KEY] = start.node_fields[RUN_KEY] = run
+    run.has_breakpoints = start.has_breakpoints
+    if not start.is_subgraph:
         require_something_to_resume(run, start.input)
 
 
@@ -49,7 +62,7 @@ def position(config: RunnableConfig) -> Position:
         ns=names.require_text("checkpoint_ns", fields.get("checkpoint_ns") or ""),
         checkpoint_id=checkpoint_id_in(fields) or "",
         run=_own_run(fields),
-        is_from_graph="recursion_limit" in config,  # LangGraph fills in every default.
+        is_from_graph=config.keys() >= _GRAPH_CONFIG,
         in_run=RUNTIME in fields,
         in_host=HOST_CONTEXT in fields,
         checkpoint_map=fields.get("checkpoint_map") or {},
@@ -94,6 +107,8 @@ def _run_in(fields: Mapping[str, Any]) -> Run | None:
 
 def _own_run(fields: Mapping[str, Any]) -> Run | None:
     """The config of a graph that a node runs begins with the outer run, which is not its own."""
-    run = _run_in(fields)
+    starting = _STARTING.get()
+    is_starting = starting is not None and starting.runtime is fields.get(RUNTIME, ())
+    run = starting if is_starting else _run_in(fields)
     place = (str(fields.get("thread_id")), fields.get("checkpoint_ns") or "")
     return run if run and (run.thread_id, run.ns) == place else None

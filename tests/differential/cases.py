@@ -164,7 +164,7 @@ def draw(seed):
         durability=rng.choice(["sync", "async", "exit"]),
         profile=rng.choice(["hosted", "hosted", "sdk-files", "insertion", "hostile"]),
         page_size=rng.choice([100, 100, 100, 100, 10, 4]),
-        wrapped=rng.choice(["", "", "", "", "walks", "strings"]),
+        wrapped=rng.choice(["", "", "", "", "", "walks", "strings", "copies"]),
         compress=rng.random() < 0.15,
         low_thresholds=rng.random() < 0.6,
         is_async=rng.random() < 0.3,

@@ -440,7 +440,11 @@ class Play:
             return call(*args, **options)
         except self.place.errors as error:
             pooled = any(node.pooled for node in cases.nodes_of(self.case.graph))
-            if pooled and self.case.settings.wrapped == "strings" and "names no user" in str(error):
+            if (
+                pooled
+                and self.case.settings.wrapped in ("strings", "copies")
+                and "names no user" in str(error)
+            ):
                 self._check_callers()  # Neither a context nor a config holds the user, so the run must raise.
                 raise _NoOracle("a run that had lost its user") from None
             return error

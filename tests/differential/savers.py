@@ -5,6 +5,7 @@ import itertools
 import random
 import sqlite3
 from contextlib import nullcontext
+from functools import wraps
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
@@ -93,11 +94,12 @@ class Foundry:
 
         async def others():
             while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
-                await asyncio.wait(tasks)
+                _, stuck = await asyncio.wait(tasks, timeout=60)
+                assert not stuck, [task.get_stack() or task for task in stuck]
 
         self.release()
         if self._loop:
-            asyncio.run_coroutine_threadsafe(others(), self._loop).result(60)
+            asyncio.run_coroutine_threadsafe(others(), self._loop).result()
 
     def advance(self, seconds):
         self.emulator.clock.advance(seconds)
@@ -178,6 +180,24 @@ class Stringifying(Forwarding):
         self.aget_tuple, self.alist = aget_tuple, alist
 
 
+class Copying(Stringifying):
+    """This also gives the saver only a copy of each config."""
+
+    def __init__(self, saver):
+        super().__init__(saver)
+        for name in ("get_tuple", "list", "put", "put_writes"):
+            for method in (name, f"a{name}"):
+                setattr(self, method, _given_a_copy(getattr(self, method)))
+
+
+def _given_a_copy(method):
+    @wraps(method)  # LangGraph looks for `task_path` in the signature.
+    def call(config, *args, **options):
+        return method({**config, "configurable": dict(config["configurable"])}, *args, **options)
+
+    return call
+
+
 def _with_plain_ids(found):
     def plain(config):
         names = ("thread_id", "checkpoint_ns", "checkpoint_id")
@@ -186,4 +206,4 @@ def _with_plain_ids(found):
     return found and found._replace(config=plain(found.config), parent_config=plain(found.parent_config))
 
 
-WRAPPERS = {"": lambda saver: saver, "walks": Forwarding, "strings": Stringifying}
+WRAPPERS = {"": lambda saver: saver, "walks": Forwarding, "strings": Stringifying, "copies": Copying}

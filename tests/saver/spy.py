@@ -1,3 +1,5 @@
+import asyncio
+
 from azure.core.pipeline.transport import AsyncHttpTransport
 
 
@@ -13,7 +15,7 @@ class Spy(AsyncHttpTransport):
     async def send(self, request, **options):
         self.requests.append(request)
         response = await self._inner.send(request)
-        self._tamper(request, response)
+        await asyncio.to_thread(self._tamper, request, response)  # It may use a control that blocks.
         return response
 
     open = close = __aexit__ = None

@@ -15,7 +15,7 @@ QUIET_TICKS = 120  # of the event loop, which is more than LangGraph needs betwe
 
 def in_run(config):
     """Return the config as LangGraph would pass it from a run."""
-    return {"configurable": {**config["configurable"], RUNTIME: None}, "metadata": {}}
+    return {"configurable": {**config["configurable"], RUNTIME: object()}, "metadata": {}}
 
 
 class Waves(AsyncHttpTransport):

@@ -39,7 +39,7 @@ class Recorder:
 
     async def load(self, ns: str, pin: CheckpointKey | None) -> CheckpointTuple | None:
         """Read the checkpoint from which a run begins."""
-        self._run = {RUNTIME: None}
+        self._run = {RUNTIME: object()}
         config = self._config(ns, pin)
         self._run = config["configurable"]
         with self._reading(Read("run" if pin else "latest", self.listed_up_to(), ns, pin)) as read:

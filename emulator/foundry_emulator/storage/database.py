@@ -13,7 +13,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -221,7 +221,7 @@ def _empty_logs() -> None:
     """Move what an unclosed database has in its log into the file, which someone may copy by itself."""
     for database in _open_databases():
         if database.file.path and database._connection:
-            with database.borrowed():
+            with suppress(EmulatorError), database.borrowed():  # Its owner may be closing it just now.
                 database.file.empty_log()
 
 

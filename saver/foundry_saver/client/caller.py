@@ -45,6 +45,9 @@ class _Block:
 
 
 _BLOCKS: ContextVar[tuple[_Block, ...]] = ContextVar("acting_as", default=())
+# These name a user, and are open anywhere in the process. A generator can lose its block at its first yield,
+# before any call has been made in it.
+_OPEN_BLOCKS: set[_Block] = set()
 
 
 class Callers:
@@ -73,14 +76,15 @@ class Callers:
                 "This call names no user, so it would read and write as the default user, whom all callers "
                 "share. Make it in an acting_as() block, or while serving a request that has a call id. "
                 "Work on another thread keeps its user if it runs in contextvars.copy_context(), or if it is "
-                "a graph that is given its node's config. To allow the default user, pass require_user=False."
+                "a graph that is given its node's config. In a generator, begin the run before the block's "
+                "first yield. To allow the default user, pass require_user=False."
             )
         if caller and caller != DEFAULT_USER:
             self._has_users_at = endpoint
         return caller or DEFAULT_USER
 
     def _needs_user(self, endpoint: "Endpoint", is_midway: bool) -> bool:
-        has_users = self._user_isolation and self._has_users_at is endpoint
+        has_users = self._user_isolation and (self._has_users_at is endpoint or bool(_OPEN_BLOCKS))
         if self._require_user is not None:
             return self._require_user or (is_midway and has_users)
         is_hosted = self._is_in_hosted_agent and not endpoint.is_in_process
@@ -145,8 +149,11 @@ def calling_as(caller: Caller) -> Iterator[None]:
     """Make the calls in a block for this caller, which is not checked."""
     block = _Block(caller, is_in_node=_caller_of_node() is not None)
     _BLOCKS.set((*_BLOCKS.get(), block))
+    if caller != DEFAULT_USER:
+        _OPEN_BLOCKS.add(block)
     try:
         yield
     finally:
+        _OPEN_BLOCKS.discard(block)
         # A generator may leave its block in another context, or out of turn, where a reset would go wrong.
         _BLOCKS.set(tuple(other for other in _BLOCKS.get() if other is not block))

@@ -14,6 +14,7 @@ credential that has connected, and the half-made loop prints a traceback when it
 import asyncio
 import inspect
 import pickle
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, cast
@@ -57,8 +58,7 @@ class UserCredential:
         for loop in dict.fromkeys([CALLER_LOOP.get(), self._loop, asyncio.get_running_loop()]):
             try:
                 if loop and await _responds(loop):
-                    asking = asyncio.run_coroutine_threadsafe(ask(), loop)
-                    token: AccessToken = await asyncio.wrap_future(asking)
+                    token = await _ask_on(loop, ask)
                     self._loop = loop
                     return token
             except RuntimeError as error:
@@ -70,6 +70,20 @@ class UserCredential:
             "The async credential gave no token: the event loop that it belongs to has ended or is blocked. "
             "Give a sync credential, which needs no loop."
         ) from failure
+
+
+async def _ask_on(loop: asyncio.AbstractEventLoop, ask: Callable[[], Any]) -> AccessToken:
+    """Ask on a loop that may end meanwhile. It would then never answer, so that raises `RuntimeError`."""
+    asking = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(ask(), loop))
+    try:
+        while not asking.done() and not loop.is_closed():
+            await asyncio.wait([asking], timeout=BLOCKED_LOOP_SECONDS)
+        if not asking.done() or asking.cancelled():
+            raise RuntimeError("The credential's event loop has ended.")
+        token: AccessToken = asking.result()
+        return token
+    finally:
+        asking.cancel()
 
 
 async def _responds(loop: asyncio.AbstractEventLoop) -> bool:

@@ -9,10 +9,12 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import is_dataclass
 from functools import wraps
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from langgraph.types import Interrupt, Send
+from pydantic import BaseModel
 
 RUNTIME = "__pregel_runtime"  # This key is in the config of a run, and not in that of `get_state`.
 TASK_ID = "__pregel_task_id"  # This key is in the config of a subgraph's run.
@@ -64,9 +66,9 @@ def is_under_server() -> bool:
 
 
 def copy_queued_values() -> None:
-    """Make LangGraph copy the containers in a checkpoint when it queues it for a saver.
+    """Make LangGraph copy the values in a checkpoint when it queues it for a saver.
 
-    It queues the very lists and sets that the run goes on to change. A saver that is still busy with the
+    It queues the very lists, sets and objects that the run goes on to change. A saver that is still busy with the
     checkpoint before then stores a later state: a join that never fires, or an entry that comes twice.
     """
     with suppress(ImportError, AttributeError):
@@ -77,7 +79,7 @@ def copy_queued_values() -> None:
         @wraps(original)
         def copy_checkpoint(checkpoint: Any) -> Any:
             queued = original(checkpoint)
-            queued["channel_values"] = _with_own_containers(queued["channel_values"])
+            queued["channel_values"] = _copied(queued["channel_values"])
             return queued
 
         _loop.copy_checkpoint = copy_checkpoint  # type: ignore[attr-defined]
@@ -90,10 +92,11 @@ class RunStart(NamedTuple):
     node_fields: dict[str, Any]  # The `configurable` from which its nodes get theirs.
     input: object
     has_breakpoints: bool
+    is_subgraph: bool
 
 
 def on_start(callback: Callable[[RunStart], None]) -> None:
-    """Make LangGraph show each run, but no subgraph's, before it stores anything or runs a node.
+    """Make LangGraph show each run before it stores anything or runs a node.
 
     LangGraph takes an answer to a pause that is gone for the start of a new thread, and a saver would see
     that too late, or never.
@@ -105,30 +108,37 @@ def on_start(callback: Callable[[RunStart], None]) -> None:
 
         @wraps(original)
         def first(loop: Any, *args: Any, **kwargs: Any) -> Any:
-            if not loop.is_nested:
-                fields = (loop.checkpoint_config["configurable"], loop.config["configurable"])
-                callback(RunStart(*fields, loop.input, bool(loop.interrupt_before or loop.interrupt_after)))
+            fields = (loop.checkpoint_config["configurable"], loop.config["configurable"])
+            has_breakpoints = bool(loop.interrupt_before or loop.interrupt_after)
+            callback(RunStart(*fields, loop.input, has_breakpoints, loop.is_nested))
             return original(loop, *args, **kwargs)
 
         PregelLoop._first = first  # type: ignore[method-assign, assignment]
 
 
-_CONTAINERS = (list, dict, tuple, set, deque, Send)
+_IMMUTABLE = frozenset((str, int, float, bool, bytes, type(None)))
 
 
-def _with_own_containers(value: Any, depth: int = 32) -> Any:
-    """Copy nested containers, and share the objects in them. `depth` ends a container that holds itself."""
-    if not isinstance(value, _CONTAINERS) or depth == 0:
+def _copied(value: Any, depth: int = 32) -> Any:
+    """Copy containers, pydantic models and dataclasses, however nested, and share any other object.
+
+    `copy.deepcopy` is several times slower, and fails on a lock or a client. `depth` ends a cycle.
+    """
+    kind = type(value)
+    if kind in _IMMUTABLE or depth == 0:
         return value
+    if kind in (list, tuple):
+        return kind([_copied(inner, depth - 1) for inner in value])
+    if kind is dict:
+        return {key: _copied(inner, depth - 1) for key, inner in value.items()}
     if is_delta_snapshot(value):
-        return delta_snapshot(_with_own_containers(cast(Any, value).value, depth - 1))
-    if isinstance(value, tuple):
-        return tuple(_with_own_containers(list(value), depth)) if type(value) is tuple else value
-    own: Any = copy.copy(value)
+        return delta_snapshot(_copied(value.value, depth - 1))
+    if isinstance(value, BaseModel) or (is_dataclass(kind) and hasattr(value, "__dict__")):
+        own = copy.copy(value)
+        vars(own).update(_copied(vars(value), depth))
+        return own
     if isinstance(value, Send):
-        own.arg = _with_own_containers(value.arg, depth - 1)
-    elif not isinstance(value, set):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(inner, _CONTAINERS):
-                own[key] = _with_own_containers(inner, depth - 1)
-    return own
+        send = copy.copy(value)
+        send.arg = _copied(value.arg, depth - 1)
+        return send
+    return copy.copy(value) if isinstance(value, list | dict | set | deque | bytearray) else value

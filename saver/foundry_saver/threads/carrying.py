@@ -15,7 +15,7 @@ from ..format.delta import DeltaHistory, Stretch
 from .delta import history_of_step
 from .items import remove, store
 from .listing import Listing
-from .run import Run, Step
+from .run import Run, Step, Upkeep
 from .thread import Thread
 
 T = TypeVar("T")
@@ -27,10 +27,10 @@ def prepare_child(thread: Thread, run: Run, parent: Step, *, after_node: bool) -
         return
     has_delta = bool(parent.stored.channels.delta or parent.stored.record.history)
     if has_delta and (parent.inheritance is None or _has_failed(parent.inheritance)):
-        parent.inheritance = _started(_inheritance(thread, parent))
+        parent.inheritance = _started(_inheritance(thread, run.upkeep, parent))
     may_be_deleted = run.upkeep.deletions != thread.traffic.deletions
     if after_node and (has_delta or may_be_deleted) and (parent.presence is None or parent.presence.done()):
-        parent.presence = _started(_require_stored(thread, run, parent.stored.key))
+        parent.presence = _started(_require_stored(thread, run.upkeep, parent.stored.key))
 
 
 async def history_for_child(
@@ -46,8 +46,8 @@ async def history_for_child(
         await parent.presence
     inherited = await parent.inheritance if parent.inheritance else DeltaHistory()
     channels = child.delta.union(inherited.tail) - child.held
-    if channels and parent.storing:
-        await asyncio.wait(parent.storing)
+    if channels:
+        await parent.storing.finished()
     if channels and run.has_gap:  # LangGraph 1.2.11 goes on after such a failure.
         raise DamagedThreadError(
             "This checkpoint was not stored, because the step before it could not be, and its "
@@ -63,7 +63,7 @@ async def history_for_child(
     return inherited.then(added).only(channels), len({write.task_id for write in writes})
 
 
-async def _inheritance(thread: Thread, step: Step) -> DeltaHistory:
+async def _inheritance(thread: Thread, upkeep: Upkeep, step: Step) -> DeltaHistory:
     """Return what any child of a checkpoint starts from: its history, and its snapshots."""
     assert step.stored
     record, channels = step.stored.record, step.stored.channels
@@ -72,7 +72,8 @@ async def _inheritance(thread: Thread, step: Step) -> DeltaHistory:
     if history.tail_bytes <= thread.settings.tuning.max_tail_bytes:
         return history
     history, segment = history.sealed(record.checkpoint_ns, record.checkpoint_id)
-    await thread.writing(lambda _: store(thread, segment, {}))
+    with upkeep.storing_more():
+        await thread.writing(lambda _: store(thread, segment, {}))
     thread.memory.keep_record(segment.digest, segment)
     return history
 
@@ -95,26 +96,20 @@ def _seeds(thread: Thread, step: Step, channels: Collection[str]) -> dict[str, S
     return {channel: Stretch(seed=seed) for channel, seed in seeds.items()}
 
 
-async def _require_stored(thread: Thread, run: Run, key: str) -> None:
+async def _require_stored(thread: Thread, upkeep: Upkeep, key: str) -> None:
+    """Refuse the rest of a run whose checkpoint is gone. If its thread is too, remove what is left."""
     if await thread.get(key):
         return
-    run.refusal = DamagedThreadError(
+    upkeep.refusal = DamagedThreadError(
         "The checkpoint that this run stood on is gone: the thread was deleted, or another run overtook "
         "this one and a prune followed. This run's results were not stored. "
         "Run a thread in one place at a time."
     )
-    raise run.refusal
-
-
-async def remove_strays(thread: Thread, run: Run) -> None:
-    """Delete what a refused run has stored in a thread that was deleted meanwhile."""
-    storing = {call for step in run.steps.values() for call in step.storing}
-    if storing:
-        await asyncio.wait(storing)
+    await upkeep.storing.finished()
     listing = await Listing.of(thread)
     if "" not in listing.latest and not listing.markers:
-        run.upkeep.is_deleted = True
         await remove(thread, listing.entries)
+    raise upkeep.refusal
 
 
 def _started(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:

@@ -30,11 +30,6 @@ def is_in_doubt(thread: Thread, entry: Entry) -> bool:
     return thread.is_older(entry.fresh_since or thread.created_at, 1)
 
 
-def may_have_expired(thread: Thread) -> bool:
-    """Tell whether a thread that shows no checkpoint may once have had some."""
-    return thread.is_older(thread.created_at, MAY_HAVE_EXPIRED)
-
-
 async def has_lost_history(thread: Thread, loaded: Loaded) -> bool:
     """Tell whether a checkpoint has outlasted part of its history."""
     return is_in_doubt(thread, loaded.entry) and not await has_history(thread, loaded.entry, loaded.record)
@@ -81,17 +76,23 @@ async def has_expired(listing: Listing) -> bool:
     return record is not None and await ends_thread(thread, Loaded(latest, record, []))
 
 
-async def clear_remains(thread: Thread) -> None:
-    """Delete what is left of an expired thread, so that no part of it shows in the one that starts anew."""
-    if not may_have_expired(thread):
-        return
-    logger.warning(
-        "Thread %r starts anew. Any state that this user had in it has expired.",
-        thread.address.thread_id,
-    )
+async def clear_remains(thread: Thread) -> bool:
+    """Delete what is left of an expired thread, so that no part of it shows in the one that starts anew.
+
+    Returns:
+        Whether the thread may have expired. If not, nothing was deleted.
+    """
+    if not thread.is_older(thread.created_at, MAY_HAVE_EXPIRED):
+        return False
     listing = await Listing.of(thread)
+    if listing.markers or ("" in listing.latest and not await has_expired(listing)):
+        return False
+    logger.warning(
+        "Thread %r starts anew. Any state that this user had in it has expired.", thread.address.thread_id
+    )
     remains = [entry for entry in listing.entries if thread.is_older(entry.updated_at, RECENT)]
     # The latest goes last. Without it, an interruption would leave an older state to pass for the thread's.
     last = [entry for entry in remains if entry.kind == Kind.CHECKPOINT and entry is listing.latest.get("")]
     await remove(thread, [entry for entry in remains if entry not in last])
     await remove(thread, last)
+    return True

@@ -62,9 +62,9 @@ class Memory:
         with self._lock:
             return _kept(self._stores, address.store_names, lambda: self._settings.store_at(address))
 
-    def traffic(self, address: Address) -> Traffic:
-        """Return what this saver's runs are doing to a thread, whoever they are for."""
-        return _kept(self._traffic, address.store_names, Traffic)
+    def traffic(self, caller: Caller, address: Address) -> Traffic:
+        """Return what this saver's runs are doing to a thread, under any call id."""
+        return _kept(self._traffic, (caller.user_id, address.store_names), Traffic)
 
     def upkeep(self, caller: Caller, address: Address) -> Upkeep:
         """Return how fresh a thread is for a caller who writes to it outside any run."""

@@ -22,7 +22,7 @@ A `Run` is bound on its caller's thread. After that only the saver's own loop ch
 
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -54,6 +54,29 @@ class Stored(NamedTuple):
     since: int | None
 
 
+class Calls:
+    """Some requests that are under way."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Future[None]] = set()
+
+    @contextmanager
+    def counted(self) -> Iterator[None]:
+        """Count the block as one of them."""
+        ended: asyncio.Future[None] = asyncio.Future()
+        self._running.add(ended)
+        try:
+            yield
+        finally:
+            self._running.discard(ended)
+            ended.set_result(None)
+
+    async def finished(self) -> None:
+        """Wait until those that have begun have ended, well or not."""
+        if self._running:
+            await asyncio.wait(self._running)
+
+
 @dataclass(eq=False)
 class Step:
     """One checkpoint of a run, until it has a child. Writes on it may come before it does."""
@@ -65,7 +88,7 @@ class Step:
     writes: dict[tuple[str, int], WriteRecord] = field(
         default_factory=dict
     )  # The key is a task and an index.
-    storing: set[asyncio.Future[None]] = field(default_factory=set)  # These `put_writes` are under way.
+    storing: Calls = field(default_factory=Calls)
     has_stopped: bool = False  # A task has paused or failed, so no child is on its way.
 
     history: DeltaHistory | None = None  # Its own, once that has been read or built.
@@ -77,17 +100,6 @@ class Step:
         for write in writes:
             if write.index >= 0:
                 self.writes.setdefault((write.task_id, write.index), write)
-
-    @contextmanager
-    def call(self) -> Iterator[None]:
-        """Count the block as a `put_writes` that is under way."""
-        ended: asyncio.Future[None] = asyncio.Future()
-        self.storing.add(ended)
-        try:
-            yield
-        finally:
-            self.storing.discard(ended)
-            ended.set_result(None)
 
     def has_finished(self, task_id: str) -> bool:
         """Tell whether a task has stored results here."""
@@ -106,8 +118,15 @@ class Upkeep:
     )  # The ID at which each lasting namespace was entered.
     subgraphs: set[str] = field(default_factory=set)  # These namespaces have state that outlasts a call.
     renewing: asyncio.Lock = field(default_factory=asyncio.Lock)
-    is_deleted: bool = False  # The thread was deleted during the run, so nothing more may be stored.
+    storing: Calls = field(default_factory=Calls)
+    refusal: SaverError | None = None  # Once this is set, nothing more is stored.
     deletions: int = 0  # So many deletions of the thread had begun in this process when the run did.
+
+    def storing_more(self) -> AbstractContextManager[None]:
+        """Count a block that stores something, or raise if the run has been refused."""
+        if self.refusal:
+            raise self.refusal
+        return self.storing.counted()
 
 
 @dataclass(eq=False)
@@ -118,6 +137,7 @@ class Run:
     thread_id: str
     ns: str
     upkeep: Upkeep = field(default_factory=Upkeep)
+    runtime: object = None  # LangGraph makes one for each run, and even a copy of its config has the same.
 
     # These are set as it begins.
     has_breakpoints: bool = False  # It may stop at any checkpoint, with no write to say so.
@@ -132,7 +152,6 @@ class Run:
     steps: dict[str, Step] = field(default_factory=dict)
     lineage: list[str] = field(default_factory=list)  # The IDs of its start, and of all that it has stored.
     has_gap: bool = False  # A checkpoint or a task's results could not be stored.
-    refusal: SaverError | None = None  # Once this is set, it stores no more checkpoints.
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -163,7 +182,7 @@ class Position(NamedTuple):
 
     ns: str
     checkpoint_id: str = ""  # This is empty for the latest, and for the parent of a first checkpoint.
-    run: Run | None = None  # A call of a run lacks this only behind a wrapper that copies configs.
+    run: Run | None = None  # A call of a run lacks this only if a wrapper has dropped it.
     is_from_graph: bool = False  # A run or `update_state` is calling, and not a program that moves threads.
     in_run: bool = False
     in_host: bool = False  # A host is calling, so `checkpoint_id` is its pin and nobody's choice.

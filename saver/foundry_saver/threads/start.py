@@ -71,9 +71,7 @@ async def begin_replay(thread: Thread, run: Run, before_id: str) -> Loaded | Non
 async def begin_update(thread: Thread, at: Position, run: Run, *, is_final: bool) -> str:
     """Read what `update_state` builds on, as a run's first read would, and return the latest ID."""
     if not at.checkpoint_id:
-        run.follows_expiry = not at.ns and expiry.may_have_expired(thread)
-        if run.follows_expiry:
-            await expiry.clear_remains(thread)
+        run.follows_expiry = not at.ns and await expiry.clear_remains(thread)
         return ""
     start, latest_id = await _read_start(thread, at)
     if start is None:
@@ -115,8 +113,8 @@ def require_something_to_resume(run: Run, given: object) -> None:
     is_answer = isinstance(given, Command) and given.resume is not None
     if (is_answer and run.refuses_answer) or (run.follows_expiry and (is_answer or given is None)):
         raise DamagedThreadError(
-            "This run answers a pause, but the thread's checkpoints have expired or were deleted. "
-            "No node was run. Start it again with new input. "
+            "This run answers a pause, or goes on from an update, but the thread's earlier checkpoints have "
+            "expired or were deleted, if it had any. No node was run. Start it with new input. "
             "`renew` keeps a thread alive while it waits for an answer."
         )
 
@@ -161,10 +159,10 @@ async def _read_start(thread: Thread, at: Position) -> tuple[Loaded | None, str]
     if at.ns:  # The only calls under way are its own run's.
         return await read()
     for _ in range(MAX_READS):  # On a busy machine, a call may come later than it was expected.
-        await thread.traffic.settled()
+        is_settled = await thread.traffic.settled()
         calls_before = thread.traffic.calls_begun
         found = await read()
-        if thread.traffic.calls_begun == calls_before:
+        if not is_settled or thread.traffic.calls_begun == calls_before:
             break
     return found
 
@@ -255,7 +253,7 @@ async def wait_out_skew(thread: Thread, latest_id: str, *, is_pinned: bool) -> N
     """Wait until new IDs are greater than the latest's. Otherwise what is stored would not be the latest."""
     ahead = ids.seconds_ahead(latest_id)
     if 0 < ahead <= MAX_SKEW_SECONDS:
-        await thread.client.sleep(ahead)
+        await thread.client.sleep(ahead + 0.001)
     elif ahead and not is_pinned:  # A host finds a pinned run's results again, by their ID.
         raise ConfigurationError(
             f"The thread's latest checkpoint is {ahead:,.1f} seconds ahead of this machine's clock, so "

@@ -64,7 +64,7 @@ class Thread:
     @property
     def traffic(self) -> Traffic:
         """What this saver's runs are doing to it."""
-        return self.memory.traffic(self.address)
+        return self.memory.traffic(self.client.caller, self.address)
 
     def memory_key(self, ns: str, checkpoint_id: str) -> ReadKey:
         """Return the key for what is remembered of a checkpoint for this caller alone."""

@@ -15,7 +15,7 @@ from .run import Run
 SURE_SECONDS = 1.0
 LIKELY_SECONDS = 0.03
 CLOSING_SECONDS = 0.1  # A stream that was left is closed a moment later, and may store all its run only then.
-MAX_WAIT_SECONDS = 10  # A run that is going on may never fall idle.
+MAX_WAIT_SECONDS = 10  # A write may hang until its retries are used up.
 
 
 class Traffic:
@@ -26,8 +26,8 @@ class Traffic:
         self.deletions = 0
         self.awaits_exit = False  # A run with `durability="exit"` has begun, and has stored nothing yet.
         self._calls_running = 0
-        self._quiet_at = 0.0
-        self._call_ended = asyncio.Event()
+        self._quiet_at = self._results_at = 0.0
+        self._changed = asyncio.Event()
 
     @contextmanager
     def call_of(self, run: Run | None) -> Iterator[None]:
@@ -40,23 +40,36 @@ class Traffic:
         finally:
             self._calls_running -= 1
             self._quiet_at = asyncio.get_running_loop().time() + _patience(run)
-            self._call_ended.set()
+            self._changed.set()
 
-    async def settled(self) -> None:
-        """Wait until nothing is being stored, and nothing more is expected."""
+    def note_results(self) -> None:
+        """Note that a task has finished, which shows that its run is still going on."""
+        self._results_at = asyncio.get_running_loop().time()
+        self._changed.set()
+
+    async def settled(self) -> bool:
+        """Wait until nothing is being stored and nothing more is expected, and tell whether that came about.
+
+        Nobody has left a run whose tasks go on finishing, and it may never fall idle. So that ends the wait.
+        """
         now = asyncio.get_running_loop().time
-        deadline = now() + MAX_WAIT_SECONDS
+        began_at = now()
         if self.awaits_exit:
-            self._quiet_at = now() + CLOSING_SECONDS
-        while now() < deadline and (self._calls_running or now() < self._quiet_at):
-            self._call_ended.clear()
+            self._quiet_at = began_at + CLOSING_SECONDS
+        while self._calls_running or now() < self._quiet_at:
+            if self._results_at > began_at + LIKELY_SECONDS or now() >= began_at + MAX_WAIT_SECONDS:
+                return False
+            self._changed.clear()
             with suppress(TimeoutError):
-                async with asyncio.timeout_at(deadline if self._calls_running else self._quiet_at):
-                    await self._call_ended.wait()
+                async with asyncio.timeout_at(
+                    began_at + MAX_WAIT_SECONDS if self._calls_running else self._quiet_at
+                ):
+                    await self._changed.wait()
+        return True
 
 
 def _patience(run: Run | None) -> float:
-    if run is None or run.has_gap or run.refusal:
+    if run is None or run.has_gap or run.upkeep.refusal:
         return 0
     if run.is_behind:
         return SURE_SECONDS

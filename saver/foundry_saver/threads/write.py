@@ -77,7 +77,7 @@ class _NewCheckpoint:
         at = self._at
         if at.run:
             await self._store_in(at.run)
-        elif at.is_from_graph and not at.in_run:
+        elif at.is_from_graph and not at.in_run and self._source != "loop":
             await self._store_in(await self._begin_update())
         else:
             await self._store_bare()
@@ -137,7 +137,11 @@ class _NewCheckpoint:
         parent = await self._parent_in(run)
         # The checkpoints of a run's input come before any node, and must not be kept waiting.
         after_node = self._source == "loop" and not (parent.stored and parent.stored.source == "input")
-        history = await self._carry(run, parent, after_node=after_node)
+        history, tasks = await carrying.history_for_child(
+            thread, run, parent, self._channels, after_node=after_node
+        )
+        self._tags |= tags.history(())
+        self._give_history(history, tasks)
         await self._note_previous(is_on_latest=run.is_on_latest)
         may_be_last = self._is_final or run.has_breakpoints or at.stores_on_exit or not at.in_run
         waits_for_renewal = after_node or may_be_last
@@ -164,8 +168,6 @@ class _NewCheckpoint:
 
     async def _parent_in(self, run: Run) -> Step:
         thread, at = self._thread, self._at
-        if run.refusal:
-            raise run.refusal
         parent = run.step(at.checkpoint_id)
         if at.checkpoint_id and not (parent.stored or parent.is_empty or run.has_gap):
             # A wrapper has answered the run's first read by itself.
@@ -175,19 +177,6 @@ class _NewCheckpoint:
             else:
                 raise missing_history((), "the checkpoint that this run began from is not in the store")
         return parent
-
-    async def _carry(self, run: Run, parent: Step, *, after_node: bool) -> DeltaHistory:
-        try:
-            history, tasks = await carrying.history_for_child(
-                self._thread, run, parent, self._channels, after_node=after_node
-            )
-        except DamagedThreadError:
-            if run.refusal:
-                await carrying.remove_strays(self._thread, run)
-            raise
-        self._tags |= tags.history(())
-        self._give_history(history, tasks)
-        return history
 
     def _give_history(self, history: DeltaHistory, tasks: int) -> None:
         if history.tail:
@@ -216,7 +205,8 @@ class _NewCheckpoint:
             await store(thread, record, self._tags | tags.fresh_since(since), remember=self._is_final)
             return since
 
-        since = await thread.writing(write)
+        with upkeep.storing_more():
+            since = await thread.writing(write)
         thread.note_latest(ns, max(thread.tip(ns).checkpoint_id, record.checkpoint_id))
         store_cursors(thread, ns)
         return since
@@ -243,6 +233,8 @@ def put_writes(
 
     async def work() -> None:
         if records:
+            if has_results and at.in_run and not at.stores_on_exit:
+                thread.traffic.note_results()
             with _counted(thread, at), _noting_gap(at.run if has_results else None):
                 await _store_writes(thread, at, list(records.values()))
 
@@ -253,8 +245,6 @@ async def _store_writes(thread: Thread, at: Position, writes: list[WriteRecord])
     run, ns = at.run, names.fit(at.ns)
     channels = {write.channel for write in writes}
     stops = not channels.isdisjoint((INTERRUPT, ERROR))
-    if run and run.upkeep.is_deleted:
-        return
     if run and run.is_past(at.checkpoint_id):
         await _require_not_carried(thread, run, at.checkpoint_id, channels)
     step = run.step(at.checkpoint_id) if run and not run.is_past(at.checkpoint_id) else Step()
@@ -265,7 +255,7 @@ async def _store_writes(thread: Thread, at: Position, writes: list[WriteRecord])
     if run and not stops and any(write.index >= 0 for write in writes):
         is_node = bool(writes[0].task_path) and not (step.stored and step.stored.source == "input")
         carrying.prepare_child(thread, run, step, after_node=is_node)
-    with step.call():
+    with step.storing.counted(), run.upkeep.storing_more() if run else nullcontext():
         await thread.writing(lambda _: store_task(thread, writes, is_rerun=is_rerun))
     thread.note_writes(ns, at.checkpoint_id, (write.key for write in writes))
 
@@ -284,13 +274,13 @@ async def _require_not_carried(thread: Thread, run: Run, checkpoint_id: str, cha
     newest = run.step(run.lineage[-1]).stored
     if newest is None or channels.isdisjoint(newest.channels.delta):
         return
-    run.refusal = DamagedThreadError(
+    run.upkeep.refusal = DamagedThreadError(
         "LangGraph handed over a DeltaChannel's write after the checkpoint that should hold it. "
         "Run the thread again: it resumes from before that checkpoint."
     )
     for descendant_id in reversed(run.lineage[run.lineage.index(checkpoint_id) + 1 :]):
         await thread.delete(names.checkpoint_key(run.ns, descendant_id))
-    raise run.refusal
+    raise run.upkeep.refusal
 
 
 def _counted(thread: Thread, at: Position) -> AbstractContextManager[None]:

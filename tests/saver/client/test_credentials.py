@@ -18,6 +18,7 @@ from azure.identity.aio import ChainedTokenCredential, ManagedIdentityCredential
 from foundry_saver import AccessDeniedError, ConfigurationError, FoundryCheckpointSaver, StoreUnavailableError
 from foundry_saver.checks.series import Series
 from foundry_saver.client import credentials, pipeline, retries
+from foundry_saver.client.credentials import UserCredential
 
 THREAD = {"configurable": {"thread_id": "t"}}
 
@@ -268,3 +269,23 @@ async def test_an_outage_of_the_identity_endpoint_is_retried_and_named(
         async with new_saver() as saver:
             with pytest.raises(StoreUnavailableError, match="identity service gave no token"):
                 await saver.aget_tuple(THREAD)
+
+
+def test_a_loop_that_ends_while_it_is_asked_for_a_token_hangs_nothing():
+    class Waiting:
+        async def get_token(self, *scopes, **options):
+            if threading.current_thread() is users_thread:
+                asked.set()
+                await asyncio.Event().wait()
+            return AccessToken("token", 2**31)
+
+    async def users_program():
+        made.append(UserCredential(Waiting()))
+        ready.set()
+        await asyncio.to_thread(asked.wait)
+
+    made, ready, asked = [], threading.Event(), threading.Event()
+    users_thread = threading.Thread(target=lambda: asyncio.run(users_program()))
+    users_thread.start()
+    ready.wait()
+    assert asyncio.run(made[0].get_token("scope")).token == "token"

@@ -9,6 +9,7 @@ import threading
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain_core.messages import AIMessage
 from langgraph.channels import Topic
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
@@ -40,6 +41,15 @@ def appends(name):
     return node
 
 
+def signs(name):
+    def node(state):
+        message = state["log"][0] if state["log"] else AIMessage("")
+        message.content += name
+        return {"log": [message]}
+
+    return node
+
+
 def says(name):
     return lambda _: {"log": [name]}
 
@@ -48,6 +58,7 @@ KINDS = {
     "join": (Annotated[list, operator.add], says, ["a", "b", "c"]),
     "topic": (Annotated[list, Topic(str, accumulate=True)], says, ["a", "b", "c"]),
     "iadd": (Annotated[list, operator.iadd], says, ["a", "b", "c"]),
+    "object": (list, signs, [AIMessage("abc")]),
     "append": (list, appends, ["a", "b", "c"]),
     "snapshot": (Annotated[list, DeltaChannel(extend_in_place, snapshot_frequency=1)], says, ["a", "b", "c"]),
     "nested": (
@@ -89,7 +100,7 @@ def result(kind, saver_class, durability):
 
 
 def expected(kind):
-    return KINDS[kind][2], {"k": ["a"]} if kind == "nested" else ["a"]
+    return KINDS[kind][2], {"nested": {"k": ["a"]}, "object": [AIMessage("a")]}.get(kind, ["a"])
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,10 +1,12 @@
 """A thread is whole for 98% of its TTL after its last run. After that it is whole or gone."""
 
 import pytest
+from langchain_core.runnables import ensure_config
 from langgraph.types import Command
 
 from foundry_saver import DamagedThreadError, StoreUnavailableError
 from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, line, says
+from tests.differential.savers import WRAPPERS
 
 from .graphs import CONFIG, DAY, stored_ids, with_notebook
 
@@ -81,17 +83,22 @@ def test_a_renewal_goes_on_beside_the_first_node(new_saver, emulator):
 
 
 @pytest.mark.parametrize(
-    ("state", "durability"), [(Plain, "sync"), (delta_state(), "async"), (Plain, "exit")]
+    ("state", "durability", "wrapper"),
+    [(Plain, "sync", "copies"), (delta_state(), "async", ""), (Plain, "exit", "")],
 )
 @pytest.mark.parametrize("answer", ["resume", "resume by id", "update", "two updates", "pinned update"])
-def test_an_approval_after_expiry_runs_no_node(new_saver, emulator, durability, answer, state):
+def test_an_approval_after_expiry_runs_no_node(new_saver, emulator, durability, answer, state, wrapper):
     ran = []
 
     def runs(name, action):
         return lambda state: ran.append(name) or action(state)
 
     nodes = {"plan": says("plan"), "ask": asks("Approve?"), "pay": says("paid")}
-    graph = line(saver := new_saver(), state, {name: runs(name, action) for name, action in nodes.items()})
+    graph = line(
+        WRAPPERS[wrapper](saver := new_saver()),
+        state,
+        {name: runs(name, action) for name, action in nodes.items()},
+    )
     [question] = graph.invoke({"log": []}, CONFIG)["__interrupt__"]
     pin = graph.get_state(CONFIG).config
     emulator.clock.advance(31 * DAY)
@@ -113,3 +120,13 @@ def test_a_new_thread_can_be_begun_by_an_update(new_saver):
     graph = line(new_saver(), Plain, {"plan": says("plan"), "pay": says("paid")})
     graph.update_state(CONFIG, {"log": ["seeded"]}, as_node="plan")
     assert graph.invoke(None, CONFIG)["log"] == ["seeded", "paid"]
+
+
+def test_a_checkpoint_with_no_parent_takes_nothing_from_an_old_thread_that_is_in_use(new_saver, emulator):
+    graph = with_notebook(saver := new_saver(), steps=1)
+    for word in "abc":
+        emulator.clock.advance(15 * DAY)
+        graph.invoke({"word": word}, CONFIG)
+    latest = saver.get_tuple(CONFIG)
+    saver.put(ensure_config(CONFIG), latest.checkpoint, {**latest.metadata, "source": "update"}, {})
+    assert graph.invoke({"word": "d"}, CONFIG)["held"] == list("abcd")

@@ -103,7 +103,7 @@ async def test_writes_that_were_listed_before_their_checkpoint_was_there_are_lis
         async def send(self, request, **options):
             if self.copied and "tags.kind=checkpoint" in request.url:
                 await items_listed.wait()
-                emulator.restore(self.copied)
+                await asyncio.to_thread(emulator.restore, self.copied)
                 self.copied = None
             response = await super().send(request)
             if self.copied and "tags.ckpt" in request.url:

@@ -4,10 +4,12 @@ import asyncio
 from contextlib import nullcontext, suppress
 
 import pytest
+from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command
 
 from foundry_saver import acting_as
 from foundry_saver.checks.graphs import Plain, asks, fan, line, log_of, says, transcript
+from foundry_saver.threads import traffic
 
 from .graphs import CONFIG, STATES
 
@@ -95,3 +97,23 @@ def test_a_pause_that_is_not_listed_yet_is_answered_and_its_sibling_runs_once(ne
         graph.invoke(Command(resume="a"), CONFIG)
         assert graph.invoke(Command(resume="b"), CONFIG)["log"] == ["a", "b", "work"]
     assert runs == ["work"]
+
+
+async def test_a_read_does_not_wait_for_a_run_that_goes_on(slow_saver, monkeypatch):
+    monkeypatch.setattr(traffic, "MAX_WAIT_SECONDS", 3600)
+    polled = asyncio.Event()
+
+    async def work(state):
+        await asyncio.sleep(0.01)
+        return {"log": ["step"]}
+
+    builder = StateGraph(Plain).add_node(work).add_edge(START, "work")
+    graph = builder.add_conditional_edges("work", lambda _: END if polled.is_set() else "work").compile(
+        slow_saver
+    )
+    run = asyncio.create_task(graph.ainvoke({"log": []}, CONFIG | {"recursion_limit": 500}))
+    while not (await graph.aget_state(CONFIG)).values.get("log"):
+        pass
+    assert not run.done()
+    polled.set()
+    await run

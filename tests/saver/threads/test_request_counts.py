@@ -34,8 +34,8 @@ async def test_a_run_of_ten_nodes(harness, requests):
 
 async def test_history_of_50_checkpoints_is_lazy(harness, requests):
     await steps(harness.saver(), 48).ainvoke({"log": []}, config := harness.thread())
-    assert await requests(drain(harness.saver().alist(config))) == 3 + (4 + 2) + 50 + 49
-    assert await requests(anext(harness.saver().alist(config))) == 3 + 4 * 2 + 3
+    assert await requests(drain(harness.saver().alist(config))) == 2 + (4 + 2) + 50 + 49
+    assert await requests(anext(harness.saver().alist(config))) == 2 + 4 * 2 + 3
 
 
 async def test_reopening_a_delta_channel_50_steps_deep(harness, requests):

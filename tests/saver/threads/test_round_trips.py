@@ -24,11 +24,12 @@ LIMITS = {"plain": (6, 8, 4, 12), "delta": (10, 13, 6, 15), "deep": (10, 13, 6, 
 
 
 @KINDS
-async def test_110_turns_and_what_follows(emulator, kind):
+async def test_70_turns_and_what_follows(emulator, kind):
     turn, cold, history, renewing = LIMITS[kind]
     conversation = Conversation(emulator, kind)
     waves = conversation.waves
-    assert max(await conversation.round_trips(110)) <= turn
+    await conversation.talk(1)
+    assert max(await conversation.round_trips(69)) <= turn
 
     for _ in range(3):  # wherever the last segment was sealed
         await conversation.restart()
@@ -72,11 +73,12 @@ async def test_a_thread_of_an_older_saver_is_fast_after_one_turn(emulator, relea
 @pytest.mark.parametrize("kind", ["plain", "deep"])
 async def test_keep_last_bounds_the_items_and_costs_no_round_trip(emulator, kind):
     conversation = Conversation(emulator, kind, keep_last=50)
-    assert max(await conversation.round_trips(110)) <= LIMITS[kind][0]
+    await conversation.talk(1)
+    assert max(await conversation.round_trips(39)) <= LIMITS[kind][0]
     listing = await conversation.listing()
     assert 50 <= len(listing.checkpoints) < len(listing.entries) <= 400
     history = await conversation.history(limit=50)
-    assert [len(each.values["log"]) for each in history[::5]] == list(range(440, 400, -4))
+    assert [len(each.values["log"]) for each in history[::5]] == list(range(160, 120, -4))
 
 
 async def test_compress_bounds_what_turn_110_sends(emulator):

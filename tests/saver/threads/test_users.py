@@ -1,19 +1,17 @@
 """A run belongs to one user, although LangGraph makes some of its calls where no context variable is set."""
 
 import contextvars
-import copy
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import pytest
-from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
 from foundry_saver import ConfigurationError, FoundryCheckpointSaver, FoundryStore, acting_as
 from foundry_saver.checks.graphs import Plain, chat, delta_state, line, says
+from tests.differential.savers import Copying
 
 from .graphs import CONFIG
 
@@ -101,6 +99,18 @@ def test_a_generator_that_is_advanced_in_new_contexts_stays_its_users(new_saver,
     assert users(emulator) == {"a"}
 
 
+def test_a_generator_that_lost_its_block_before_its_run_began_is_refused(new_saver):
+    def events():
+        with acting_as(user_id="a"):
+            yield "start"
+            yield from chat(new_saver()).stream({"log": ["secret"]}, CONFIG)
+
+    stream = events()
+    contextvars.copy_context().run(next, stream)
+    with pytest.raises(ConfigurationError, match="before the block's first yield"):
+        contextvars.copy_context().run(next, stream)
+
+
 def test_generators_that_take_turns_leave_no_user_behind(new_saver):
     graph = line(new_saver(), Plain, {"first": says("first"), "second": says("second")})
 
@@ -130,27 +140,11 @@ def test_a_block_in_a_node_names_another_user_for_another_thread(new_saver):
         assert chat(saver).get_state(other).values["log"] == ["for b", "ok"]
 
 
-class Copying(BaseCheckpointSaver):
-    def __init__(self, saver):
-        super().__init__(serde=saver.serde)
-        for name in ("get_tuple", "list", "put", "put_writes"):
-            setattr(self, name, self._copying(getattr(saver, name)))
-
-    @staticmethod
-    def _copying(method):
-        def call(config, *args, **options):
-            return method({**config, "configurable": copy.copy(config["configurable"])}, *args, **options)
-
-        return call
-
-
 @pytest.mark.parametrize("require_user", [None, False])
 @pytest.mark.parametrize("build", [slow_reply, on_own_pool])
-def test_behind_a_wrapper_that_copies_configs_no_run_falls_to_another_user(
-    new_saver, emulator, build, require_user
-):
+def test_behind_a_wrapper_that_copies_configs_a_run_keeps_its_user(new_saver, emulator, build, require_user):
     graph = build(Copying(new_saver(require_user=require_user)))
-    with acting_as(user_id="a"), suppress(ConfigurationError):
+    with acting_as(user_id="a"):
         list(graph.stream({"log": ["one"]}, CONFIG, stream_mode="messages"))
     assert users(emulator) == {"a"}
 

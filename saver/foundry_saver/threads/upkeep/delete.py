@@ -33,7 +33,7 @@ async def delete_thread(thread: Thread, progress: Progress = UNWATCHED) -> None:
         async with marked(thread, namespaces, "delete"):
             await remove(thread, [entry for entry in listing.entries if not entry.unfinished], progress)
             if listing.checkpoints:
-                # A run in another process may have added items. Its next step finds its checkpoint gone.
+                # A run or its upkeep in another process may have added items meanwhile.
                 late = await Listing.of(thread, any_format=True)
                 await remove(thread, [entry for entry in late.entries if not entry.unfinished])
 
