@@ -6,8 +6,8 @@ from typing import Any
 
 from typer.main import get_command
 
-import foundry_emulator.cli
-import foundry_saver.cli
+import foundry_emulator.tools.cli
+import foundry_saver.tools.cli
 
 INTRODUCTION = """\
 # Commands and flags
@@ -35,5 +35,5 @@ def table(program: str, app: Any) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    saver, emulator = foundry_saver.cli.app, foundry_emulator.cli.app
+    saver, emulator = foundry_saver.tools.cli.app, foundry_emulator.tools.cli.app
     print(INTRODUCTION, *table("foundry-saver", saver), *table("foundry-emulator", emulator), sep="\n")

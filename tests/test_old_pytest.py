@@ -3,7 +3,7 @@
 import pytest
 
 from foundry_saver import FoundryCheckpointSaver, FoundryStore
-from foundry_saver.checks.graphs import chat
+from foundry_saver.testing.checks.graphs import chat
 
 THREAD = {"configurable": {"thread_id": "1"}}
 

@@ -35,7 +35,7 @@ async def fill(threads: int) -> None:
     """Store threads of one turn, which has three checkpoints and three writes."""
     # This runs in a process of its own, since a child's peak memory begins at its parent's.
     from foundry_saver import FoundryCheckpointSaver, acting_as
-    from foundry_saver.checks.graphs import Plain, line, says
+    from foundry_saver.testing.checks.graphs import Plain, line, says
 
     async with FoundryCheckpointSaver() as saver:
         graph = line(saver, Plain, {"reply": says("ok " * 150)})

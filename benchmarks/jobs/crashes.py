@@ -8,7 +8,7 @@ from typing import Any
 from langgraph.types import Command
 
 from foundry_saver import crash_runs
-from foundry_saver.checks.graphs import Plain, asks, chat, fan, line, says
+from foundry_saver.testing.checks.graphs import Plain, asks, chat, fan, line, says
 
 from ..harness import heading, limit, row
 

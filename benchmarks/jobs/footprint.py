@@ -5,7 +5,7 @@ import tracemalloc
 
 import psutil
 
-from foundry_saver.checks import chat
+from foundry_saver.testing.checks import chat
 
 from .. import served
 from ..harness import heading, new_thread, row

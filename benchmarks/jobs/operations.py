@@ -3,9 +3,9 @@
 import asyncio
 from typing import Any
 
-from foundry_saver.checks.graphs import Plain, delta_state, line, log_of
-from foundry_saver.checks.harness import AnySaver
-from foundry_saver.checks.series import Series
+from foundry_saver.testing.checks.graphs import Plain, delta_state, line, log_of
+from foundry_saver.testing.checks.harness import AnySaver
+from foundry_saver.testing.checks.series import Series
 
 from .. import served
 from ..harness import heading, new_thread

@@ -13,8 +13,8 @@ from typing import Annotated, Any
 import typer
 
 from foundry_saver import FoundryCheckpointSaver, acting_as
-from foundry_saver.checks import chat
-from foundry_saver.checks.harness import AnySaver
+from foundry_saver.testing.checks import chat
+from foundry_saver.testing.checks.harness import AnySaver
 
 from .. import served
 from ..agents import deep_agent, deep_turn

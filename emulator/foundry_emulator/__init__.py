@@ -4,19 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .cli.terminal import printable
     from .clock import Clock
     from .emulator import Emulator
     from .errors import EmulatorError
-    from .importing.pending import awaits_import
-    from .inspector.text import count, duration
-    from .inspector.view import ViewRequest
     from .loop import run_blocking, shared_loop
     from .paths import embedded_database
-    from .probe.report import Report
     from .profile import PROFILES, Profile
+    from .server.inspector.text import count, duration
+    from .server.inspector.view import ViewRequest
     from .server.scripted.messages import Message, ToolCall
     from .testing.sdk import redirect_sdk
+    from .tools.cli.terminal import printable
+    from .tools.importing.pending import awaits_import
+    from .tools.probe.report import Report
 
 __all__ = [
     "PROFILES",
@@ -45,13 +45,13 @@ _HOMES = {
     "ToolCall": ".server.scripted.messages",
     "Profile": ".profile",
     "PROFILES": ".profile",
-    "Report": ".probe.report",
-    "ViewRequest": ".inspector.view",
-    "awaits_import": ".importing.pending",
-    "count": ".inspector.text",
-    "duration": ".inspector.text",
+    "Report": ".tools.probe.report",
+    "ViewRequest": ".server.inspector.view",
+    "awaits_import": ".tools.importing.pending",
+    "count": ".server.inspector.text",
+    "duration": ".server.inspector.text",
     "embedded_database": ".paths",
-    "printable": ".cli.terminal",
+    "printable": ".tools.cli.terminal",
     "run_blocking": ".loop",
     "shared_loop": ".loop",
     "redirect_sdk": ".testing.sdk",

@@ -17,10 +17,10 @@ from .errors import (
 )
 
 if TYPE_CHECKING:
-    from .crashes.runs import CrashRun, acrash_runs, crash_runs
-    from .moving.api import atransfer, transfer
     from .saver import FoundryCheckpointSaver
     from .store.store import FoundryStore
+    from .testing.crashes.runs import CrashRun, acrash_runs, crash_runs
+    from .tools.moving.api import atransfer, transfer
 
 __all__ = [
     "AccessDeniedError",
@@ -42,13 +42,13 @@ __all__ = [
     "transfer",
 ]
 _HOMES = {
-    "CrashRun": ".crashes.runs",
+    "CrashRun": ".testing.crashes.runs",
     "FoundryCheckpointSaver": ".saver",
     "FoundryStore": ".store.store",
-    "acrash_runs": ".crashes.runs",
-    "crash_runs": ".crashes.runs",
-    "atransfer": ".moving.api",
-    "transfer": ".moving.api",
+    "acrash_runs": ".testing.crashes.runs",
+    "crash_runs": ".testing.crashes.runs",
+    "atransfer": ".tools.moving.api",
+    "transfer": ".tools.moving.api",
 }
 
 

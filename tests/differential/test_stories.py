@@ -6,8 +6,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.types import Command, StateUpdate, interrupt
 
-from foundry_saver.checks.graphs import Plain, asks, delta_state, line, says
-from tests.saver.crashes.test_agents import APPROVAL, Scripted
+from foundry_saver.testing.checks.graphs import Plain, asks, delta_state, line, says
+from tests.saver.testing.crashes.test_agents import APPROVAL, Scripted
 
 from .cases import Settings
 from .graphs import HAS_DELTA_ORACLE

@@ -6,8 +6,8 @@ from typing import get_args
 
 import foundry_emulator
 from foundry_emulator import PROFILES, Profile
-from foundry_emulator.agent.environment import agent_environment
 from foundry_emulator.faults.spec import Effect, Fault
+from foundry_emulator.hosting.environment import agent_environment
 from foundry_emulator.server.control import Controls
 from foundry_emulator.service.calls import OPERATIONS
 from foundry_emulator.storage.schema import metadata

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from foundry_emulator import run_blocking
 from foundry_emulator.clock import MANUAL_START
-from foundry_emulator.inspector.text import BLOCK_CHARACTERS, blocks
+from foundry_emulator.server.inspector.text import BLOCK_CHARACTERS, blocks
 from tests.emulator.client import Client
 from tests.inspector.browsing import answer, download, follow, held, keys, press, put, search, strike
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 from typer.testing import CliRunner
 
-from foundry_emulator.cli import app
+from foundry_emulator.tools.cli import app
 
 
 def free_port():
@@ -20,7 +20,8 @@ def usual(monkeypatch):
     """This port stands in for 8444, which a developer's own server may hold."""
     monkeypatch.setattr("foundry_emulator.server.app.INSPECTOR_PORT", port := free_port())
     monkeypatch.setattr(
-        "foundry_emulator.cli.serving._announce_and_wait", lambda server, *_, **__: print(server.control_url)
+        "foundry_emulator.tools.cli.serving._announce_and_wait",
+        lambda server, *_, **__: print(server.control_url),,
     )
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     return port

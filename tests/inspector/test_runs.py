@@ -9,12 +9,12 @@ from langgraph.types import Command
 from playwright.sync_api import expect
 
 from foundry_saver import DamagedThreadError, FoundryCheckpointSaver
-from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, fan, line, says
+from foundry_saver.testing.checks.graphs import Plain, asks, chat, delta_state, fan, line, says
 from tests.inspector.browsing import download, follow, put
 from tests.inspector.threads import address, apart, listed, save
-from tests.saver.inspection.test_messages import chat_of_messages
-from tests.saver.inspection.test_tasks import fails
 from tests.saver.stored_threads import command, config
+from tests.saver.tools.inspection.test_messages import chat_of_messages
+from tests.saver.tools.inspection.test_tasks import fails
 
 DAY = 86_400
 

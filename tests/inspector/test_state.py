@@ -13,9 +13,9 @@ from langchain_core.messages import AIMessage, HumanMessage
 from playwright.sync_api import expect
 
 from foundry_saver import FoundryCheckpointSaver
-from foundry_saver.checks.graphs import Plain, line
-from foundry_saver.inspection.values import Instance, Opaque
-from foundry_saver.views.values import block_of
+from foundry_saver.testing.checks.graphs import Plain, line
+from foundry_saver.tools.inspection.values import Instance, Opaque
+from foundry_saver.tools.pages.values import block_of
 from tests.inspector.browsing import download, follow, put
 from tests.inspector.threads import address, listed, save
 from tests.saver import stored_threads as stored

@@ -9,8 +9,8 @@ from langgraph.types import Send, interrupt
 from playwright.sync_api import expect
 
 from foundry_saver import FoundryCheckpointSaver, acting_as
-from foundry_saver.checks.graphs import chat
 from foundry_saver.format.items import Item
+from foundry_saver.testing.checks.graphs import chat
 from tests.commands import run
 from tests.inspector.browsing import download, follow, keys, search, strike
 from tests.inspector.threads import address, apart, listed, save
@@ -152,7 +152,7 @@ def test_threads_are_found_by_id_and_user_under_any_prefix(page, url, emulator, 
 
 
 def test_a_long_thread_is_read_a_page_at_a_time(page, foundry_server, saver, monkeypatch):
-    monkeypatch.setattr("foundry_saver.views.damage.MOST_ITEMS", 50)
+    monkeypatch.setattr("foundry_saver.tools.pages.damage.MOST_ITEMS", 50)
     save(saver, *range(60))
     page.goto(address(foundry_server))
     assert listed(page) == [f"c{step:04}" for step in range(59, 9, -1)]
@@ -227,7 +227,7 @@ def test_closing_a_thread_leads_back_to_its_row_in_the_filtered_list(page, url, 
 
 
 def test_a_search_says_which_threads_it_left_out(page, url, saver, monkeypatch):
-    monkeypatch.setattr("foundry_saver.views.discovery.SEARCHED_HASHES", 1)
+    monkeypatch.setattr("foundry_saver.tools.pages.discovery.SEARCHED_HASHES", 1)
     older, newer = "x" * 200, "x" * 201
     for thread_id in (older, newer):
         save(saver, 0, thread_id=thread_id)

@@ -16,7 +16,7 @@ import pytest
 from langgraph_sdk import get_sync_client
 
 from foundry_saver import FoundryCheckpointSaver, FoundryStore
-from foundry_saver.checks.graphs import asks, delta_state, line
+from foundry_saver.testing.checks.graphs import asks, delta_state, line
 
 pytestmark = pytest.mark.skipif(
     not find_spec("langgraph_runtime_inmem"), reason="needs langgraph-cli[inmem]: use `-e langgraph-dev`"

@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 
 from foundry_saver import FoundryCheckpointSaver, FoundryStore
-from foundry_saver.checks.harness import SHORT_TTL_SECONDS, Harness
-from foundry_saver.checks.series import Series
+from foundry_saver.testing.checks.harness import SHORT_TTL_SECONDS, Harness
+from foundry_saver.testing.checks.series import Series
 from tests.releases import released_saver
 
 RELEASED = "bc0695b"

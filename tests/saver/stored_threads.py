@@ -8,12 +8,12 @@ from langchain_azure_ai.agents.hosting import FoundryCheckpointSaver as Publishe
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from typer.testing import CliRunner
 
-from foundry_emulator.cli import app as emulator_app
+from foundry_emulator.tools.cli import app as emulator_app
 from foundry_saver import FoundryCheckpointSaver
-from foundry_saver.checks.graphs import Plain, asks, chat, line, says
-from foundry_saver.cli import app
 from foundry_saver.format.items import Item
+from foundry_saver.testing.checks.graphs import Plain, asks, chat, line, says
 from foundry_saver.threads import scan
+from foundry_saver.tools.cli import app
 
 
 def command(*arguments, status=0, input=None):

@@ -5,8 +5,8 @@ import sys
 
 from foundry_saver import FoundryCheckpointSaver
 from tests.commands import code_blocks, run
-from tests.saver.cli.test_erasure import named_for
 from tests.saver.stored_threads import command, config, listed, report
+from tests.saver.tools.cli.test_erasure import named_for
 
 
 def run_python(guide, folder):

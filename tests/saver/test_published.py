@@ -12,10 +12,10 @@ from langgraph.types import Command
 
 from foundry_emulator import Clock, Profile
 from foundry_saver import FoundryCheckpointSaver, StoreUnavailableError
-from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, line, log_of, says, transcript
-from foundry_saver.checks.harness import SHORT_TTL_SECONDS, thread_id
-from foundry_saver.checks.series import Series
 from foundry_saver.client.embedded import mention_sdk_files
+from foundry_saver.testing.checks.graphs import Plain, asks, chat, delta_state, line, log_of, says, transcript
+from foundry_saver.testing.checks.harness import SHORT_TTL_SECONDS, thread_id
+from foundry_saver.testing.checks.series import Series
 from tests.commands import EMULATOR, run
 from tests.releases import with_published
 
@@ -55,7 +55,7 @@ async def test_what_fits_is_stored_as_the_published_saver_stores_it(harness, pub
         return {item.entry.key: (item.value, item.entry.tags) for item in items}
 
     config = harness.thread()
-    monkeypatch.setattr("foundry_saver.checks.series.empty_checkpoint", dict)  # no timestamp
+    monkeypatch.setattr("foundry_saver.testing.checks.series.empty_checkpoint", dict)  # no timestamp
     theirs, ours = await stored(published), await stored(harness.saver())
     assert ours.keys() == theirs.keys()
     for key, (value, tags) in theirs.items():
@@ -146,7 +146,7 @@ async def test_maintenance_works_on_the_published_savers_items(harness, publishe
 PAUSE = """
 import asyncio, importlib.metadata, sys
 from langchain_azure_ai.agents.hosting import FoundryCheckpointSaver
-from foundry_saver.checks.graphs import *
+from foundry_saver.testing.checks.graphs import *
 assert importlib.metadata.version("langchain-azure-ai") == sys.argv[1]
 async def main():
     async with FoundryCheckpointSaver() as saver:

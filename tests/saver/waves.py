@@ -5,9 +5,9 @@ import asyncio
 from azure.core.pipeline.transport import AsyncHttpTransport
 
 from foundry_saver import FoundryCheckpointSaver, acting_as
-from foundry_saver.checks import chat
 from foundry_saver.format.langgraph import RUNTIME
 from foundry_saver.format.tuning import DEFAULT_TUNING
+from foundry_saver.testing.checks import chat
 from foundry_saver.threads import Listing
 
 QUIET_TICKS = 120  # of the event loop, which is more than LangGraph needs between two calls

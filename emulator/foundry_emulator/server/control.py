@@ -16,13 +16,13 @@ from ..clock import Clock
 from ..errors import EmulatorError
 from ..faults.rule import Rule
 from ..faults.spec import Fault
-from ..inspector import confirmations
-from ..inspector.routes import Inspector
 from ..journal import CAPACITY
 from ..service.calls import DEFAULT_USER, compacted, json_object, validated, verbatim_value
 from ..service.state_store.calls import StoreCall
 from ..service.wire import Json, Refusal
 from .guard import Guard
+from .inspector import confirmations
+from .inspector.routes import Inspector
 
 PREFIX = "/_emulator"
 KEPT_SNAPSHOTS = 16

@@ -68,8 +68,8 @@ def is_under_server() -> bool:
 def copy_queued_values() -> None:
     """Make LangGraph copy the values in a checkpoint when it queues it for a saver.
 
-    It queues the very lists, sets and objects that the run goes on to change. A saver that is still busy with the
-    checkpoint before then stores a later state: a join that never fires, or an entry that comes twice.
+    It queues the very lists, sets and objects that the run goes on to change. A saver that is still busy with
+    the one before then stores a later state: a join that never fires, or an entry that comes twice.
     """
     with suppress(ImportError, AttributeError):
         from langgraph.pregel import _loop

@@ -8,7 +8,7 @@ import pytest
 from azure.ai.agentserver.core import FoundryAgentRequestContext, set_request_context
 
 from foundry_saver import ConfigurationError, FoundryCheckpointSaver, acting_as
-from foundry_saver.checks.graphs import chat
+from foundry_saver.testing.checks.graphs import chat
 from tests.saver.stored_threads import config
 
 USERS = ("alice", "bob", "carol")

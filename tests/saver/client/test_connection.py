@@ -23,8 +23,8 @@ from azure.core.pipeline.transport import AioHttpTransport
 import foundry_saver as errors
 from foundry_emulator import Emulator, Profile
 from foundry_saver import FoundryCheckpointSaver
-from foundry_saver.checks.graphs import chat, log_of, transcript
-from foundry_saver.checks.series import Series
+from foundry_saver.testing.checks.graphs import chat, log_of, transcript
+from foundry_saver.testing.checks.series import Series
 from tests.saver.spy import Spy
 
 PROJECT = "https://example.invalid/api/projects/p"

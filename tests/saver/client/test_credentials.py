@@ -16,9 +16,9 @@ from azure.core.exceptions import ClientAuthenticationError
 from azure.identity.aio import ChainedTokenCredential, ManagedIdentityCredential
 
 from foundry_saver import AccessDeniedError, ConfigurationError, FoundryCheckpointSaver, StoreUnavailableError
-from foundry_saver.checks.series import Series
 from foundry_saver.client import credentials, pipeline, retries
 from foundry_saver.client.credentials import UserCredential
+from foundry_saver.testing.checks.series import Series
 
 THREAD = {"configurable": {"thread_id": "t"}}
 

@@ -15,9 +15,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 import foundry_saver as errors
 from foundry_emulator import Profile
 from foundry_saver import FoundryCheckpointSaver
-from foundry_saver.checks.series import Series
 from foundry_saver.client import retries
 from foundry_saver.client.api import Client
+from foundry_saver.testing.checks.series import Series
 from tests.saver.spy import Spy
 
 THREAD = {"configurable": {"thread_id": "t"}}

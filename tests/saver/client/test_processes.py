@@ -99,7 +99,7 @@ def test_an_exit_handler_may_be_the_first_to_use_the_saver_if_python_starts_a_th
 def test_several_savers_work_under_gevent(environment):
     script = """
         import gevent
-        from foundry_saver.checks.graphs import chat
+        from foundry_saver.testing.checks.graphs import chat
 
         def converse(saver, name):
             for turn in range(2):
@@ -122,7 +122,7 @@ def test_no_call_blocks_an_event_loop_as_langgraph_dev_judges_it(environment):
     script = """
         import asyncio, time
         from blockbuster import BlockBuster, BlockingError
-        from foundry_saver.checks.graphs import chat
+        from foundry_saver.testing.checks.graphs import chat
 
         # What langgraph-runtime-inmem 0.36 lets through.
         allowed = ("os.stat", "os.listdir", "os.remove", "os.path.", "threading.Lock.acquire",

@@ -10,9 +10,9 @@ import pytest
 from langgraph.store.base import GetOp
 
 from foundry_saver import FoundryCheckpointSaver, FoundryStore, StoreUnavailableError, acting_as
-from foundry_saver.checks.graphs import Plain, line, says
-from foundry_saver.checks.series import Series
 from foundry_saver.client import retries
+from foundry_saver.testing.checks.graphs import Plain, line, says
+from foundry_saver.testing.checks.series import Series
 from tests.saver.spy import Spy
 
 

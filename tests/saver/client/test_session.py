@@ -20,10 +20,10 @@ from langgraph.types import Command
 
 from foundry_emulator import shared_loop
 from foundry_saver import ConfigurationError, FoundryCheckpointSaver, FoundryStore, SaverError, acting_as
-from foundry_saver.checks.graphs import Plain, asks, chat, line, log_of, transcript
-from foundry_saver.checks.series import Series
 from foundry_saver.client.api import MAX_CONCURRENT_REQUESTS
 from foundry_saver.client.concurrency import gather
+from foundry_saver.testing.checks.graphs import Plain, asks, chat, line, log_of, transcript
+from foundry_saver.testing.checks.series import Series
 from tests.commands import run
 from tests.saver.spy import Spy
 
@@ -245,7 +245,7 @@ def test_a_sync_call_on_that_loop_is_refused_and_does_not_hang(emulator, store):
 SCRIPT = """
 import os, sys
 from foundry_saver import FoundryCheckpointSaver
-from foundry_saver.checks.graphs import chat
+from foundry_saver.testing.checks.graphs import chat
 graph = chat(FoundryCheckpointSaver(require_user=False))
 print(len(graph.invoke({"log": [0]}, {"configurable": {"thread_id": "t"}})["log"]), flush=True)
 if "fork" in sys.argv:

@@ -11,8 +11,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from foundry_saver import FoundryCheckpointSaver, SaverError
-from foundry_saver.checks.graphs import chat
-from foundry_saver.checks.series import Series
+from foundry_saver.testing.checks.graphs import chat
+from foundry_saver.testing.checks.series import Series
 
 THREAD = {"configurable": {"thread_id": "t"}}
 

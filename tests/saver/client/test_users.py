@@ -7,9 +7,9 @@ from typer.testing import CliRunner
 
 from foundry_emulator import Profile
 from foundry_saver import ConfigurationError, FoundryCheckpointSaver, FoundryStore, acting_as
-from foundry_saver.checks.graphs import chat
-from foundry_saver.cli import app
 from foundry_saver.client import users
+from foundry_saver.testing.checks.graphs import chat
+from foundry_saver.tools.cli import app
 
 THREAD = {"configurable": {"thread_id": "t"}}
 NOTES = ("notes",)

@@ -12,12 +12,12 @@ from langgraph.types import Command
 
 from foundry_emulator import Clock, Emulator
 from foundry_saver import ConfigurationError, DamagedThreadError, FoundryCheckpointSaver, StateTooLargeError
-from foundry_saver.checks.graphs import chat, line, log_of
 from foundry_saver.format import names, packing
 from foundry_saver.format.entries import Filter
 from foundry_saver.format.items import Item
 from foundry_saver.format.records import MAX_RECORD_BYTES
 from foundry_saver.format.serializer import Serializer
+from foundry_saver.testing.checks.graphs import chat, line, log_of
 from foundry_saver.threads import scan
 from tests.saver.stored import format_1
 

@@ -7,8 +7,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command
 
-from foundry_saver.checks.graphs import Plain, asks, delta_state, line, says
 from foundry_saver.format import langgraph as ours
+from foundry_saver.testing.checks.graphs import Plain, asks, delta_state, line, says
 
 HOMES = {
     "RUNTIME": "langgraph._internal._constants:CONFIG_KEY_RUNTIME",

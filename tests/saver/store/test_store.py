@@ -19,8 +19,8 @@ from foundry_saver import (
     StoreUnavailableError,
     acting_as,
 )
-from foundry_saver.checks.graphs import Plain
 from foundry_saver.format import memories, packing
+from foundry_saver.testing.checks.graphs import Plain
 
 NOTES = ("notes",)
 DEEP = tuple("abcdefghi")  # deeper than the tags go

@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 from langgraph.types import Command
 
 from foundry_saver import FoundryCheckpointSaver, FoundryStore, acting_as
-from foundry_saver.checks.graphs import Plain, asks, line
-from foundry_saver.cli import app
+from foundry_saver.testing.checks.graphs import Plain, asks, line
+from foundry_saver.tools.cli import app
 
 FOLDER = Path(__file__).with_suffix("")
 THREAD = {"configurable": {"thread_id": "../résumé 研究"}}

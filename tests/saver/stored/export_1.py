@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 from langgraph.types import Command
 
 from foundry_saver import FoundryCheckpointSaver
-from foundry_saver.checks.graphs import Plain, asks, delta_state, line
-from foundry_saver.cli import app
+from foundry_saver.testing.checks.graphs import Plain, asks, delta_state, line
+from foundry_saver.tools.cli import app
 
 THREAD_ID = "résumé 研究"
 THREAD = {"configurable": {"thread_id": THREAD_ID}}

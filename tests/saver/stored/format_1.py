@@ -8,8 +8,8 @@ from pathlib import Path
 
 from foundry_emulator import Clock, Emulator
 from foundry_saver import FoundryCheckpointSaver
-from foundry_saver.checks.graphs import Plain, asks, delta_state, line, says
 from foundry_saver.format import items, packing
+from foundry_saver.testing.checks.graphs import Plain, asks, delta_state, line, says
 
 THREAD = {"configurable": {"thread_id": "a long id " * 20}}
 SPLIT = random.Random(0).randbytes(3000)

@@ -13,8 +13,8 @@ from langgraph.types import Command
 
 from foundry_emulator import Clock, Emulator
 from foundry_saver import FoundryCheckpointSaver
-from foundry_saver.checks.graphs import Plain, asks, delta_state, line, says
 from foundry_saver.format.tuning import Tuning
+from foundry_saver.testing.checks.graphs import Plain, asks, delta_state, line, says
 
 THREAD = {"configurable": {"thread_id": "carried"}}
 TURNS = 12

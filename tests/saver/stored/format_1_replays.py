@@ -13,7 +13,7 @@ from langgraph.types import Command
 
 from foundry_emulator import Clock, Emulator
 from foundry_saver import FoundryCheckpointSaver
-from foundry_saver.checks.graphs import asks, delta_state, extend, fan
+from foundry_saver.testing.checks.graphs import asks, delta_state, extend, fan
 from tests.saver.threads.graphs import CONFIG, with_notebook
 
 RERUN = {"configurable": {"thread_id": "rerun"}}

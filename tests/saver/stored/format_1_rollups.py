@@ -10,9 +10,9 @@ from pathlib import Path
 
 from foundry_emulator import Clock, Emulator, Profile
 from foundry_saver import FoundryCheckpointSaver
-from foundry_saver.checks.chat import FILES, Deep
-from foundry_saver.checks.graphs import line, says
 from foundry_saver.format import packing
+from foundry_saver.testing.checks.chat import FILES, Deep
+from foundry_saver.testing.checks.graphs import line, says
 
 THREAD = {"configurable": {"thread_id": "rolled up"}}
 TURNS = 36

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 import pytest
 
-from foundry_saver.checks.graphs import Plain, delta_state, line
+from foundry_saver.testing.checks.graphs import Plain, delta_state, line
 
 DAY = 86_400
 CONFIG = {"configurable": {"thread_id": "t"}}

@@ -8,11 +8,11 @@ import pytest
 
 from foundry_emulator import Clock, Emulator
 from foundry_saver import DamagedThreadError, FoundryCheckpointSaver
-from foundry_saver.checks.graphs import chat, transcript
-from foundry_saver.checks.harness import SHORT_TTL_SECONDS as TTL
 from foundry_saver.format.entries import Kind
 from foundry_saver.format.items import lay_out
 from foundry_saver.format.records import Blob, RollupRecord
+from foundry_saver.testing.checks.graphs import chat, transcript
+from foundry_saver.testing.checks.harness import SHORT_TTL_SECONDS as TTL
 from foundry_saver.threads import Listing
 from tests.differential.savers import Forwarding
 from tests.releases import released_saver

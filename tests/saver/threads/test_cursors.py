@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from foundry_emulator import Profile
 from foundry_saver import acting_as
-from foundry_saver.checks.series import Series
 from foundry_saver.client.paging import pages
 from foundry_saver.client.prefetch import Cursors, Prefetch
 from foundry_saver.format import cursors
 from foundry_saver.format.entries import Kind
 from foundry_saver.format.items import Item
+from foundry_saver.testing.checks.series import Series
 from tests.saver.waves import Conversation
 
 SMALL = Profile(max_page_size=5)

@@ -5,7 +5,7 @@ from langchain_core.runnables import ensure_config
 from langgraph.types import Command
 
 from foundry_saver import DamagedThreadError, StoreUnavailableError
-from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, line, says
+from foundry_saver.testing.checks.graphs import Plain, asks, chat, delta_state, line, says
 from tests.differential.savers import WRAPPERS
 
 from .graphs import CONFIG, DAY, stored_ids, with_notebook

@@ -12,16 +12,16 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 from foundry_emulator import Clock, Emulator, Profile
 from foundry_saver import DamagedThreadError, FoundryCheckpointSaver, acting_as
-from foundry_saver.checks import chat, graphs
-from foundry_saver.checks.graphs import delta_state, line, log_of, says, transcript
-from foundry_saver.checks.harness import SHORT_TTL_SECONDS as TTL
 from foundry_saver.format.delta import DeltaHistory, Stretch
 from foundry_saver.format.entries import Kind
 from foundry_saver.format.records import Blob, SegmentRecord
 from foundry_saver.format.tuning import Tuning
-from foundry_saver.inspection.findings import findings_of
-from foundry_saver.inspection.inert import InertSerializer
 from foundry_saver.progress import UNWATCHED
+from foundry_saver.testing.checks import chat, graphs
+from foundry_saver.testing.checks.graphs import delta_state, line, log_of, says, transcript
+from foundry_saver.testing.checks.harness import SHORT_TTL_SECONDS as TTL
+from foundry_saver.tools.inspection.findings import findings_of
+from foundry_saver.tools.inspection.inert import InertSerializer
 from tests.differential.savers import Forwarding, Stringifying
 from tests.saver.stored import format_1_histories
 from tests.saver.waves import Conversation

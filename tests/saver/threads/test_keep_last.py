@@ -4,8 +4,8 @@ import pytest
 from langgraph.types import Command
 
 from foundry_saver import ConfigurationError, FoundryCheckpointSaver, acting_as
-from foundry_saver.checks.graphs import Plain, asks, delta_state, line, says, transcript
-from foundry_saver.checks.series import Series
+from foundry_saver.testing.checks.graphs import Plain, asks, delta_state, line, says, transcript
+from foundry_saver.testing.checks.series import Series
 from tests.saver.threads.test_pins import agent, failed_turn, fails, turn
 from tests.saver.waves import Conversation
 

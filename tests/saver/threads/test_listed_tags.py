@@ -7,8 +7,8 @@ import pytest
 
 from foundry_emulator import Profile
 from foundry_saver import DamagedThreadError, FoundryCheckpointSaver, StoreUnavailableError
-from foundry_saver.checks.runner import on_emulator
-from foundry_saver.checks.series import Series
+from foundry_saver.testing.checks.runner import on_emulator
+from foundry_saver.testing.checks.series import Series
 from tests.saver.spy import Spy
 
 THREAD = {"configurable": {"thread_id": "t"}}

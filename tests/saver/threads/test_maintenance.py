@@ -7,10 +7,10 @@ import pytest
 from langgraph.types import Command
 
 from foundry_saver import ConfigurationError, DamagedThreadError, StoreUnavailableError
-from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, line, log_of, says, transcript
-from foundry_saver.checks.harness import SHORT_TTL_SECONDS as TTL
-from foundry_saver.checks.harness import thread_id
-from foundry_saver.checks.series import Series
+from foundry_saver.testing.checks.graphs import Plain, asks, chat, delta_state, line, log_of, says, transcript
+from foundry_saver.testing.checks.harness import SHORT_TTL_SECONDS as TTL
+from foundry_saver.testing.checks.harness import thread_id
+from foundry_saver.testing.checks.series import Series
 from tests.saver.waves import in_run
 
 NOISE = random.Random(0).randbytes(900_000)

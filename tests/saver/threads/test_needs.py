@@ -11,7 +11,7 @@ from langgraph.types import Command
 
 from foundry_emulator import Clock, Emulator
 from foundry_saver import DamagedThreadError, FoundryCheckpointSaver
-from foundry_saver.checks.graphs import Plain, asks, delta_state, extend, fan, line, says
+from foundry_saver.testing.checks.graphs import Plain, asks, delta_state, extend, fan, line, says
 from foundry_saver.threads import scan
 from tests.saver.stored import format_1_replays
 from tests.saver.threads.graphs import CONFIG, DAY, STATES, pinned, stored_ids, with_notebook

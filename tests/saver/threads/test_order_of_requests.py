@@ -12,10 +12,10 @@ from langgraph.types import Command
 
 from foundry_emulator import Profile
 from foundry_saver import DamagedThreadError, StoreUnavailableError
-from foundry_saver.checks.graphs import Plain, asks, chat, line, log_of, transcript
-from foundry_saver.checks.harness import SHORT_TTL_SECONDS
-from foundry_saver.checks.series import Series
 from foundry_saver.format.langgraph import DELTA_COUNTERS
+from foundry_saver.testing.checks.graphs import Plain, asks, chat, line, log_of, transcript
+from foundry_saver.testing.checks.harness import SHORT_TTL_SECONDS
+from foundry_saver.testing.checks.series import Series
 from tests.saver.spy import Spy
 from tests.saver.threads.graphs import CONFIG
 

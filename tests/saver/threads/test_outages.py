@@ -10,11 +10,21 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command
 
 from foundry_saver import DamagedThreadError, FoundryCheckpointSaver, SaverError, StoreUnavailableError
-from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, fan, line, log_of, says, transcript
-from foundry_saver.checks.scenarios.outages import cut_short
-from foundry_saver.checks.series import Series
 from foundry_saver.client import api
 from foundry_saver.format.tasks import NULL_TASK_ID
+from foundry_saver.testing.checks.graphs import (
+    Plain,
+    asks,
+    chat,
+    delta_state,
+    fan,
+    line,
+    log_of,
+    says,
+    transcript,
+)
+from foundry_saver.testing.checks.scenarios.outages import cut_short
+from foundry_saver.testing.checks.series import Series
 from tests.differential.savers import Forwarding
 
 STEPS = {name: says(name) for name in "abc"}

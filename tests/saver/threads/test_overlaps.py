@@ -9,8 +9,8 @@ import pytest
 from langgraph.types import Command
 
 from foundry_saver import ConfigurationError, DamagedThreadError, acting_as
-from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, line, says, transcript
-from foundry_saver.checks.series import Series
+from foundry_saver.testing.checks.graphs import Plain, asks, chat, delta_state, line, says, transcript
+from foundry_saver.testing.checks.series import Series
 from foundry_saver.threads import scan
 from tests.saver.spy import Spy
 from tests.saver.threads.graphs import CONFIG, STATES, apart

@@ -8,7 +8,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command
 
 from foundry_saver import acting_as
-from foundry_saver.checks.graphs import Plain, asks, fan, line, log_of, says, transcript
+from foundry_saver.testing.checks.graphs import Plain, asks, fan, line, log_of, says, transcript
 from foundry_saver.threads import traffic
 
 from .graphs import CONFIG, STATES

@@ -5,11 +5,11 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send
 
 from foundry_saver import DamagedThreadError, StoreUnavailableError
-from foundry_saver.checks.graphs import Plain, asks, delta_state, line, log_of, says, transcript
-from foundry_saver.checks.harness import SHORT_TTL_SECONDS as TTL
-from foundry_saver.checks.harness import thread_id
 from foundry_saver.format import channels, tags
-from foundry_saver.inspection.inert import InertSerializer
+from foundry_saver.testing.checks.graphs import Plain, asks, delta_state, line, log_of, says, transcript
+from foundry_saver.testing.checks.harness import SHORT_TTL_SECONDS as TTL
+from foundry_saver.testing.checks.harness import thread_id
+from foundry_saver.tools.inspection.inert import InertSerializer
 
 STATES = pytest.mark.parametrize("state", [Plain, delta_state(3)], ids=["plain", "delta"])
 

@@ -9,12 +9,12 @@ from langgraph.checkpoint.serde.types import ERROR
 
 from foundry_emulator import Profile
 from foundry_saver import DamagedThreadError, FoundryCheckpointSaver, StoreRefusedError, StoreUnavailableError
-from foundry_saver.checks.harness import thread_id
-from foundry_saver.checks.series import Series
 from foundry_saver.format import tags
 from foundry_saver.format.items import lay_out
 from foundry_saver.format.records import NONE, WriteRecord
 from foundry_saver.format.tasks import NULL_TASK_ID, set_of
+from foundry_saver.testing.checks.harness import thread_id
+from foundry_saver.testing.checks.series import Series
 from tests.saver.spy import Spy
 from tests.saver.waves import in_run
 

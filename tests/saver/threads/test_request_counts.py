@@ -3,8 +3,8 @@
 import pytest
 from langgraph.types import Command
 
-from foundry_saver.checks.graphs import Plain, asks, chat, delta_state, line, log_of, says
-from foundry_saver.checks.harness import SHORT_TTL_SECONDS
+from foundry_saver.testing.checks.graphs import Plain, asks, chat, delta_state, line, log_of, says
+from foundry_saver.testing.checks.harness import SHORT_TTL_SECONDS
 
 
 @pytest.fixture

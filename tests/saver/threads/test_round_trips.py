@@ -10,9 +10,9 @@ from langgraph.types import Send
 
 from foundry_emulator import Profile
 from foundry_saver import acting_as
-from foundry_saver.checks import chat
-from foundry_saver.checks.graphs import Plain, asks, line
-from foundry_saver.checks.series import Series
+from foundry_saver.testing.checks import chat
+from foundry_saver.testing.checks.graphs import Plain, asks, line
+from foundry_saver.testing.checks.series import Series
 from foundry_saver.threads import memory
 from tests.saver.threads.graphs import CONFIG
 from tests.saver.waves import Conversation, Waves

@@ -7,7 +7,7 @@ import pytest
 from langgraph.checkpoint.base import id as langgraph_ids
 
 from foundry_saver import ConfigurationError
-from foundry_saver.checks.graphs import line, says, transcript
+from foundry_saver.testing.checks.graphs import line, says, transcript
 from tests.saver.threads.graphs import CONFIG, STATES, stored_ids
 
 

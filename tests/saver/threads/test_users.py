@@ -10,7 +10,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
 from foundry_saver import ConfigurationError, FoundryCheckpointSaver, FoundryStore, acting_as
-from foundry_saver.checks.graphs import Plain, chat, delta_state, line, says
+from foundry_saver.testing.checks.graphs import Plain, chat, delta_state, line, says
 from tests.differential.savers import Copying
 
 from .graphs import CONFIG

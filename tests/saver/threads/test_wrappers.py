@@ -6,7 +6,7 @@ import pickle
 import pytest
 
 from foundry_saver import DamagedThreadError
-from foundry_saver.checks.graphs import chat, transcript
+from foundry_saver.testing.checks.graphs import chat, transcript
 from tests.differential.savers import Forwarding
 from tests.saver.threads.graphs import CONFIG, DAY
 

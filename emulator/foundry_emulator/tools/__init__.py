@@ -1,0 +1,1 @@
+"""The `foundry-emulator` command, with its probe and its import of the Azure SDK's files."""

@@ -1,0 +1,1 @@
+"""What users test with: the pytest plugin, the checks, and `crash_runs`."""
