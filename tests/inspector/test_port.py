@@ -21,7 +21,7 @@ def usual(monkeypatch):
     monkeypatch.setattr("foundry_emulator.server.app.INSPECTOR_PORT", port := free_port())
     monkeypatch.setattr(
         "foundry_emulator.tools.cli.serving._announce_and_wait",
-        lambda server, *_, **__: print(server.control_url),,
+        lambda server, *_, **__: print(server.control_url),
     )
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     return port
