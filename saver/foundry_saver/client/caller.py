@@ -4,12 +4,17 @@ A context variable is lost wherever work moves to another thread. So a run keeps
 and a call that has lost its caller is refused rather than made as the default user, whom all would share.
 """
 
+import contextlib
+import inspect
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import pairwise
+from types import FrameType
 from typing import TYPE_CHECKING
 
 from ..errors import ConfigurationError
@@ -42,6 +47,7 @@ DEFAULT_USER = Caller()
 class _Block:
     caller: Caller
     is_in_node: bool
+    generator: FrameType | None  # The frame of the generator that opened it, if one did.
 
 
 _BLOCKS: ContextVar[tuple[_Block, ...]] = ContextVar("acting_as", default=())
@@ -95,13 +101,36 @@ def _named_caller(run: Caller | None) -> Caller | None:
     blocks = _BLOCKS.get()
     # A block around the run may be another user's by now: generators share their consumer's context.
     if blocks and (run is None or blocks[-1].is_in_node):
-        return blocks[-1].caller
+        return _innermost(blocks).caller
     if run:
         return None if run == DEFAULT_USER else run
     # Only a program that has imported the agent host's SDK can be serving one of its requests.
     request_context = getattr(sys.modules.get("azure.ai.agentserver.core"), "get_request_context", None)
     call_id = request_context().call_id if request_context else None
     return Caller(call_id) if call_id else None
+
+
+def _innermost(blocks: tuple[_Block, ...]) -> _Block:
+    """Generators that take turns share one context, so the last block may be one that is suspended."""
+    if len(blocks) == 1 or blocks[-1].generator is None:
+        return blocks[-1]
+    running = set(_frames())
+    return next((block for block in reversed(blocks) if block.generator in running), blocks[-1])
+
+
+def _opening_generator() -> FrameType | None:
+    """Find the frame whose `with` is being entered, past `contextlib`'s helpers, if it can yield."""
+    for frame, outer in pairwise(_frames()):
+        modules = {frame.f_globals.get("__name__"), outer.f_globals.get("__name__")}
+        if contextlib.__name__ not in modules and frame.f_globals is not globals():
+            return (
+                frame if frame.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR) else None
+            )
+    return None
+
+
+def _frames() -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
 
 
 def _caller_of_node() -> Caller | None:
@@ -147,7 +176,7 @@ def is_header_value(value: object) -> bool:
 @contextmanager
 def calling_as(caller: Caller) -> Iterator[None]:
     """Make the calls in a block for this caller, which is not checked."""
-    block = _Block(caller, is_in_node=_caller_of_node() is not None)
+    block = _Block(caller, is_in_node=_caller_of_node() is not None, generator=_opening_generator())
     _BLOCKS.set((*_BLOCKS.get(), block))
     if caller != DEFAULT_USER:
         _OPEN_BLOCKS.add(block)

@@ -4,6 +4,7 @@ import contextvars
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from langgraph.graph import START, StateGraph
@@ -124,6 +125,24 @@ def test_generators_that_take_turns_leave_no_user_behind(new_saver):
             assert graph.get_state(CONFIG).values["log"] == [user, "first", "second"]
     with pytest.raises(ConfigurationError, match="names no user"):
         graph.get_state(CONFIG)
+
+
+@pytest.mark.parametrize("through_a_helper", [False, True])
+def test_generators_that_take_turns_each_run_as_their_own_user(new_saver, through_a_helper):
+    graph = chat(new_saver())
+
+    @contextmanager
+    def helper(user_id):
+        with acting_as(user_id=user_id):
+            yield
+
+    def turns(user):
+        with acting_as(user_id="outer"), (helper if through_a_helper else acting_as)(user_id=user):
+            for _ in range(2):
+                yield graph.invoke({"log": [user]}, CONFIG)["log"]
+
+    *_, last = zip(turns("a"), turns("b"), strict=True)
+    assert last == (["a", "ok"] * 2, ["b", "ok"] * 2)
 
 
 def test_a_block_in_a_node_names_another_user_for_another_thread(new_saver):
