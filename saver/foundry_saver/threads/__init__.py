@@ -16,7 +16,7 @@ from .run import Position, Run, Upkeep, config_of
 from .start import require_runnable, require_something_to_resume, require_subgraphs
 from .stores import Settings, address_of, describe, is_surely_under, listed_address, stores_under
 from .thread import Thread
-from .upkeep.copy import copy_stages, copy_thread, fill, read_for_copy, require_fillable
+from .upkeep.copy import copy_stages, copy_thread, fill, read_for_copy, require_fillable, visit_held
 from .upkeep.delete import delete_runs, delete_thread
 from .upkeep.prune import prunable, prune_thread
 from .upkeep.renew import renew_thread
@@ -67,4 +67,5 @@ __all__ = [
     "require_subgraphs",
     "scan",
     "stores_under",
+    "visit_held",
 ]

@@ -1,11 +1,15 @@
-"""Copies a thread. Checkpoints are stored after all else, so one that can be read is whole."""
+"""Stores a whole thread, for a copy, an import or a transfer.
+
+Many items go at once, so reads of the target raise until all are there. Checkpoints go after all else, so
+one that is stored has its writes.
+"""
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Protocol, TypeVar
 
-from langgraph.checkpoint.base import WRITES_IDX_MAP
+from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 from langgraph.checkpoint.serde.types import RESUME
 
 from ...errors import ConfigurationError, DamagedThreadError, StoreUnavailableError
@@ -17,8 +21,10 @@ from ...format.tags import Tags
 from ...format.tasks import NULL_TASK_ID
 from ...progress import UNWATCHED, Progress
 from .. import expiry
+from ..decoding import as_tuple
 from ..items import fetch, fetch_listed, in_stages, marked, store
 from ..listing import EVERYTHING, Listing, snapshot
+from ..loading import Listed, load_listed
 from ..thread import Thread
 
 MAX_TRIES = 4
@@ -62,13 +68,14 @@ async def copy_thread(source: Thread, target: Thread, progress: Progress = UNWAT
 
 def copy_stages(things: Sequence[T]) -> list[list[T]]:
     """Group writes and histories before checkpoints. The target makes its own parts and cursors."""
-    records = [each for each in things if each.kind in RECORD_TYPES]
-    return [[each for each in records if (each.kind == Kind.CHECKPOINT) == last] for last in (False, True)]
+    records = [item for item in things if item.kind in RECORD_TYPES]
+    return [[item for item in records if (item.kind == Kind.CHECKPOINT) == last] for last in (False, True)]
 
 
 async def read_for_copy(source: Thread, entry: Entry) -> tuple[Record, Tags]:
     """Fetch a record, with the tags that stay true in a copy."""
-    if (found := await fetch(source, entry.key, RECORD_TYPES[entry.kind])) is None:
+    found = await fetch(source, entry.key, RECORD_TYPES[entry.kind])
+    if found is None:
         raise _Vanished
     return found[1], tags.portable(found[0])
 
@@ -79,16 +86,22 @@ async def fill(
     staged: Sequence[Sequence[T]],
     load: Load[T],
     progress: Progress,
+    *,
+    is_compared: bool = False,
 ) -> None:
-    """Store the record that `load` gives for each item. Meanwhile, reads of these namespaces raise."""
+    """Store the record that `load` gives for each item. Meanwhile, reads of these namespaces raise.
 
-    async def store_one(each: T) -> None:
-        await store(target, *await load(each))
+    The target may hold nothing else, unless the caller has compared it with the source by `visit_held`.
+    """
+
+    async def store_one(item: T) -> None:
+        await store(target, *await load(item))
 
     async def store_all(_: object) -> None:
         held = await _held_by(target)
-        await _require_fillable(held, [each for stage in staged for each in stage], load)
-        async with marked(target, {*namespaces, *(each.ns for each in held.markers)}, _OPERATION):
+        if not is_compared:
+            await _require_fillable(held, [item for stage in staged for item in stage], load)
+        async with marked(target, {*namespaces, *(marker.ns for marker in held.markers)}, _OPERATION):
             await in_stages(store_one, staged, progress)
 
     await target.writing(store_all)
@@ -99,6 +112,26 @@ async def require_fillable(target: Thread, records: Sequence[T], load: Load[T]) 
     held = await Listing.of(target)
     if not await expiry.has_expired(held):
         await _require_fillable(held, records, load)
+
+
+async def visit_held(target: Thread, visitor: Callable[[CheckpointTuple], object]) -> None:
+    """Call `visitor` with each checkpoint that a target holds, even after an interrupted `fill`."""
+    await target.at_rest()
+    held = await _held_by(target)
+    _require_not_half_deleted(held)
+
+    async def visit(entry: Entry) -> None:
+        loaded = await load_listed(target, entry, Listed(held.visible_writes[entry.ref]))
+        if loaded:
+            visitor(as_tuple(target, loaded))
+
+    await in_stages(visit, [held.checkpoints])
+
+
+def _require_not_half_deleted(held: Listing) -> None:
+    for marker in held.markers:
+        if marker.unfinished != _OPERATION:
+            marker.require_finished()
 
 
 async def _held_by(target: Thread) -> Listing:
@@ -132,9 +165,7 @@ async def _steady_listing(source: Thread) -> Listing:
 
 async def _require_fillable(held: Listing, records: Sequence[T], load: Load[T]) -> None:
     """Refuse a target that holds anything which the source does not. A copy may only add to a thread."""
-    for marker in held.markers:
-        if marker.unfinished != _OPERATION:
-            marker.require_finished()
+    _require_not_half_deleted(held)
     if held.markers or not held.checkpoints:
         return
     target, in_source = held.thread, set()
@@ -146,8 +177,8 @@ async def _require_fillable(held: Listing, records: Sequence[T], load: Load[T]) 
         if write.slot[1] >= 0 or (write.slot[1] == WRITES_IDX_MAP[RESUME] and write.slot[0] != NULL_TASK_ID)
     }
 
-    async def compare(each: T) -> None:
-        record, _ = await load(each)
+    async def compare(item: T) -> None:
+        record, _ = await load(item)
         ref = (names.fit(record.checkpoint_ns), record.checkpoint_id)
         if isinstance(record, CheckpointRecord):
             in_source.add(ref)
@@ -156,7 +187,7 @@ async def _require_fillable(held: Listing, records: Sequence[T], load: Load[T]) 
             if slot in unmatched and await _continues(target, record, unmatched[slot]):
                 unmatched.pop(slot, None)
 
-    await in_stages(compare, [[each for each in records if each.kind in (Kind.CHECKPOINT, Kind.WRITE)]])
+    await in_stages(compare, [[item for item in records if item.kind in (Kind.CHECKPOINT, Kind.WRITE)]])
     own = [*(entry for entry in held.checkpoints if entry.ref not in in_source), *unmatched.values()]
     if own:
         raise ConfigurationError(
@@ -169,7 +200,8 @@ async def _require_fillable(held: Listing, records: Sequence[T], load: Load[T]) 
 
 async def _continues(target: Thread, write: WriteRecord, held: Entry) -> bool:
     """Tell whether a write equals the target's, or is a list of answers that goes on from it."""
-    if held.digest == write.digest or (own := await fetch_listed(target, held, WriteRecord)) is None:
+    own = None if held.digest == write.digest else await fetch_listed(target, held, WriteRecord)
+    if own is None:
         return True
     with suppress(SealedError, DamagedThreadError):
         if own.channel == write.channel and own.value != write.value:

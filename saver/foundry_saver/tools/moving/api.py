@@ -10,7 +10,9 @@ from langgraph.store.base import BaseStore
 
 from ...client.concurrency import finish, gather
 from ...errors import ConfigurationError, TransferError
-from .savers import SavedThread, Saver
+from ...saver import FoundryCheckpointSaver
+from .objects import refusing
+from .savers import FoundryTarget, SavedThread, thread_ids_of, with_serde
 from .stores import MemoryTransfer
 from .thread import REFUSALS, transfer_thread
 
@@ -49,8 +51,9 @@ def transfer(
     Raises:
         ConfigurationError: An argument is wrong.
         TransferError: Some were refused, and the others are done. A thread is refused if it is missing or
-            damaged in the source, or has diverged in the target. A memory is refused if the target cannot
-            hold it, or has a later value. An outage stops the transfer at once, with its own error.
+            damaged in the source, holds a value that a serde cannot keep, or has diverged in the target.
+            A memory is refused if the target cannot hold it, or has a later value. An outage stops the
+            transfer at once, with its own error.
     """
     _check(source, target, thread_ids, namespace_prefix)
     if isinstance(source, BaseStore) and isinstance(target, BaseStore):
@@ -60,7 +63,7 @@ def transfer(
     pool = ThreadPoolExecutor(max_concurrency, "foundry-saver-transfer")
     try:
         # Each runs in a copy of this context, which says whom the calls are made for.
-        futures = [pool.submit(copy_context().run, job.move_now, each) for each in chosen]
+        futures = [pool.submit(copy_context().run, job.move_now, thread_id) for thread_id in chosen]
         for future in as_completed(futures):
             future.result()
             job.advance()
@@ -95,15 +98,16 @@ async def atransfer(
 
 
 def _check(source: object, target: object, thread_ids: object, namespace_prefix: object) -> None:
-    for name, each in (("source", source), ("target", target)):
-        if not isinstance(each, BaseCheckpointSaver | BaseStore):
+    for name, end in (("source", source), ("target", target)):
+        if not isinstance(end, BaseCheckpointSaver | BaseStore):
             raise ConfigurationError(
-                f"The {name} must be a LangGraph saver or store, not a {type(each).__name__}. "
+                f"The {name} must be a LangGraph saver or store, not a {type(end).__name__}. "
                 "A from_conn_string() gives its saver or store in a `with` block."
             )
     if isinstance(source, BaseStore) != isinstance(target, BaseStore):
         raise ConfigurationError("Give two savers, to move threads, or two stores, to move memories.")
-    if thread_ids is not None if isinstance(source, BaseStore) else namespace_prefix:
+    has_stores = isinstance(source, BaseStore)
+    if (has_stores and thread_ids is not None) or (not has_stores and namespace_prefix):
         raise ConfigurationError("thread_ids is only for savers, and namespace_prefix only for stores.")
 
 
@@ -113,7 +117,8 @@ class _ThreadTransfer:
     ) -> None:
         if max_concurrency < 1:
             raise ConfigurationError("max_concurrency must be 1 or more.")
-        self._source, self._target = Saver(source, is_async), Saver(target, is_async)
+        self._source, self._target = source, target
+        self._is_async = is_async
         self._progress = progress
         self._stored: dict[str, int] = {}
         self._refused: dict[str, str] = {}
@@ -122,13 +127,19 @@ class _ThreadTransfer:
     async def choose(self, thread_ids: Iterable[object] | None) -> list[str]:
         if isinstance(thread_ids, str):
             raise ConfigurationError("thread_ids must be a list of ids, not one string.")
-        found = await self._source.thread_ids() if thread_ids is None else {str(n): True for n in thread_ids}
-        self._refused = {each: _ID_IS_HIDDEN for each, is_id in found.items() if not is_id}
+        if thread_ids is None:
+            found = await thread_ids_of(self._source, is_async=self._is_async)
+        else:
+            found = dict.fromkeys(map(str, thread_ids), True)
+        self._refused = {name: _ID_IS_HIDDEN for name, is_id in found.items() if not is_id}
         self._total = len(found) - len(self._refused)
-        return [each for each, is_id in found.items() if is_id]
+        return [name for name, is_id in found.items() if is_id]
 
     async def move(self, thread_id: str) -> None:
-        ends = SavedThread(self._source, thread_id), SavedThread(self._target, thread_id)
+        source = with_serde(self._source, refusing(self._source.serde, "source"))
+        target = with_serde(self._target, refusing(self._target.serde, "target"))
+        kind = FoundryTarget if isinstance(target, FoundryCheckpointSaver) else SavedThread
+        ends = SavedThread(source, thread_id, self._is_async), kind(target, thread_id, self._is_async)
         try:
             self._stored[thread_id] = await transfer_thread(*ends)
         except REFUSALS as error:

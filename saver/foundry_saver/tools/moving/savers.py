@@ -1,122 +1,140 @@
 """Calls any LangGraph saver. A transfer is written once, as coroutines, which for sync savers never wait."""
 
 import copy
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
     BaseCheckpointSaver,
-    Checkpoint,
-    CheckpointMetadata,
     CheckpointTuple,
     DeltaChannelHistory,
 )
+from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from ...errors import ConfigurationError
+from ...client.concurrency import Work
 from ...format.entries import CheckpointRef
 from ...saver import FoundryCheckpointSaver
-from ...threads import Threads, config_of
-from .objects import refusing_lost_objects
+from ...threads import Thread, Threads, config_of, visit_held
+from .filling import fill_with
+from .objects import SkippingSerde
+from .snapshot import Arrival, Snapshot
+from .spool import Spool
+from .translation import task_paths
+
+T = TypeVar("T")
+Saver = BaseCheckpointSaver[Any]
+Visitor = Callable[[CheckpointTuple], object]
 
 
-@dataclass(frozen=True)
-class Saver:
-    """A saver is called through either its sync or its async methods."""
+def with_serde(saver: Saver, serde: SerializerProtocol) -> Saver:
+    """Return a shallow copy, which shares the saver's storage. LangGraph changes a serde in the same way."""
+    saver = copy.copy(saver)
+    saver.serde = serde
+    return saver
 
-    saver: BaseCheckpointSaver[Any]
-    is_async: bool
 
-    async def call(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        """Call the saver's method of this name, or its async twin."""
-        if self.is_async:
-            return await getattr(self.saver, f"a{method}")(*args, **kwargs)
-        return getattr(self.saver, method)(*args, **kwargs)
+async def thread_ids_of(saver: Saver, *, is_async: bool) -> dict[str, bool]:
+    """Map each thread's id to True, or to False if it may be only the hash of a longer id."""
+    if isinstance(saver, FoundryCheckpointSaver):
+        # Its `list(None)` would fetch every checkpoint, and pass over a thread that it cannot read.
+        return await saver._arun(Threads.ids) if is_async else saver._run(Threads.ids)
+    ids: dict[str, bool] = {}
 
-    async def visit(
-        self, config: RunnableConfig | None, visitor: Callable[[CheckpointTuple], object]
-    ) -> None:
-        """Call `visitor` with each checkpoint that the saver lists.
+    def note(saved: CheckpointTuple) -> None:
+        ids[str(saved.config["configurable"]["thread_id"])] = True
 
-        Some savers hold a lock while they list, so `visitor` must neither call one nor raise.
-        """
-        if self.is_async:
-            async for each in self.saver.alist(config):
-                visitor(each)
-        else:
-            for each in self.saver.list(config):
-                visitor(each)
+    await _visit(with_serde(saver, SkippingSerde(saver.serde)), None, note, is_async=is_async)
+    return ids
 
-    async def thread_ids(self) -> dict[str, bool]:
-        """Map each thread's id to True, or to False if it may be only the hash of a longer id."""
-        if isinstance(own := self.saver, FoundryCheckpointSaver):
-            # Its `list(None)` would fetch every checkpoint, and pass over a thread that it cannot read.
-            return await own._arun(Threads.ids) if self.is_async else own._run(Threads.ids)
-        ids: dict[str, bool] = {}
-        await self.visit(
-            None, lambda each: ids.setdefault(str(each.config["configurable"]["thread_id"]), True)
-        )
-        return ids
+
+async def _visit(saver: Saver, config: RunnableConfig | None, visitor: Visitor, *, is_async: bool) -> None:
+    """Some savers hold a lock while they list, so `visitor` must not call one."""
+    if is_async:
+        async for saved in saver.alist(config):
+            visitor(saved)
+    else:
+        for saved in saver.list(config):
+            visitor(saved)
 
 
 @dataclass(frozen=True)
 class SavedThread:
-    """Each end of a transfer is one thread in one saver."""
+    """Each end of a transfer is one thread in one saver, called through its sync or its async methods."""
 
     saver: Saver
     thread_id: str
+    is_async: bool
 
-    def refusing_lost_objects(self) -> "SavedThread":
-        """Return a view of the thread whose reads raise if an object in it cannot be rebuilt."""
-        return self._through_copy(serde=refusing_lost_objects(self.saver.saver.serde))
-
-    def without_pruning(self) -> "SavedThread":
-        """Return a view of the thread that ignores `keep_last`, which would prune what is still needed."""
-        is_ours = isinstance(self.saver.saver, FoundryCheckpointSaver)
-        return self._through_copy(_keep_last=None) if is_ours else self
-
-    async def visit(self, visitor: Callable[[CheckpointTuple], object]) -> None:
-        """Call `visitor` with each checkpoint of the thread, in every namespace."""
-        await self.saver.visit({"configurable": {"thread_id": self.thread_id}}, visitor)
-
-    async def get(self, ref: CheckpointRef) -> CheckpointTuple:
-        """Return a checkpoint that was listed, or raise `ConfigurationError` if it has gone since."""
-        found: CheckpointTuple | None = await self.saver.call("get_tuple", config_of(self.thread_id, *ref))
-        if found is None:
-            raise ConfigurationError(f"Checkpoint {ref[1]} was deleted during the transfer. Run it again.")
-        return found
+    async def snapshot(self, spool: Spool) -> Snapshot:
+        """List the thread's checkpoints, in every namespace."""
+        snapshot = Snapshot(self.thread_id, self.saver.serde, spool)
+        await self._visit(snapshot.add)
+        return snapshot
 
     async def histories(
         self, ref: CheckpointRef, channels: Collection[str]
-    ) -> Mapping[str, DeltaChannelHistory]:
+    ) -> dict[str, DeltaChannelHistory]:
         """Return the seed and the writes from which the saver rebuilds each channel at a checkpoint."""
-        histories: Mapping[str, DeltaChannelHistory] = await self.saver.call(
-            "get_delta_channel_history", config=config_of(self.thread_id, *ref), channels=sorted(channels)
-        )
-        return histories
+        if not channels:
+            return {}
+        config = config_of(self.thread_id, *ref)
+        return dict(await self._call("get_delta_channel_history", config=config, channels=sorted(channels)))
 
-    async def put(
-        self, ns: str, parent_id: str | None, checkpoint: Checkpoint, metadata: CheckpointMetadata
-    ) -> None:
-        """Store a checkpoint with all of its values, also those that its parent has."""
-        parent = {"checkpoint_id": parent_id} if parent_id else {}
-        config = {"configurable": {"thread_id": self.thread_id, "checkpoint_ns": ns, **parent}}
-        await self.saver.call("put", config, checkpoint, metadata, checkpoint["channel_versions"])
-
-    async def put_writes(
-        self, ref: CheckpointRef, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
-    ) -> None:
-        """Store one task's writes on a checkpoint."""
-        await self.saver.call("put_writes", config_of(self.thread_id, *ref), writes, task_id, task_path)
+    async def store(self, arrivals: Iterable[Arrival], *, is_new: bool) -> None:
+        """Store each checkpoint after its writes, so that an interruption leaves an earlier state."""
+        for arrival in arrivals:
+            await self._put_writes(arrival)
+            if arrival.is_new:
+                saved, ns = arrival.saved, arrival.ref[0]
+                parent = saved.parent_config or {
+                    "configurable": {"thread_id": self.thread_id, "checkpoint_ns": ns}
+                }
+                versions = saved.checkpoint[
+                    "channel_versions"
+                ]  # Every value goes, even one that the parent has.
+                await self._call("put", parent, saved.checkpoint, saved.metadata, versions)
 
     async def delete(self) -> None:
         """Delete the thread."""
-        await self.saver.call("delete_thread", self.thread_id)
+        await self._call("delete_thread", self.thread_id)
 
-    def _through_copy(self, **attributes: object) -> "SavedThread":
-        # A shallow copy shares the saver's storage. LangGraph makes one too, to give a saver another serde.
-        saver = copy.copy(self.saver.saver)
-        for name, value in attributes.items():
-            setattr(saver, name, value)
-        return replace(self, saver=replace(self.saver, saver=saver))
+    async def _put_writes(self, arrival: Arrival) -> None:
+        config, paths = arrival.saved.config, task_paths(arrival.saved)
+        for task_id, writes in arrival.tasks.items():
+            await self._call("put_writes", config, writes, task_id, paths[task_id])
+            # Some savers replace these only if they come alone.
+            special = [write for write in writes if write[0] in WRITES_IDX_MAP]
+            if not arrival.is_new and 0 < len(special) < len(writes):
+                await self._call("put_writes", config, special, task_id, paths[task_id])
+
+    async def _visit(self, visitor: Visitor) -> None:
+        await _visit(
+            self.saver, {"configurable": {"thread_id": self.thread_id}}, visitor, is_async=self.is_async
+        )
+
+    async def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        if self.is_async:
+            return await getattr(self.saver, f"a{method}")(*args, **kwargs)
+        return getattr(self.saver, method)(*args, **kwargs)
+
+
+class FoundryTarget(SavedThread):
+    """A thread of our own saver, which is filled many items at a time."""
+
+    saver: FoundryCheckpointSaver
+
+    async def store(self, arrivals: Iterable[Arrival], *, is_new: bool) -> None:
+        """Store the arrivals. After an interruption, reads of the thread raise until it is done again."""
+        await self._run(lambda thread: fill_with(thread, arrivals, is_new=is_new))
+
+    async def _visit(self, visitor: Visitor) -> None:
+        await self._run(lambda thread: visit_held(thread, visitor))
+
+    async def _run(self, operation: Callable[[Thread], Work[T]]) -> T:
+        def on_thread(threads: Threads) -> Work[T]:
+            return operation(threads.named(self.thread_id))
+
+        return await self.saver._arun(on_thread) if self.is_async else self.saver._run(on_thread)

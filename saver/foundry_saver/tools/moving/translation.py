@@ -1,9 +1,17 @@
 """Works out what the target needs and the source does not give: versions in its form, and task paths."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, Checkpoint, PendingWrite
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    Checkpoint,
+    CheckpointTuple,
+    PendingWrite,
+)
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from ...errors import ConfigurationError
 from ...format import channels, names
@@ -39,7 +47,8 @@ def with_versions_for(target: BaseCheckpointSaver[Any], checkpoint: Checkpoint) 
     translated["channel_versions"] = dict(versions)
     translated["versions_seen"] = {
         node: {
-            name: versions[name] if each == own.get(name) else spelled(each) for name, each in seen.items()
+            name: versions[name] if version == own.get(name) else spelled(version)
+            for name, version in seen.items()
         }
         for node, seen in checkpoint["versions_seen"].items()
     }
@@ -72,13 +81,14 @@ def by_task(writes: Sequence[PendingWrite] | None) -> WritesByTask:
     return tasks
 
 
-def task_paths(checkpoint: Checkpoint, tasks: WritesByTask) -> Mapping[str, str]:
+def task_paths(saved: CheckpointTuple) -> Mapping[str, str]:
     """Return a path for each task, such that the target keeps the order of their writes.
 
     Savers replay a step's writes in order of task path, and give back that order without the paths.
     Where each task that the checkpoint schedules has written, their paths follow from the order. If not,
     paths are made up that keep it, with room after the first unfinished task for the path it will be given.
     """
+    checkpoint, tasks = saved.checkpoint, by_task(saved.pending_writes)
     real = [task_id for task_id in tasks if task_id != NULL_TASK_ID]
     values = checkpoint["channel_values"]
     pulled = checkpoint.copy()
@@ -92,3 +102,14 @@ def task_paths(checkpoint: Checkpoint, tasks: WritesByTask) -> Mapping[str, str]
                 start = "~~"  # This sorts after every path that LangGraph makes.
             paths.append(f"{start}{number:010}")
     return {NULL_TASK_ID: "", **dict(zip(real, paths, strict=True))}
+
+
+def are_same(first: Any, second: Any) -> bool:
+    """Compare two values, even such as NaN and arrays, for which `==` does not tell."""
+    with suppress(ValueError):
+        if first == second:
+            return True
+    if isinstance(first, dict) and isinstance(second, dict):  # A database may reorder the keys.
+        return first.keys() == second.keys() and all(are_same(first[key], second[key]) for key in first)
+    serde = JsonPlusSerializer(pickle_fallback=True)
+    return serde.dumps_typed(first) == serde.dumps_typed(second)

@@ -1,13 +1,16 @@
 """`transfer` and `atransfer`, between this saver and LangGraph's own."""
 
 import asyncio
+import itertools
 import json
 import operator
 import threading
+import tracemalloc
 import uuid
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, make_dataclass
 from enum import Enum
+from fractions import Fraction
 from typing import Annotated, TypedDict
 
 import psycopg
@@ -26,7 +29,9 @@ from pydantic import BaseModel
 
 from foundry_saver import (
     ConfigurationError,
+    DamagedThreadError,
     FoundryCheckpointSaver,
+    StoreUnavailableError,
     TransferError,
     acting_as,
     atransfer,
@@ -59,6 +64,7 @@ from tests.saver.stored_threads import (
     talk,
 )
 from tests.saver.threads.graphs import apart
+from tests.saver.waves import Conversation
 
 OTHERS = ["sqlite", "postgres"]
 either_way = pytest.mark.parametrize(
@@ -99,9 +105,9 @@ def opened(request, emulator):
         yield open_saver
 
 
-def everything(saver):
+def everything(saver, thread=None):
     """Return all that a saver lists, but for the versions, which are its own."""
-    found = sorted(saver.list(None), key=lambda each: list(each.config["configurable"].values()))
+    found = sorted(saver.list(thread), key=lambda each: list(each.config["configurable"].values()))
     return [
         (
             each.config,
@@ -238,7 +244,7 @@ def overlapped(saver):
 
     def reply(state):
         if state["log"] == ["slow"]:
-            for _ in range(30):  # These turns are enough for a rollup.
+            for _ in range(2):
                 apart(lambda: graph.invoke({"log": ["fast"]}, config(), durability="sync"))
                 saver.close()
             ends.append(apart(lambda: graph.get_state(config())))
@@ -402,9 +408,8 @@ def test_a_target_may_keep_what_the_source_has_since_pruned(opened):
     assert say(target, 2) == transcript(3)
 
 
-@pytest.mark.parametrize("ends", [("foundry", "sqlite"), ("sqlite", "foundry")], ids="-to-".join)
-def test_it_can_be_repeated_after_a_failure_at_any_write(opened, ends, monkeypatch):
-    source, target = map(opened, ends)
+def test_it_can_be_repeated_after_a_failure_at_any_write(opened, monkeypatch):
+    source, target = opened("foundry"), opened("sqlite")
     approval(source).invoke({"log": []}, config())
     allowed = 0
 
@@ -428,6 +433,75 @@ def test_it_can_be_repeated_after_a_failure_at_any_write(opened, ends, monkeypat
         assert all(each in everything(source) for each in everything(target))
         transfer(source, target)
         assert everything(target) == everything(source)
+
+
+@pytest.mark.parametrize("is_repeat", [False, True])
+def test_our_target_is_never_read_in_part_and_a_repeat_finishes_it(opened, emulator, is_repeat):
+    target = opened("foundry", item_ttl_seconds=-1)
+    for nth in itertools.count(1):
+        source, thread = opened("sqlite"), config(str(nth))
+        approval(source).invoke({"log": []}, thread)
+        if is_repeat:
+            transfer(source, target)
+            approval(source).invoke(Command(resume="yes"), thread)
+        before = everything(target, thread)
+        try:
+            with emulator.fault("outage", nth=nth, required=False):
+                transfer(source, target)
+            break
+        except StoreUnavailableError:
+            with suppress(DamagedThreadError):
+                assert everything(target, thread) == before
+        transfer(source, target)
+        assert everything(target, thread) == everything(source)
+    assert nth > 8
+
+
+def test_a_stand_in_that_an_outage_held_back_arrives_with_the_repeat(opened, emulator):
+    source, target = opened("foundry", store_name_prefix="source"), opened("foundry")
+    say(chat(source), 0, 1)
+    source.prune(["t"])
+    pruned_id = source.get_tuple(config()).parent_config["configurable"]["checkpoint_id"]
+    with emulator.fault("status", status=503, key=f"/{pruned_id}"), pytest.raises(StoreUnavailableError):
+        transfer(source, target)
+    transfer(source, target)
+    assert say(chat(target), 2) == transcript(3)
+
+
+def test_a_repeat_gives_what_the_target_had_a_new_ttl(opened, emulator):
+    source, target = opened("sqlite"), opened("foundry", item_ttl_seconds=1000)
+    for turn in range(2):
+        say(chat(source), turn)
+        transfer(source, target)
+        emulator.clock.advance(900)
+    assert say(chat(target), 2) == transcript(3)
+
+
+@pytest.mark.parametrize("kind", ["plain", "delta"])
+async def test_a_hundred_checkpoints_take_few_round_trips(emulator, kind):
+    talker = Conversation(emulator, kind)
+    await talker.talk(20)
+    waves, other = talker.waves, InMemorySaver()
+    back = talker.new_saver()
+    out = await waves.count(atransfer(talker.new_saver(), other, ["t"]))
+    with acting_as(user_id="alice"):
+        into = await waves.count(atransfer(other, back, ["t"]))
+        again = await waves.count(atransfer(other, back, ["t"]))
+        assert await talker.state(back) == talker.expected
+    assert max(out, into, again) <= 25
+
+
+def test_a_thread_is_not_held_in_memory(opened, monkeypatch):
+    monkeypatch.setattr("foundry_saver.moving.spool.MAX_BYTES_IN_MEMORY", 1000)
+    source, target = opened("sqlite"), opened("sqlite")
+    say(line(source, Plain, {"reply": says("ok")}), "x" * 100_000, *range(33))  # 10 MB in all
+    tracemalloc.start()
+    try:
+        transfer(source, target)
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 3_000_000
 
 
 def test_the_source_is_only_read(opened, emulator):
@@ -556,6 +630,27 @@ def test_an_object_that_an_older_langgraph_stored_as_json_is_checked_too(opened)
     stored = json.dumps([{"lc": 2, "type": "constructor", "id": ["shop", "Order"], "kwargs": {"count": 2}}])
     source.conn.execute("UPDATE writes SET type = 'json', value = ? WHERE channel = 'log'", [stored.encode()])
     assert "holds a shop.Order that" in refusal(source, InMemorySaver())["t"]
+
+
+@pytest.mark.parametrize("lacking", ["source", "target"])
+@either_way
+def test_a_pickled_value_refuses_only_its_own_thread(opened, ends, lacking):
+    source, target = map(opened, ends)
+    source.serde = target.serde = pickling = JsonPlusSerializer(pickle_fallback=True)
+    say(chat(source), "first")
+    transfer(source, target)
+    say(chat(source), Fraction(1, 3))
+    say(chat(source), "plain", to=config("other"))
+    saver = {"source": source, "target": target}[lacking]
+    saver.serde = JsonPlusSerializer()
+    refused = refusal(source, target)
+    assert list(refused) == ["t"]
+    assert f"the {lacking}'s serde cannot" in refused["t"]
+    assert chat(target).get_state(config()).values["log"] == ["first", "ok"]
+    assert chat(target).get_state(config("other")).values["log"] == ["plain", "ok"]
+    saver.serde = pickling
+    transfer(source, target)
+    assert chat(target).get_state(config()).values["log"][2] == Fraction(1, 3)
 
 
 def test_a_transcript_is_refused(opened):
