@@ -36,7 +36,7 @@ def start(name: str, options: list[str]) -> int:
     kept = {key: value for key, value in os.environ.items() if not key.startswith(("FOUNDRY_", "AZURE_"))}
     with TemporaryDirectory() as folder:
         if getattr(load(name), "SERVED", False):
-            # The database is on disk, since the longest chat stores 7 GB.
+            # The database is on disk, since the longest chat stores gigabytes.
             serve = ["-m", "foundry_emulator", "run", "--database", str(Path(folder, "served.db")), "--"]
             command = [sys.executable, *serve, *command]
         environment = kept | {"AGENTSERVER_STATE_ROOT": folder, "LANGSMITH_TRACING": "false"}
@@ -63,7 +63,7 @@ def main(arguments: list[str]) -> None:
     names = list(itertools.takewhile(lambda argument: not argument.startswith("-"), arguments))
     options = arguments[len(names) :]
     if options == ["--help"] and not names:
-        print(__doc__, *(f"{name:<12}{load(name).__doc__.splitlines()[0]}" for name in JOBS), sep="\n")
+        print(__doc__, *(f"{name:<17}{load(name).__doc__.splitlines()[0]}" for name in JOBS), sep="\n")
         return None
     if unknown := [name for name in names if name not in JOBS]:
         sys.exit(f"No job is named {unknown[0]!r}. The jobs are: {', '.join(JOBS)}.")

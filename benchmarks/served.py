@@ -1,7 +1,10 @@
 """A job with `SERVED = True` reaches an emulator in another process over TLS, as it would reach Foundry."""
 
+import asyncio
 import logging
 import os
+import subprocess
+import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -29,6 +32,19 @@ class Sample(NamedTuple):
         return f"{self.seconds * 1000:,.0f} ms, {self.requests:,.0f} requests"
 
 
+def middle(samples: list[Sample]) -> Sample:
+    """Return the sample with the median time."""
+    return sorted(samples, key=lambda sample: sample.seconds)[len(samples) // 2]
+
+
+async def command(*arguments: str) -> None:
+    """Run `foundry-saver` in a process of its own, which finds the emulator as this one does."""
+    words = [sys.executable, "-m", "foundry_saver", *arguments]
+    result = await asyncio.to_thread(subprocess.run, words, capture_output=True, text=True)
+    if result.returncode:
+        raise SystemExit(f"`{arguments[0]}` failed: {result.stderr}")
+
+
 class Served(NamedTuple):
     controls: aiohttp.ClientSession
     credential: Any
@@ -39,7 +55,7 @@ class Served(NamedTuple):
         return Published(self.credential)
 
     def ours(self) -> FoundryCheckpointSaver:
-        return FoundryCheckpointSaver(self.credential)
+        return FoundryCheckpointSaver(self.credential, require_user=False)
 
     async def measure(self, work: Awaitable[object]) -> Sample:
         """Time some work and count its requests, each of which is delayed by a round trip."""
@@ -67,7 +83,7 @@ class Served(NamedTuple):
                     own.append(await self.measure(timed(saver, config)))
         if samples[0][0].result != samples[1][0].result:
             raise SystemExit(f"{name}: the two savers disagree.")
-        theirs, ours = (sorted(own, key=lambda sample: sample.seconds)[repeats // 2] for own in samples)
+        theirs, ours = map(middle, samples)
         row(name, theirs, ours, f"{theirs.seconds / ours.seconds:.1f}x")
         return theirs, ours
 

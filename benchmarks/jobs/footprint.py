@@ -9,7 +9,7 @@ from foundry_saver.testing.checks import chat
 
 from .. import served
 from ..harness import heading, new_thread, row
-from .operations import load_latest, store_many
+from .operations import load_latest, run_many
 
 SERVED = SLOW = True
 
@@ -32,7 +32,8 @@ async def of_latest(bench: served.Served, checkpoints: int) -> None:
     heading("Checkpoints", "Peak MB allocated to find the latest")
     for count in (checkpoints // 16, checkpoints // 4, checkpoints):
         async with bench.ours() as saver:
-            await store_many(saver, config := new_thread(), count)
+            config = new_thread()
+            await run_many(saver, config, count)
             tracemalloc.start()
             await load_latest(saver, config)
             row(f"{count:,}", f"{tracemalloc.get_traced_memory()[1] / 1e6:.2f}")

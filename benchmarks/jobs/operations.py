@@ -1,6 +1,5 @@
 """Time five everyday operations beside langchain-azure-ai's saver."""
 
-import asyncio
 from typing import Any
 
 from foundry_saver.testing.checks.graphs import Plain, delta_state, line, log_of
@@ -42,13 +41,24 @@ async def store_writes(saver: AnySaver, config: Any) -> None:
         await series.write(0, f"task-{task:02}", [("log", task), ("next", None)])
 
 
-async def store_many(saver: AnySaver, config: Any, count: int = 2000) -> None:
-    await asyncio.gather(*(Series(saver, config).put_each(range(start, count, 20)) for start in range(20)))
+def counter(saver: AnySaver) -> Any:
+    """Compile a graph that stores five small checkpoints in each run."""
+
+    async def add(count: int) -> int:
+        return count + 1
+
+    return line(saver, int, {f"node-{number}": add for number in range(3)})
+
+
+async def run_many(saver: AnySaver, config: Any, checkpoints: int = 2000) -> None:
+    graph = counter(saver)
+    for _ in range(checkpoints // 5):
+        await graph.ainvoke(0, config)
 
 
 async def load_latest(saver: AnySaver, config: Any) -> object:
     found = await Series(saver, config).get()
-    return found.metadata, found.pending_writes
+    return found.metadata["step"], found.pending_writes
 
 
 # The first step of each stores a thread, and the second is timed.
@@ -57,7 +67,7 @@ OPERATIONS: dict[str, tuple[Step | None, Step]] = {
     "`get_state_history` of 50 checkpoints": (run_line(Plain, 48), state_history),
     "Reopen a `DeltaChannel` 50 steps deep": (run_line(delta_state(), 49), reopen_delta),
     "Load a checkpoint with 30 pending writes": (store_writes, load_latest),
-    "Latest of 2,000 checkpoints": (store_many, load_latest),
+    "Latest of 2,000 checkpoints": (run_many, load_latest),
 }
 
 

@@ -1,6 +1,6 @@
 """Time a turn against the length of its thread, beside langchain-azure-ai's saver.
 
-It takes half an hour, and 7 GB of disk. `--plot` writes an SVG file.
+It takes a quarter of an hour, and 3 GB of disk. `--plot` writes an SVG file.
 """
 
 import statistics
@@ -23,9 +23,9 @@ from ..served import SAVERS, Sample, Served
 
 SERVED = SLOW = True
 TIMED = (2, 5, 10, 20, 35, 50, 75, 110, 150, 200, 300, 500, 750, 1000)
-TURNS_PER_SAMPLE = 3  # One turn in three stores a rollup.
-PUBLISHED_SECONDS = 240  # The published saver is stopped when a chat has taken this long.
-CHATS = {"plain": 1000, "delta": 1000, "deep": 1000, "deepagents": 200}
+TURNS_PER_SAMPLE = 3  # Some turns seal a segment of history, and so send more.
+PUBLISHED_SECONDS = 120  # The published saver is stopped when a chat has taken this long.
+CHATS = {"plain": 500, "delta": 1000, "deep": 1000, "deepagents": 200}
 
 
 @dataclass
