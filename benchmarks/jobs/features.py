@@ -14,8 +14,8 @@ import typer
 from langgraph.checkpoint.memory import InMemorySaver
 
 from foundry_saver import atransfer, transfer
-from foundry_saver.checks import chat
-from foundry_saver.checks.graphs import line, says
+from foundry_saver.testing.checks import chat
+from foundry_saver.testing.checks.graphs import line, says
 
 from .. import served
 from ..harness import heading, new_thread, row

@@ -6,8 +6,8 @@ from typing import Any
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
-from foundry_saver.checks.graphs import Plain, asks, line, says
-from foundry_saver.checks.harness import AnySaver
+from foundry_saver.testing.checks.graphs import Plain, asks, line, says
+from foundry_saver.testing.checks.harness import AnySaver
 
 from .. import served
 from ..harness import heading, new_thread, row

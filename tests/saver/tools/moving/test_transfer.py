@@ -492,7 +492,7 @@ async def test_a_hundred_checkpoints_take_few_round_trips(emulator, kind):
 
 
 def test_a_thread_is_not_held_in_memory(opened, monkeypatch):
-    monkeypatch.setattr("foundry_saver.moving.spool.MAX_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr("foundry_saver.tools.moving.spool.MAX_BYTES_IN_MEMORY", 1000)
     source, target = opened("sqlite"), opened("sqlite")
     say(line(source, Plain, {"reply": says("ok")}), "x" * 100_000, *range(33))  # 10 MB in all
     tracemalloc.start()
