@@ -11,12 +11,13 @@ from . import names
 from .export import VERSION, BadLine, parse_object, require_format
 
 FORMAT = "foundry-saver-backup"
-MANIFEST, MEMORIES_FILE = "backup.json", "memories.jsonl"
+MANIFEST = "backup.json"
+MEMORIES_FILE = "memories.jsonl"
 THREAD_FILES = f"thread-{'[0-9a-f]' * 32}.jsonl"
 
 
 def thread_file(thread_id: str) -> str:
-    """Return the name of a thread's file in a backup."""
+    """Name a thread's file by a digest, so that an id such as "../x" cannot lead out of the folder."""
     return f"thread-{names.digest(json.dumps(thread_id))}.jsonl"
 
 
@@ -28,7 +29,7 @@ class Manifest(NamedTuple):
     finished: bool = False
     threads: Sequence[str] = ()
     memories: bool = False
-    missing: Sequence[str] = ()  # These sentences say what the export could not write.
+    missing: Sequence[str] = ()  # A sentence for whatever the export could not write.
 
     @classmethod
     def parse(cls, text: str) -> "Manifest":
@@ -49,11 +50,13 @@ class Manifest(NamedTuple):
         """Return the text of the manifest's file."""
         # The files' names are only there for a person who reads the manifest.
         files = {thread_id: thread_file(thread_id) for thread_id in self.threads}
-        return json.dumps(
-            {"format": FORMAT, "version": VERSION, **self._asdict(), "threads": files}, indent=2
-        )
+        fields = {"format": FORMAT, "version": VERSION, **self._asdict(), "threads": files}
+        return json.dumps(fields, indent=2)
 
     @property
     def files(self) -> set[str]:
         """The names of the exports that belong to the backup."""
-        return {*map(thread_file, self.threads), *([MEMORIES_FILE] if self.memories else [])}
+        files = {thread_file(thread_id) for thread_id in self.threads}
+        if self.memories:
+            files.add(MEMORIES_FILE)
+        return files

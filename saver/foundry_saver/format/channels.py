@@ -1,4 +1,4 @@
-"""A checkpoint's channels tell some things without the graph that they belong to."""
+"""Reads from a checkpoint's channels, without its graph, which are delta channels and what runs next."""
 
 import re
 from collections.abc import Mapping
@@ -11,29 +11,30 @@ from .langgraph import BRANCH, DELTA_COUNTERS, JOIN, TASKS, is_delta_snapshot
 
 _JOIN = re.compile(rf"{JOIN}(?P<sources>.+):(?P<node>[^:]+)")
 
-
 STEP_SOURCES = ("input", "loop")  # A checkpoint from these sources names all its delta channels.
 
 
 class Channels(NamedTuple):
     """The names of a checkpoint's channels, which outlast its decoded values."""
 
-    held: frozenset[str]  # These have a value in it.
+    held: frozenset[str]  # With a value in the checkpoint itself.
     written: frozenset[str]
     delta: frozenset[str]
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> "Channels":
         """Take the names from a checkpoint."""
-        held, written = frozenset(checkpoint["channel_values"]), frozenset(checkpoint["channel_versions"])
-        return cls(held, written, frozenset(delta_channels(checkpoint, metadata)))
+        return cls(
+            held=frozenset(checkpoint["channel_values"]),
+            written=frozenset(checkpoint["channel_versions"]),
+            delta=frozenset(delta_channels(checkpoint, metadata)),
+        )
 
     @property
     def unstored(self) -> frozenset[str]:
         """The channels of state that were written but have no value here, as is usual for delta ones."""
-        return frozenset(
-            name for name in self.written - self.held if name != START and not is_trigger(str(name))
-        )
+        without_value = self.written - self.held
+        return frozenset(name for name in without_value if name != START and not is_trigger(str(name)))
 
 
 def delta_channels(checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> set[str]:
@@ -45,8 +46,11 @@ def delta_channels(checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> set[s
 
 def spell_versions(checkpoint: Checkpoint) -> None:
     """Turn a checkpoint's whole-number versions into text that sorts as the server's versions do."""
-    for versions in (checkpoint["channel_versions"], *checkpoint.get("versions_seen", {}).values()):
-        versions.update({name: f"{number:032}.0" for name, number in versions.items() if type(number) is int})
+    seen_by_nodes = checkpoint.get("versions_seen", {}).values()
+    for versions in (checkpoint["channel_versions"], *seen_by_nodes):
+        for channel, version in versions.items():
+            if type(version) is int:
+                versions[channel] = f"{version:032}.0"
 
 
 def is_trigger(channel: str) -> bool:
@@ -61,8 +65,10 @@ def is_branch(channel: str) -> bool:
 
 def next_nodes(checkpoint: Checkpoint) -> list[str]:
     """Return the nodes that a `StateGraph` would run from here."""
-    values = checkpoint["channel_values"]
-    return [node for channel, value in values.items() for node in _triggered(str(channel), value)]
+    nodes = []
+    for channel, value in checkpoint["channel_values"].items():
+        nodes += _triggered(str(channel), value)
+    return nodes
 
 
 def sent_nodes(checkpoint: Checkpoint) -> list[str]:
@@ -76,20 +82,32 @@ def is_final(checkpoint: Checkpoint) -> bool:
 
 
 def _triggered(channel: str, value: Any) -> list[str]:
-    """Return the nodes that a channel schedules. An object decoded without its class has only `value`."""
+    """Return the nodes that a channel schedules."""
     match value:
         case [inner, bool(released)] if channel != START and is_trigger(channel):  # The node is deferred.
             return _triggered(channel, inner) if released else []
     if channel == START or is_branch(channel):
         return [channel.removeprefix(BRANCH)]
-    nodes = []
     if channel == TASKS and isinstance(value, list):
-        for send in value:
-            match send:
-                case object(node=node) | object(value=[node, *_]):
-                    nodes.append(str(node))
-    elif join := _JOIN.fullmatch(channel):
-        match value:  # A join holds the sources that it has seen.
-            case (set() as seen) | object(value=list(seen)) if len(seen) > join["sources"].count("+"):
-                nodes.append(join["node"])
+        return _recipients(value)
+    join = _JOIN.fullmatch(channel)
+    if join and _count_arrived(value) > join["sources"].count("+"):
+        return [join["node"]]
+    return []
+
+
+def _recipients(sends: list[Any]) -> list[str]:
+    nodes = []
+    for send in sends:
+        match send:  # An object that was decoded without its class has only `value`.
+            case object(node=node) | object(value=[node, *_]):
+                nodes.append(str(node))
     return nodes
+
+
+def _count_arrived(join_value: Any) -> int:
+    """Count the sources that have reached a join."""
+    match join_value:
+        case (set() as sources) | object(value=list(sources)):
+            return len(sources)
+    return 0

@@ -14,11 +14,11 @@ from .errors import unreadable
 
 VERSION = "1"
 
-CheckpointRef = tuple[str, str]  # It is a namespace, as in `Entry.ns`, and a checkpoint ID.
+CheckpointRef = tuple[str, str]  # (namespace as in `Entry.ns`, checkpoint ID)
 
 
 class Kind(StrEnum):
-    """These are the values of the tag `kind`."""
+    """What an item holds, as its tag `kind` says."""
 
     CHECKPOINT = "checkpoint"
     WRITE = "write"
@@ -35,12 +35,12 @@ class Kind(StrEnum):
 SEGMENT_KINDS = (Kind.SEGMENT, Kind.SEGMENT_PART)
 ROLLUP_KINDS = (Kind.ROLLUP, Kind.ROLLUP_PART)
 
-_ESSENTIAL: dict[str, tuple[str, ...]] = {
-    Kind.WRITE: ("task", "index"),
-    Kind.PART: ("owner", "parts"),
-    Kind.SEGMENT_PART: ("owner", "parts"),
-    Kind.ROLLUP_PART: ("owner", "parts"),
-    Kind.TOMBSTONE: ("run",),
+_ESSENTIAL_TAGS: dict[str, set[str]] = {
+    Kind.WRITE: {"task", "index"},
+    Kind.PART: {"owner", "parts"},
+    Kind.SEGMENT_PART: {"owner", "parts"},
+    Kind.ROLLUP_PART: {"owner", "parts"},
+    Kind.TOMBSTONE: {"run"},
 }
 
 
@@ -54,7 +54,7 @@ class NewerFormatError(ConfigurationError):
 
 
 class WriteSet(NamedTuple):
-    """A set is the ordinary writes of one `put_writes`."""
+    """The ordinary writes of one `put_writes`. Each names its set, so that a reader can tell half of one."""
 
     digest: str
     size: int
@@ -63,7 +63,7 @@ class WriteSet(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """An entry is an item as a listing shows it, without its value."""
+    """An item as a listing shows it: its key, tags and times, without its value."""
 
     key: str
     etag: str
@@ -122,23 +122,31 @@ class Entry:
 
     @property
     def recency(self) -> tuple[int, bool]:
-        """It decides between an item under its short key and one under a long key in a lenient store."""
+        """What sorts two copies of one record. A lenient store may hold it under a long key and a short."""
         return self.updated_at, not self.is_published
 
     @property
     def has_essential_tags(self) -> bool:
         """Whether it has every tag without which it would be misread. A listing may leave some out."""
-        present = self.tags.keys()
-        if not present >= {"kind", "ns"} or (self.key.endswith(names.UNFINISHED) and not self.unfinished):
+        if "kind" not in self.tags or "ns" not in self.tags:
             return False
-        if not self.is_published:
-            ordinary = self.kind == Kind.WRITE and not self.tags.get("index", "").startswith("-")
-            return present >= {"ckpt", *_ESSENTIAL.get(self.kind, ()), *["set"] * ordinary}
+        if self.key.endswith(names.UNFINISHED) and not self.unfinished:
+            return False
+        if self.is_published:
+            return self._has_published_shape()
+        is_ordinary_write = self.kind == Kind.WRITE and not self.tags.get("index", "").startswith("-")
+        if is_ordinary_write and "set" not in self.tags:
+            return False
+        return "ckpt" in self.tags and self.tags.keys() >= _ESSENTIAL_TAGS.get(self.kind, set())
+
+    def _has_published_shape(self) -> bool:
+        """Keep one of our items whose `fmt` tag was left out from passing for the published saver's."""
         ns = self.tags["ns"]
         if self.kind == Kind.WRITE:
-            return len(present) == 3 and self.key.startswith(f"{ns}/writes/{self.tags.get('ckpt')}/")
-        published = self.kind == Kind.CHECKPOINT and present <= {"kind", "ns", "source", "step"}
-        return published and self.key.startswith(f"{ns}/")
+            return len(self.tags) == 3 and self.key.startswith(f"{ns}/writes/{self.tags.get('ckpt')}/")
+        if self.kind == Kind.CHECKPOINT:
+            return self.tags.keys() <= {"kind", "ns", "source", "step"} and self.key.startswith(f"{ns}/")
+        return False
 
     def shows_less_than(self, fetched: "Entry") -> bool:
         """Tell whether a listing left out tags that a fetch of the same item gave."""
@@ -219,9 +227,12 @@ class Entry:
 
     def names_segment(self, segment: "Entry") -> bool:
         """Tell whether its history may be in this segment, or in the segment that has this part."""
-        named, size = self.tags.get("history", ""), names.SHORT_DIGEST_LENGTH
-        digests = {named[start : start + size] for start in range(0, len(named), size)}
-        return named == names.UNKNOWN or names.short_digest(segment.checkpoint_id) in digests
+        history = self.tags.get("history", "")
+        if history == names.UNKNOWN:
+            return True
+        size = names.SHORT_DIGEST_LENGTH
+        digests = {history[start : start + size] for start in range(0, len(history), size)}
+        return names.short_digest(segment.checkpoint_id) in digests
 
     @property
     def unfinished(self) -> str | None:
@@ -229,7 +240,7 @@ class Entry:
         return self.tags.get("unfinished")
 
     def require_finished(self) -> None:
-        """Raise if this item marks a copy or a deletion that has not finished."""
+        """Raise if this item marks an unfinished copy or deletion, so that half a thread is never read."""
         if self.unfinished:
             raise DamagedThreadError(
                 f"A {self.unfinished} of this thread is in progress or was interrupted. "
@@ -238,11 +249,17 @@ class Entry:
 
     def may_match(self, metadata: Mapping[str, Any]) -> bool:
         """Return False only if the tags prove that the checkpoint's metadata lacks these values."""
-        types = {"source": str, "step": int}
-        expected = {name: str(value) for name, value in metadata.items() if type(value) is types.get(name)}
+        expected = {}
+        if type(metadata.get("source")) is str:
+            expected["source"] = metadata["source"]
+        if type(metadata.get("step")) is int:
+            expected["step"] = str(metadata["step"])
         if isinstance(metadata.get("run_id"), str):
             expected["run"] = names.run_digest(metadata["run_id"])
-        return all(self.tags.get(name, text) in (text, names.fit(text)) for name, text in expected.items())
+        for tag, text in expected.items():
+            if tag in self.tags and self.tags[tag] not in (text, names.fit(text)):
+                return False
+        return True
 
     # A write has these.
 
@@ -301,10 +318,10 @@ class Entry:
 
 
 class Filter(NamedTuple):
-    """A filter says which items a listing is for. A field that is None admits any value."""
+    """Which items a listing is for. A field that is None admits any value."""
 
     kind: str | None = None
-    ns: str | None = None  # It is as in `Entry.ns`.
+    ns: str | None = None  # As in `Entry.ns`.
     checkpoint_id: str | None = None
 
     @property
@@ -322,7 +339,7 @@ class Filter(NamedTuple):
 
 
 def newest_first(checkpoints: Iterable[Entry]) -> list[Entry]:
-    """Return each checkpoint once, by descending ID. This is the only order that the saver trusts."""
+    """Return each checkpoint once, by descending ID. The store's own order would resume a stale one."""
     distinct = {}
     for entry in sorted(checkpoints, key=lambda entry: entry.recency):
         entry.require_finished()

@@ -1,4 +1,4 @@
-"""A stored item can fail to be read in these ways."""
+"""The errors for stored items that cannot be read."""
 
 from collections.abc import Iterable
 
@@ -19,8 +19,8 @@ class SealedError(ConfigurationError):
 
 def missing_history(channels: Iterable[str], cause: str) -> MissingHistoryError:
     """Return the error for delta channels that cannot be rebuilt. There may be no telling which they are."""
-    named = ", ".join(map(repr, sorted(channels)))
-    subject = f"The DeltaChannel {named}" if named else "A DeltaChannel"
+    channel_names = ", ".join(repr(channel) for channel in sorted(channels))
+    subject = f"The DeltaChannel {channel_names}" if channel_names else "A DeltaChannel"
     return MissingHistoryError(
         f"{subject} cannot be rebuilt: {cause}. "
         "Try again. If the error stays, `foundry-saver verify` shows what is left of the thread."

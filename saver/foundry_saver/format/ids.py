@@ -13,7 +13,10 @@ def new_id() -> str:
 def seconds_ahead(checkpoint_id: str, of: str | None = None) -> float:
     """Return how far an ID is ahead of another, or of this machine's clock. Any other kind of ID gives 0."""
     try:
-        parsed, reference = UUID(checkpoint_id), UUID(of or new_id())
+        uuid = UUID(checkpoint_id)
+        reference = UUID(of or new_id())
     except ValueError:
         return 0
-    return max(0, parsed.time - reference.time) / TICKS_PER_SECOND if parsed.version == 6 else 0
+    if uuid.version != 6:
+        return 0
+    return max(0, uuid.time - reference.time) / TICKS_PER_SECOND

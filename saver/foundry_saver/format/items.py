@@ -43,21 +43,22 @@ def is_large(record: Record, tuning: Tuning) -> bool:
 def lay_out(
     record: Record, more: Tags, tuning: Tuning = DEFAULT_TUNING, *, pack: bool = False, compress: bool = False
 ) -> list[Item]:
-    """Return the items to store. The last is the record's own, and names the parts before it."""
-    own = tags.of_record(record) | more
+    """Return the items to store. The record's own comes last, so that it never exists without its parts."""
+    item_tags = tags.of_record(record) | more
     compress = compress and record.size_bytes > tuning.worth_compressing_bytes
     if not (pack or compress) and record.size_bytes < tuning.max_value_bytes:
         value = record.to_json()
         if len(json.dumps(value, separators=(",", ":"))) <= tuning.max_value_bytes:
-            return [Item(record.key, value, own | tags.checksum(record.digest))]
+            return [Item(record.key, value, item_tags | tags.checksum(record.digest))]
 
-    packed = packing.pack(
-        record.to_bytes(), packing.SMALL if compress else packing.FASTEST, tuning.part_bytes
-    )
-    value = {name: _abridged(field) for name, field in record.fields().items()} | {"packed": packed.header}
+    effort = packing.SMALL if compress else packing.FASTEST
+    packed = packing.pack(record.to_bytes(), effort, tuning.part_bytes)
+    value = {name: _abridged(field) for name, field in record.fields().items()}
+    value["packed"] = packed.header
+    if not packed.parts:
+        return [Item(record.key, value, item_tags | tags.checksum(record.digest))]
     parts = [Item(key, part, tags.of_part(record, packed.digest)) for key, part in packed.parts.items()]
-    own |= tags.parts(packed.digest) if parts else tags.checksum(record.digest)
-    return [*parts, Item(record.key, value, own)]
+    return [*parts, Item(record.key, value, item_tags | tags.parts(packed.digest))]
 
 
 def part_keys(value: Mapping[str, Any]) -> list[str]:
@@ -73,4 +74,9 @@ def assemble(kind: type[R], value: Mapping[str, Any], parts: Sequence[Mapping[st
 
 
 def _abridged(field: object) -> object:
-    return _PLACEHOLDER if isinstance(field, Blob) else names.fit(field) if isinstance(field, str) else field
+    """Shorten a field of a packed record, so that the item's readable fields cannot make it too large."""
+    if isinstance(field, Blob):
+        return _PLACEHOLDER
+    if isinstance(field, str):
+        return names.fit(field)
+    return field

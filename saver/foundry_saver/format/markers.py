@@ -8,19 +8,21 @@ from .records import Blob, WriteRecord
 
 def unfinished(ns: str, operation: str) -> Item:
     """Mark an operation as begun. This lists as a checkpoint, so that readers meet it at no extra cost."""
-    own = tags.of_item(Kind.CHECKPOINT, ns, names.UNFINISHED) | tags.unfinished(operation)
-    return Item(names.checkpoint_key(ns, names.UNFINISHED), {"unfinished": operation}, own)
+    item_tags = tags.of_item(Kind.CHECKPOINT, ns, names.UNFINISHED) | tags.unfinished(operation)
+    return Item(names.checkpoint_key(ns, names.UNFINISHED), {"unfinished": operation}, item_tags)
 
 
 def tombstone(ns: str, checkpoint_id: str, run_digest: str) -> Item:
     """Stand for a checkpoint that is being deleted, so that a second try still finds its run's writes."""
-    own = tags.of_item(Kind.TOMBSTONE, ns, checkpoint_id) | tags.run(run_digest)
-    return Item(names.tombstone_key(ns, checkpoint_id), {}, own)
+    item_tags = tags.of_item(Kind.TOMBSTONE, ns, checkpoint_id) | tags.run(run_digest)
+    return Item(names.tombstone_key(ns, checkpoint_id), {}, item_tags)
 
 
 def claim(slot: WriteRecord, claimant: WriteSet) -> Item:
     """Fill a write's empty slot, so that a rival cannot create it."""
-    return Item(slot.key, {}, tags.of_record(slot) | tags.claimed_by(claimant) | {"kind": Kind.CLAIM.value})
+    item_tags = tags.of_record(slot) | tags.claimed_by(claimant)
+    item_tags["kind"] = Kind.CLAIM.value
+    return Item(slot.key, {}, item_tags)
 
 
 def gap(ns: str, checkpoint_id: str) -> Item:
@@ -37,4 +39,5 @@ def gap(ns: str, checkpoint_id: str) -> Item:
         task_id=names.ROLLUP,
         channel=names.ROLLUP,
     )
-    return lay_out(write, tags.write_set(WriteSet(write.digest, size=2, last_index=1)))[0]
+    never_complete = WriteSet(write.digest, size=2, last_index=1)
+    return lay_out(write, tags.write_set(never_complete))[0]

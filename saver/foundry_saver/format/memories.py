@@ -31,8 +31,9 @@ Fields = Literal[False] | list[str] | None  # The `index` argument of a put.
 Vector = Sequence[float]
 
 # Version 1 cannot unpack vectors, so only a packed memory that has some is marked as version 2.
-VERSION, VERSION_WITH_PACKED_VECTORS = "1", "2"
-MAX_TEXT_BYTES = 128 << 10  # This fits in an item even if the store escapes every character.
+VERSION = "1"
+VERSION_WITH_PACKED_VECTORS = "2"
+MAX_TEXT_BYTES = 128 << 10  # Fits in an item even if the store escapes every character.
 # These tag a namespace's first label, its first two, and so on. Only plain names are known to filter.
 DEPTH_TAGS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth")
 
@@ -62,7 +63,7 @@ class MemoryName(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class MemoryRecord:
-    """A record is a memory as it is stored. Times are Unix seconds, and 0 leaves them to the service."""
+    """A memory as it is stored. Times are Unix seconds, and 0 leaves them to the service."""
 
     name: MemoryName
     text: str  # The JSON of [namespace, key, value].
@@ -83,7 +84,8 @@ class MemoryRecord:
         is_paths = isinstance(fields, list | tuple) and all(isinstance(path, str) for path in fields)
         if not (is_paths or fields is None or fields is False):
             raise ConfigurationError('A put\'s index must be False or a list of fields, such as ["text"].')
-        return cls(name, to_json([*name, dict(value)]), [*fields] if fields else fields)
+        text = to_json([name.namespace, name.key, dict(value)])
+        return cls(name, text, list(fields) if fields else fields)
 
     @property
     def value(self) -> dict[str, Any]:
@@ -118,7 +120,7 @@ class MemoryPart(NamedTuple):
     @property
     def key(self) -> str:
         """The key of the part's item."""
-        return "/".join(["part", *map(str, self)])
+        return f"part/{self.item_key}/{self.replaces}/{self.write}/{self.number}"
 
 
 def store_name(prefix: str) -> str:
@@ -180,7 +182,7 @@ def stored_size(record: MemoryRecord) -> int:
 
 
 def require_storable(record: MemoryRecord) -> MemoryRecord:
-    """Return the record, or raise if it is too large."""
+    """Refuse a memory that could be stored but never unpacked again."""
     if stored_size(record) > packing.MAX_UNPACKED_BYTES:
         raise StateTooLargeError(
             f"A memory is over {packing.MAX_UNPACKED_BYTES >> 20} MiB as JSON, counting any vectors. "
@@ -304,10 +306,13 @@ def tags_of(name: MemoryName, value: Mapping[str, Any]) -> dict[str, str]:
         # One tag holds both, since a listing may show some tags and not others.
         "write": f"{value.get('write')}@{value.get('updated_at', '')}",
     }
-    for depth in range(len(name.namespace[: len(DEPTH_TAGS)]) + 1):
+    deepest = min(len(name.namespace), len(DEPTH_TAGS))
+    for depth in range(deepest + 1):
         tags |= tags_under(name.namespace[:depth])
-    spelled = {"ns": _text(name.namespace), "key": _text(name.key)}
-    return tags | {tag: text for tag, text in spelled.items() if names.length(text) <= names.MAX_TAG_LENGTH}
+    for tag, text in (("ns", _text(name.namespace)), ("key", _text(name.key))):
+        if names.length(text) <= names.MAX_TAG_LENGTH:
+            tags[tag] = text
+    return tags
 
 
 def tags_under(prefix: Labels) -> dict[str, str]:
@@ -324,7 +329,7 @@ def tags_of_parts(item_key: str) -> dict[str, str]:
 
 
 class ListedMemory:
-    """A listing shows these facts of a memory. A fact is None if the listing left out its tag."""
+    """A memory as a listing shows it. An attribute is None if the listing left out its tag."""
 
     __slots__ = ("dims", "entry", "item_key", "name", "namespace", "tags", "write")
 
@@ -393,8 +398,8 @@ def listed_part(entry: Mapping[str, Any]) -> MemoryPart | None:
 def damaged(item: Mapping[str, Any], reason: str) -> DamagedThreadError:
     """Make the error for a memory that cannot be read."""
     name = ListedMemory(item).name
-    which = name or f"in the item {item['key']!r}"
-    return DamagedThreadError(f"The memory {which} {reason}. Put it again, or delete it.")
+    label = name or f"in the item {item['key']!r}"
+    return DamagedThreadError(f"The memory {label} {reason}. Put it again, or delete it.")
 
 
 def _text(value: object) -> str:

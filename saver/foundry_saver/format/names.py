@@ -11,18 +11,24 @@ MAX_NAME_LENGTH = 128
 MAX_TAG_LENGTH = 256
 HASHED_PREFIX_LENGTH = 63
 SHORT_DIGEST_LENGTH = 4
-UNFINISHED, CURSORS, UNKNOWN = "~unfinished", "~cursors", "~"  # These stand in for a checkpoint ID.
-ROLLUP = "~rollup"  # This stands in for a task id.
+
+# These stand where a checkpoint ID or, for a rollup, a task id would. LangGraph makes none with a "~".
+UNFINISHED = "~unfinished"
+CURSORS = "~cursors"
+UNKNOWN = "~"
+ROLLUP = "~rollup"
 
 _MARK = re.compile(r"~[0-9a-f]{32}\Z")
+_MARK_LENGTH = 33
 # A task's further calls of a subgraph end in a number.
 _CALL = re.compile(r"(?:(?P<caller>.*)\|)?[^|]*:(?P<task>[^|:]*)(?:\|\d+)?")
-_MARK_LENGTH = 33
 
 
 def digest(data: str | bytes) -> str:
     """Return a hash that is long enough to stand for its content."""
-    return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()[:32]
+    if isinstance(data, str):
+        data = data.encode()
+    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def run_digest(run_id: object) -> str:
@@ -32,7 +38,8 @@ def run_digest(run_id: object) -> str:
 
 def short_digest(checkpoint_id: str) -> str:
     """Return a hash of which many fit in a tag. A collision only keeps a segment longer than need be."""
-    return urlsafe_b64encode(hashlib.sha256(checkpoint_id.encode()).digest()[:3]).decode()
+    full_hash = hashlib.sha256(checkpoint_id.encode()).digest()
+    return urlsafe_b64encode(full_hash[:3]).decode()
 
 
 def require_text(name: str, text: str) -> str:
@@ -75,14 +82,18 @@ def outlasts_its_call(ns: str) -> bool:
 
 def caller_of(ns: str) -> tuple[str, str]:
     """Return the namespace and the task id that called a subgraph. A shortened one gives neither."""
-    found = None if is_shortened(ns) else _CALL.fullmatch(ns)
-    return (found["caller"] or "", found["task"]) if found else ("", "")
+    call = _CALL.fullmatch(ns)
+    if call is None or is_shortened(ns):
+        return "", ""
+    return call["caller"] or "", call["task"]
 
 
 def published_store_name(prefix: str, thread_id: str) -> str:
     """Return the name that the published saver gives to a thread's store."""
     name = f"{prefix}/{thread_id}"
-    return name if len(name) <= MAX_NAME_LENGTH else _hashed(prefix[:HASHED_PREFIX_LENGTH], name)
+    if len(name) <= MAX_NAME_LENGTH:
+        return name
+    return _hashed(prefix[:HASHED_PREFIX_LENGTH], name)
 
 
 def store_name(prefix: str, thread_id: str) -> str:
@@ -103,6 +114,7 @@ def _hashed(start: str, name: str) -> str:
 
 
 def _key(ns: str, rest: str) -> str:
+    """Keep a key within the store's limit, which the namespace of a nested subgraph soon passes."""
     key = f"{ns}/{rest}"
     if length(key) > MAX_NAME_LENGTH or is_shortened(ns):
         key = f"~{digest(ns)}/{rest}"

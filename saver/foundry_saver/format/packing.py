@@ -9,38 +9,40 @@ from . import names
 from .errors import unreadable
 
 MAX_UNPACKED_BYTES = 256 << 20
-PART_BYTES = 735_000  # That is 980,000 characters of base64, in case the store's megabyte is 10^6 bytes.
+PART_BYTES = 735_000  # 980,000 characters of base64, in case the store's megabyte is 10^6 bytes.
 MAX_PARTS = MAX_UNPACKED_BYTES // PART_BYTES
 
-# These are zlib's level and strategy. Filtering is 4% worse on prose, and 11% better on ids and hashes.
-FASTEST, SMALL = (1, zlib.Z_DEFAULT_STRATEGY), (6, zlib.Z_FILTERED)
+# (zlib's level, its strategy). Filtering is 4% worse on prose, and 11% better on ids and hashes.
+FASTEST = (1, zlib.Z_DEFAULT_STRATEGY)
+SMALL = (6, zlib.Z_FILTERED)
 
 
 class Packed(NamedTuple):
     """Compressed bytes, ready to be stored."""
 
     digest: str
-    header: dict[str, Any]  # This holds the data itself, or the number of parts.
-    parts: dict[str, dict[str, str]]  # These are the parts' values, by key.
+    header: dict[str, Any]  # The digest, and either the data itself or the number of parts.
+    parts: dict[str, dict[str, str]]  # Values by key.
 
 
 def pack(data: bytes, effort: tuple[int, int] = FASTEST, part_bytes: int | None = None) -> Packed:
     """Compress bytes, and split them into parts if they would not fit in one item."""
     part_bytes = part_bytes or PART_BYTES
-    deflater = zlib.compressobj(effort[0], strategy=effort[1])
+    level, strategy = effort
+    deflater = zlib.compressobj(level, strategy=strategy)
     payload = deflater.compress(data) + deflater.flush()
     digest = names.digest(payload)
     if len(payload) <= part_bytes:
         return Packed(digest, {"digest": digest, "data": _text(payload)}, {})
-    parts = {
-        names.part_key(digest, number): {"data": _text(payload[start : start + part_bytes])}
-        for number, start in enumerate(range(0, len(payload), part_bytes))
-    }
+    parts = {}
+    for number, start in enumerate(range(0, len(payload), part_bytes)):
+        piece = payload[start : start + part_bytes]
+        parts[names.part_key(digest, number)] = {"data": _text(piece)}
     return Packed(digest, {"digest": digest, "parts": len(parts)}, parts)
 
 
 def part_keys(header: object) -> list[str]:
-    """Return the keys of the parts that a header names."""
+    """Return the keys of the parts that a header names. A damaged count cannot ask for millions."""
     match header:
         case {"digest": str(digest), "parts": int(count)} if count <= MAX_PARTS:
             return [names.part_key(digest, number) for number in range(count)]
@@ -52,11 +54,11 @@ def unpack(kind: str, header: Mapping[str, Any], parts: Sequence[Mapping[str, An
     inflater = zlib.decompressobj()
     try:
         payload = b"".join(urlsafe_b64decode(piece["data"]) for piece in parts or [header])
-        intact = names.digest(payload) == header["digest"]
-        data = inflater.decompress(payload, MAX_UNPACKED_BYTES) if intact else b""
+        is_intact = names.digest(payload) == header["digest"]
+        data = inflater.decompress(payload, MAX_UNPACKED_BYTES) if is_intact else b""
     except (KeyError, TypeError, ValueError, zlib.error):
         raise unreadable(kind, "is not packed in the saver's format") from None
-    if not intact:
+    if not is_intact:
         raise unreadable(kind, "does not match its checksum")
     if not inflater.eof:
         raise unreadable(kind, f"is cut short, or unpacks to more than {MAX_UNPACKED_BYTES >> 20} MiB")

@@ -17,7 +17,7 @@ MAX_RECORD_BYTES = 128 << 20
 
 
 class Blob(NamedTuple):
-    """A blob is a value as a serializer gives it."""
+    """A value as a serializer gives it."""
 
     type: str
     data: bytes
@@ -90,13 +90,15 @@ class Record:
         fields: dict[str, Any] = {}
         try:
             value = load()
-            for name, kind in _FIELDS[cls.kind].items():
+            for name, field_type in _FIELDS[cls.kind].items():
                 field = value.get(name)
                 if field is None:
                     continue
-                fields[name] = Blob(field["type"], decode(field["data"])) if issubclass(Blob, kind) else field
-                if not isinstance(fields[name], kind):
+                if issubclass(Blob, field_type):
+                    field = Blob(field["type"], decode(field["data"]))
+                if not isinstance(field, field_type):
                     raise TypeError
+                fields[name] = field
             return cls(**fields)
         except (AttributeError, KeyError, TypeError, ValueError):
             raise unreadable(cls.kind, "is not in the saver's format") from None
@@ -104,15 +106,15 @@ class Record:
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointRecord(Record):
-    """This is a checkpoint with its metadata."""
+    """A checkpoint with its metadata."""
 
     kind = Kind.CHECKPOINT
     checkpoint: Blob
     metadata: Blob
     parent_checkpoint_id: str = ""
-    thread_id: str | None = None  # It is set only if the store's name does not tell it.
+    thread_id: str | None = None  # Set only if the store's name does not tell it.
     history: Blob | None = None  # delta.py says what is in it.
-    subgraphs: str | None = None  # These namespaces, one on each line, keep their state from call to call.
+    subgraphs: str | None = None  # The namespaces that keep their state from call to call, one to a line.
 
     @property
     def key(self) -> str:
@@ -122,7 +124,7 @@ class CheckpointRecord(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class WriteRecord(Record):
-    """This is one value that a task wrote to one channel."""
+    """One value that a task wrote to one channel."""
 
     kind = Kind.WRITE
     task_id: str
@@ -145,7 +147,7 @@ class WriteRecord(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class SegmentRecord(Record):
-    """This is a sealed part of a history. It may outlast the checkpoint at which it was sealed."""
+    """A sealed part of a history. It may outlast the checkpoint at which it was sealed."""
 
     kind = Kind.SEGMENT
     history: Blob
@@ -158,7 +160,7 @@ class SegmentRecord(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class RollupRecord(Record):
-    """This is a rollup. rollups.py says what is in `histories`."""
+    """The histories of a checkpoint that carries none. rollups.py parses them."""
 
     kind = Kind.ROLLUP
     parent_checkpoint_id: str
@@ -170,10 +172,14 @@ class RollupRecord(Record):
         return names.rollup_key(self.checkpoint_ns, self.checkpoint_id)
 
 
+def _field_types(record_type: type[Record]) -> dict[str, Any]:
+    hints = get_type_hints(record_type)
+    del hints["kind"]
+    return hints
+
+
 RECORD_TYPES: dict[str, type[Record]] = {
-    record.kind: record for record in (CheckpointRecord, WriteRecord, SegmentRecord, RollupRecord)
+    record_type.kind: record_type
+    for record_type in (CheckpointRecord, WriteRecord, SegmentRecord, RollupRecord)
 }
-_FIELDS = {
-    kind: {name: field for name, field in get_type_hints(record).items() if name != "kind"}
-    for kind, record in RECORD_TYPES.items()
-}
+_FIELDS = {kind: _field_types(record_type) for kind, record_type in RECORD_TYPES.items()}

@@ -1,4 +1,7 @@
-"""A rollup holds the `DeltaChannel` histories of a checkpoint that carries none. None is written."""
+"""A rollup holds the `DeltaChannel` histories of a checkpoint that carries none.
+
+The saver writes no rollups. It reads them so that the stored threads which have them still open.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,10 +18,8 @@ class Rollup:
     """The content of a `RollupRecord`."""
 
     stretches: Stretches  # Here a seed is a whole checkpoint, which has the channel's value.
-    earlier: Mapping[
-        str, Sequence[SegmentRef]
-    ]  # These rollups hold a channel's earlier stretches, newest first.
-    uncovered: Collection[str]  # These channels had been written too, and it holds nothing of them.
+    earlier: Mapping[str, Sequence[SegmentRef]]  # Rollups with a channel's earlier stretches, newest first.
+    uncovered: Collection[str]  # Channels that had been written too, of which it holds nothing.
 
     @classmethod
     def of(cls, record: RollupRecord) -> "Rollup":
@@ -26,7 +27,8 @@ class Rollup:
         try:
             value = ormsgpack.unpackb(record.histories.data)
             seeds = [parse_blob(seed) for seed in value["seeds"]]
-            stretches, earlier = {}, {}
+            stretches = {}
+            earlier = {}
             for channel, stretch in value["channels"].items():
                 seed = None if stretch["seed"] is None else seeds[stretch["seed"]]
                 stretches[channel] = Stretch(parse_writes(stretch["writes"]), seed)

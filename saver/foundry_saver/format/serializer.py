@@ -15,7 +15,7 @@ from .records import Blob, CheckpointRecord
 
 @dataclass(frozen=True)
 class Serializer:
-    """A serializer wraps a `serde`, so that a failure to decode is a `DamagedThreadError`."""
+    """Wraps a `serde`, so that a failure to decode is a `DamagedThreadError` that quotes no state."""
 
     serde: SerializerProtocol
 
@@ -49,6 +49,6 @@ class Serializer:
         return Channels.of(self.load_checkpoint(record.checkpoint), self.load(record.metadata))
 
     def seeds(self, checkpoint: Blob, channels: Collection[str]) -> dict[str, Blob]:
-        """Serialize some values of a checkpoint, each by itself."""
+        """Serialize these channels' values one by one, so that a history need not keep their checkpoint."""
         values = self.load_checkpoint(checkpoint)["channel_values"]
         return {channel: self.dump(values[channel]) for channel in channels}

@@ -22,7 +22,9 @@ def of_store(prefix: str) -> Tags:
 def store_has_prefix(store: Mapping[str, Any], prefix: str) -> bool | None:
     """Tell the prefix "app" from "app/test". A store of the published saver has no tag, and gives None."""
     tag = (store.get("tags") or {}).get("prefix")
-    return bool(tag == names.digest(prefix)) if tag else None
+    if not tag:
+        return None
+    return bool(tag == names.digest(prefix))
 
 
 def of_item(kind: str, ns: str, checkpoint_id: str) -> Tags:
@@ -36,9 +38,9 @@ def of_record(record: Record) -> Tags:
     if isinstance(record, CheckpointRecord):
         tags["parent"] = record.parent_checkpoint_id
     elif isinstance(record, WriteRecord):
-        tags.update(
-            task=names.fit(record.task_id), index=str(record.index), channel=names.fit(record.channel)
-        )
+        tags["task"] = names.fit(record.task_id)
+        tags["index"] = str(record.index)
+        tags["channel"] = names.fit(record.channel)
     return tags
 
 
@@ -51,10 +53,11 @@ def of_part(owner: Record, digest: str) -> Tags:
 
 def of_metadata(metadata: Mapping[str, Any]) -> Tags:
     """Return the tags that let a listing describe a checkpoint without a fetch."""
-    told = [name for name in ("source", "step") if metadata.get(name) is not None]
-    return {name: names.fit(str(metadata[name])) for name in told} | run(
-        names.run_digest(metadata.get("run_id"))
-    )
+    tags = {}
+    for name in ("source", "step"):
+        if metadata.get(name) is not None:
+            tags[name] = names.fit(str(metadata[name]))
+    return tags | run(names.run_digest(metadata.get("run_id")))
 
 
 def portable(entry: Entry) -> Tags:
@@ -92,7 +95,9 @@ def fresh_since(time: int) -> Tags:
 
 def pin(run_began_at: str | None, *, is_final: bool) -> Tags:
     """Set `Entry.is_final` and `Entry.run_began_at`."""
-    return {"pin": "" if is_final else run_began_at or names.UNKNOWN}
+    if is_final:
+        return {"pin": ""}
+    return {"pin": run_began_at or names.UNKNOWN}
 
 
 def pinned_at(checkpoint_id: str) -> Tags:
@@ -107,8 +112,10 @@ def follows_expiry() -> Tags:
 
 def history(segments: Iterable[SegmentRef]) -> Tags:
     """Set `Entry.needs_no_ancestor` and `Entry.names_segment`."""
-    named = "".join(names.short_digest(segment.checkpoint_id) for segment in segments)
-    return {"history": named if len(named) <= names.MAX_TAG_LENGTH else names.UNKNOWN}
+    digests = "".join(names.short_digest(segment.checkpoint_id) for segment in segments)
+    if len(digests) > names.MAX_TAG_LENGTH:
+        return {"history": names.UNKNOWN}
+    return {"history": digests}
 
 
 def stored_after(checkpoint_id: str) -> Tags:
@@ -123,7 +130,7 @@ def addition() -> Tags:
 
 def write_set(members: WriteSet) -> Tags:
     """Set `Entry.write_set`."""
-    return {"set": ":".join(map(str, members))}
+    return {"set": f"{members.digest}:{members.size}:{members.last_index}"}
 
 
 def claimed_by(members: WriteSet) -> Tags:

@@ -20,11 +20,12 @@ NULL_TASK_ID = "00000000-0000-0000-0000-000000000000"
 
 def set_of(writes: Sequence[WriteRecord]) -> WriteSet:
     """Name the ordinary writes of one call."""
-    return WriteSet(names.digest("".join(write.digest for write in writes)), len(writes), writes[-1].index)
+    digest = names.digest("".join(write.digest for write in writes))
+    return WriteSet(digest, size=len(writes), last_index=writes[-1].index)
 
 
 def visible(writes: Iterable[Entry]) -> list[Entry]:
-    """Return the writes that count, of those on one checkpoint."""
+    """Return those of a checkpoint's writes that count. LangGraph takes a task with any write for done."""
     special: dict[tuple[str, int], Entry] = {}
     ordinary: defaultdict[str, list[Entry]] = defaultdict(list)
     for entry in sorted(writes, key=lambda entry: entry.recency):
@@ -33,8 +34,13 @@ def visible(writes: Iterable[Entry]) -> list[Entry]:
             special[task, index] = entry
         else:
             ordinary[task].append(entry)
-    rules = ((_grown if task == NULL_TASK_ID else _of_task)(own) for task, own in ordinary.items())
-    return [*special.values(), *(entry for entries in rules for entry in entries)]
+    counted = list(special.values())
+    for task, task_writes in ordinary.items():
+        if task == NULL_TASK_ID:
+            counted += _grown(task_writes)
+        else:
+            counted += _of_task(task_writes)
+    return counted
 
 
 def paused_cleanly(writes: Iterable[Entry]) -> bool:
@@ -56,16 +62,22 @@ def _of_task(writes: list[Entry]) -> list[Entry]:
 
 
 def _first_complete(writes: list[Entry]) -> list[Entry]:
-    sets: defaultdict[WriteSet | None, list[Entry]] = defaultdict(list)
+    """Choose one attempt's writes, so that those of two attempts at a task are never mixed."""
+    sets: defaultdict[WriteSet, list[Entry]] = defaultdict(list)
+    published = []
     for entry in writes:
-        sets[entry.write_set].append(entry)
-    published = sets.pop(None, [])
-    if complete := [members for named, members in sets.items() if named and len(members) == named.size]:
+        write_set = entry.write_set
+        if write_set is None:
+            published.append(entry)
+        else:
+            sets[write_set].append(entry)
+    complete = [members for write_set, members in sets.items() if len(members) == write_set.size]
+    if complete:
         # Two complete sets share no index. The higher came first: its writer would have seen the lower.
         return max(complete, key=lambda members: members[0].slot)
     # After a rollback, the published saver may have filled the gaps in one of our sets.
-    for named, members in sets.items():
-        if named and len(members + published) == named.size and _came_first(members, published):
+    for write_set, members in sets.items():
+        if len(members) + len(published) == write_set.size and _came_first(members, published):
             return published + members
     return published
 
@@ -80,9 +92,9 @@ def _grown(writes: list[Entry]) -> list[Entry]:
     """A list of writes is sent again as it grows. Each addition shows once the list is whole up to it."""
     indexes = {entry.slot[1] for entry in writes}
 
-    def is_complete(named: WriteSet) -> bool:
-        present = sum(index <= named.last_index for index in indexes)
-        return named.last_index in indexes and present >= named.size
+    def is_complete(write_set: WriteSet) -> bool:
+        present = sum(index <= write_set.last_index for index in indexes)
+        return write_set.last_index in indexes and present >= write_set.size
 
     shown = [entry for entry in writes if entry.write_set is None or is_complete(entry.write_set)]
     if len(shown) < len(writes):
