@@ -7,7 +7,7 @@ from deepagents import create_deep_agent
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 
-from foundry_saver.testing.checks import chat
+from . import chat
 
 
 class Scripted(GenericFakeChatModel):

@@ -14,10 +14,9 @@ import typer
 from langgraph.checkpoint.memory import InMemorySaver
 
 from foundry_saver import atransfer, transfer
-from foundry_saver.testing.checks import chat
 from foundry_saver.testing.checks.graphs import line, says
 
-from .. import served
+from .. import chat, served
 from ..harness import heading, new_thread, row
 from ..served import Sample, Served
 

@@ -5,9 +5,7 @@ import tracemalloc
 
 import psutil
 
-from foundry_saver.testing.checks import chat
-
-from .. import served
+from .. import chat, served
 from ..harness import heading, new_thread, row
 from .operations import load_latest, run_many
 

@@ -13,10 +13,9 @@ from typing import Annotated, Any
 import typer
 
 from foundry_saver import FoundryCheckpointSaver, acting_as
-from foundry_saver.testing.checks import chat
 from foundry_saver.testing.checks.harness import AnySaver
 
-from .. import served
+from .. import chat, served
 from ..agents import deep_agent, deep_turn
 from ..harness import heading, new_thread, row
 from ..served import SAVERS, Sample, Served

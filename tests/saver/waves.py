@@ -4,10 +4,10 @@ import asyncio
 
 from azure.core.pipeline.transport import AsyncHttpTransport
 
+from benchmarks import chat
 from foundry_saver import FoundryCheckpointSaver, acting_as
 from foundry_saver.format.langgraph import RUNTIME
 from foundry_saver.format.tuning import DEFAULT_TUNING
-from foundry_saver.testing.checks import chat
 from foundry_saver.threads import Listing
 
 QUIET_TICKS = 120  # of the event loop, which is more than LangGraph needs between two calls
@@ -76,7 +76,7 @@ class Waves(AsyncHttpTransport):
 
 
 class Conversation:
-    """The chat of `checks.chat` on one thread, with a new call id for each turn, as under a host."""
+    """The chat of `benchmarks.chat` on one thread, with a new call id for each turn, as under a host."""
 
     def __init__(self, emulator, kind, thread_id="t", **options):
         self.kind, self.turns, self.seconds_between_turns = kind, 0, 1

@@ -8,10 +8,10 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from benchmarks.chat import FILES, Deep
 from foundry_emulator import Clock, Emulator, Profile
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.format import packing
-from foundry_saver.testing.checks.chat import FILES, Deep
 from foundry_saver.testing.checks.graphs import line, says
 
 THREAD = {"configurable": {"thread_id": "rolled up"}}

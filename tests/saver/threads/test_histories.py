@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
+from benchmarks import chat
 from foundry_emulator import Clock, Emulator, Profile
 from foundry_saver import DamagedThreadError, FoundryCheckpointSaver, acting_as
 from foundry_saver.format.delta import DeltaHistory, Stretch
@@ -17,7 +18,7 @@ from foundry_saver.format.entries import Kind
 from foundry_saver.format.records import Blob, SegmentRecord
 from foundry_saver.format.tuning import Tuning
 from foundry_saver.progress import UNWATCHED
-from foundry_saver.testing.checks import chat, graphs
+from foundry_saver.testing.checks import graphs
 from foundry_saver.testing.checks.graphs import delta_state, line, log_of, says, transcript
 from foundry_saver.testing.checks.harness import SHORT_TTL_SECONDS as TTL
 from foundry_saver.tools.inspection.findings import findings_of

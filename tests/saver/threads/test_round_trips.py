@@ -8,9 +8,9 @@ import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
+from benchmarks import chat
 from foundry_emulator import Profile
 from foundry_saver import acting_as
-from foundry_saver.testing.checks import chat
 from foundry_saver.testing.checks.graphs import Plain, asks, line
 from foundry_saver.testing.checks.series import Series
 from foundry_saver.threads import memory

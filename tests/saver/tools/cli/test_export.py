@@ -13,11 +13,11 @@ import ormsgpack
 import pytest
 from langgraph.types import Command
 
+from benchmarks import chat as long_chat
 from foundry_saver import DamagedThreadError, FoundryCheckpointSaver, acting_as
 from foundry_saver.client import retries
 from foundry_saver.format import export
 from foundry_saver.format.records import Blob, CheckpointRecord
-from foundry_saver.testing.checks import chat as long_chat
 from foundry_saver.testing.checks.graphs import chat, transcript
 from foundry_saver.tools.moving.exporting import ThreadFile
 from tests.saver.stored import export_1

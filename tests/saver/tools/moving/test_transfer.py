@@ -27,6 +27,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
+from benchmarks import chat as long_chat
 from foundry_saver import (
     ConfigurationError,
     DamagedThreadError,
@@ -38,7 +39,6 @@ from foundry_saver import (
     transfer,
 )
 from foundry_saver.format import markers
-from foundry_saver.testing.checks import chat as long_chat
 from foundry_saver.testing.checks.graphs import (
     Plain,
     asks,

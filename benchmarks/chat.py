@@ -7,8 +7,8 @@ from typing import Annotated, Any, TypedDict
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels.delta import DeltaChannel
 
-from .graphs import CompiledGraph, Plain, extend, line
-from .savers import AnySaver
+from foundry_saver.testing.checks.graphs import CompiledGraph, Plain, extend, line
+from foundry_saver.testing.checks.savers import AnySaver
 
 MESSAGE_BYTES = 500
 SPEAKERS = ("user", "model", "tool", "answer")
