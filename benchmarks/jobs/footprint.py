@@ -38,7 +38,7 @@ async def of_latest(bench: served.Served, checkpoints: int) -> None:
             tracemalloc.stop()
 
 
-async def main(threads: int = 10_000, checkpoints: int = 8000) -> None:
+async def main(threads: int = 5000, checkpoints: int = 2000) -> None:
     async with served.connect() as bench:
         await of_many_threads(bench, threads)
         print()
