@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .server.inspector.text import count, duration
     from .server.inspector.view import ViewRequest
     from .server.scripted.messages import Message, ToolCall
+    from .service.endpoints import stores_url
     from .testing.sdk import redirect_sdk
     from .tools.cli.terminal import printable
     from .tools.importing.pending import awaits_import
@@ -36,6 +37,7 @@ __all__ = [
     "redirect_sdk",
     "run_blocking",
     "shared_loop",
+    "stores_url",
 ]
 _HOMES = {
     "Clock": ".clock",
@@ -55,6 +57,7 @@ _HOMES = {
     "run_blocking": ".loop",
     "shared_loop": ".loop",
     "redirect_sdk": ".testing.sdk",
+    "stores_url": ".service.endpoints",
 }
 
 

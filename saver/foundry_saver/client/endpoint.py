@@ -2,7 +2,7 @@
 
 import logging
 import os
-import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from azure.core.pipeline.transport import AsyncHttpTransport
 
-from foundry_emulator import embedded_database
+from foundry_emulator import EmulatorError, embedded_database, stores_url
 
 from ..errors import ConfigurationError
 from .credentials import Credential, UserCredential
@@ -26,7 +26,6 @@ EMBEDDED = "embedded"  # May be given in place of an address.
 NEVER_EXPIRES = -1
 HOSTED_TTL_SECONDS = 30 * 86_400
 _IN_PROCESS_URL = "https://emulator.invalid/api/projects/local/storage/state_stores"
-_AGENT_SCOPE = re.compile(r"(/api/projects/[^/]+/agents/[^/]+)(/endpoint)?$")
 
 
 class StorageEndpoint(Protocol):
@@ -124,19 +123,12 @@ def _log_once(level: int, message: str) -> None:
 
 
 def _stores_url(endpoint: str) -> str:
-    try:
-        parts = urlsplit(endpoint.strip())
-        usable = parts.scheme == "https" and parts.hostname and parts.port != 0 and not parts.query
-    except ValueError:
-        usable = False
-    if not usable:
-        raise ConfigurationError(
-            "The endpoint, given or in FOUNDRY_PROJECT_ENDPOINT, must be a project's https address "
-            "with no query, ending in /api/projects/NAME."
-        )
-    path = parts.path.rstrip("/").removesuffix("/state_stores")
-    if _AGENT_SCOPE.search(path):
-        path = _AGENT_SCOPE.sub(r"\1/endpoint", path)
-    elif not path.endswith("/storage") or path.endswith("/projects/storage"):
-        path += "/storage"
-    return f"https://{parts.netloc}{path}/state_stores"
+    """Refuse a wrong endpoint without quoting it. A query may hold a secret, and a host shows errors."""
+    with suppress(EmulatorError):
+        url = stores_url(endpoint)
+        if not urlsplit(endpoint.strip()).query:
+            return url
+    raise ConfigurationError(
+        "The endpoint, given or in FOUNDRY_PROJECT_ENDPOINT, must be a project's https address "
+        "with no query, ending in /api/projects/NAME."
+    )

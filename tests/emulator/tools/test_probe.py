@@ -10,11 +10,11 @@ import pytest
 
 from foundry_emulator import Clock, Emulator, EmulatorError, Profile, Report, run_blocking
 from foundry_emulator.profile import PROFILES
+from foundry_emulator.service.endpoints import project_storage_url, stores_url
 from foundry_emulator.service.wire import reply
 from foundry_emulator.tools.probe import questions
 from foundry_emulator.tools.probe.answers import Answer
 from foundry_emulator.tools.probe.client import MAX_REQUESTS
-from foundry_emulator.tools.probe.endpoints import project_storage_url, stores_url
 from foundry_emulator.tools.probe.responses import SETTINGS as RESPONSES_SETTINGS
 from foundry_emulator.tools.probe.responses import ScratchResponse
 from foundry_emulator.tools.probe.scratch import ScratchStore

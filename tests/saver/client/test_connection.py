@@ -40,6 +40,7 @@ THREAD = {"configurable": {"thread_id": "t"}}
         (FoundryStorageEndpoint.from_endpoint(PROJECT), "/storage", None),
         (f"{PROJECT}/agents/a", "/agents/a/endpoint", "StateStores=V1Preview"),
         (f"{PROJECT}/agents/a/endpoint/state_stores", "/agents/a/endpoint", "StateStores=V1Preview"),
+        (f"{PROJECT}/agents/a/endpoint/protocols/openai", "/agents/a/endpoint", "StateStores=V1Preview"),
     ],
 )
 def test_an_explicit_endpoint_is_honoured(emulator, endpoint, base, features, monkeypatch):

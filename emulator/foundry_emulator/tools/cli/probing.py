@@ -62,7 +62,7 @@ def probe(
 
     Example: foundry-emulator probe --endpoint PROJECT_URL --save mine.toml
     """
-    from ..probe.endpoints import stores_url
+    from ...service.endpoints import stores_url
     from ..probe.report import Report
 
     logging.getLogger("azure.identity").setLevel(logging.ERROR)  # It logs each failure that it also raises.
@@ -102,8 +102,8 @@ async def _ask(url: str, report: "Report", call_id: str | None) -> dict[str, "An
     from azure.core.pipeline.transport import AioHttpTransport
     from azure.identity.aio import DefaultAzureCredential
 
+    from ...service.endpoints import project_storage_url
     from ..probe import questions
-    from ..probe.endpoints import project_storage_url
     from ..probe.responses import ScratchResponse
     from ..probe.scratch import ScratchStore
 

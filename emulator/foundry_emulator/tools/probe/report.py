@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 from urllib.request import urlopen
 
 from ...errors import EmulatorError
-from .endpoints import stores_url
+from ...service.endpoints import stores_url
 
 Kind = Literal["emulator in memory", "emulator server", "hosted Foundry", "other server"]
 

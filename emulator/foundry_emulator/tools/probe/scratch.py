@@ -11,10 +11,10 @@ from azure.core.credentials_async import AsyncTokenCredential
 from pydantic import BaseModel, ValidationError
 
 from ...errors import EmulatorError, invalid
+from ...service.endpoints import project_storage_url
 from ...service.users import CALL_ID, STORAGE_USER
 from ...service.wire import Json
 from .client import Client, Refused, Transport
-from .endpoints import project_storage_url
 
 ITEM_TTL_SECONDS = 3600
 
