@@ -49,8 +49,7 @@ def threads(*, choice: Choice, location: Location, as_json: AsJson = False) -> N
 
 
 def _as_json(summary: Summary) -> dict[str, object]:
-    derived = {"status": summary.status, "paused": "paused" in summary.statuses}
-    return vars(summary) | derived | {"last_activity": iso_time(summary.last_activity)}
+    return vars(summary) | {"status": summary.status, "last_activity": iso_time(summary.last_activity)}
 
 
 def _table(summaries: list[Summary]) -> Iterator[Text]:

@@ -59,7 +59,7 @@ def test_threads_tells_where_each_thread_stands():
         "breakpoint": ("pending", ["c"], 3),
         "shared": ("finished", [], 3),
     }
-    assert [name for name, each in found.items() if each["paused"]] == ["asking"]
+    assert [name for name, each in found.items() if "paused" in each["statuses"]] == ["asking"]
     last_write = max(entry.updated_at for entry in entries("asking"))
     assert datetime.fromisoformat(found["asking"]["last_activity"]).timestamp() == last_write
     assert "paused at research" in command("threads")
@@ -94,7 +94,7 @@ def test_history_hangs_a_subgraph_under_its_caller(options):
     assert [each["step"] for each in nodes] == [-1, 0, 1, -1, 0, 1]
     assert inner[0]["called_from"] == {"ns": "", "checkpoint_id": outer[2]["checkpoint_id"]}
     assert f"├─╮ subgraph {inner[0]['ns']}\n│ ● {inner[0]['checkpoint_id']}" in command("history", "t")
-    assert listed()["t"]["paused"]
+    assert listed()["t"]["status"] == "paused"
 
 
 def test_history_draws_forks_and_marks_the_listed_order():

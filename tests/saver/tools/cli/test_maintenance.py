@@ -141,7 +141,7 @@ def test_a_served_thread_is_pulled_down_resumed_and_pushed_back(foundry_emulator
     foundry_emulator.map_user("alice", "call-1")
     with calling_as(Caller("call-1")):
         pause(transport=foundry_emulator.transport())
-    assert listed("--endpoint", served, "--call-id", "call-1")["t"]["paused"]
+    assert listed("--endpoint", served, "--call-id", "call-1")["t"]["status"] == "paused"
     remote = ("--endpoint", served, "--user", "alice")
     command("copy", "t", *remote, "--to", "embedded", "--dry-run")
     assert not state_root.exists()
