@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from aiohttp import web
 
-from foundry_emulator.server.listening import ServingThread, listen
+from foundry_emulator.server.listening import listen, serve
 
 AZURE_TOKEN = "token-of-the-user"
 
@@ -29,7 +29,7 @@ def stand_in(answer, host="127.0.0.1", port=0):
     app.add_routes([web.route("*", "/{path:.*}", handle)])
     with ExitStack() as stack:
         listener = stack.enter_context(listen(host, port))
-        ServingThread(stack).serve(app, listener)
+        serve(app, listener, stack)
         port = listener.getsockname()[1]
         url = f"http://127.0.0.1:{port}"
         yield SimpleNamespace(url=url, port=port, project=f"{url}/api/projects/real", requests=requests)

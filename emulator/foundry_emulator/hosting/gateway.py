@@ -15,7 +15,7 @@ from aiohttp import web
 
 from ..server.app import LocalAgent, Server
 from ..server.forwarding import PROJECT_PATH
-from ..server.listening import ServingThread
+from ..server.listening import serve
 from ..server.relay import body_stream, deliver, end_to_end, relay_session, streamed
 from ..service.users import CALL_ID, STORAGE_USER, USER_IDENTITY, user_of_call
 from ..service.wire import Refusal, Request, Response
@@ -50,7 +50,7 @@ class Gateway:
         app.cleanup_ctx.append(self._connected)
         app.add_routes([web.route("*", "/{path:(?s:.*)}", self._handle)])
         with ExitStack() as stack:
-            ServingThread(stack).serve(app, listener, auto_decompress=False)
+            serve(app, listener, stack, auto_decompress=False)
             server.agent = LocalAgent(agent_name, self.url, self._warn_if_bypassed)
             stack.callback(setattr, server, "agent", None)
             self._resources = stack.pop_all()

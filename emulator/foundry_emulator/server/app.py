@@ -31,7 +31,7 @@ from .control import PREFIX, Controls, control_app
 from .destinations import Destinations
 from .forwarding import PROJECT_PATH, Forwarder, is_forwarded
 from .guard import Guard, same_secret
-from .listening import ServingThread, listen, listen_or_any, logger
+from .listening import listen, listen_or_any, logger, serve
 from .relay import deliver, lower_case
 
 INSPECTOR_PORT = 8444  # `http_port=None` prefers this one, so that bookmarks outlast a restart.
@@ -114,9 +114,8 @@ class Server:
             for_other_machines = (web.get(TOKEN_PATH, self._token), web.get("/ca.pem", self._authority))
             app = self._app(controls, *for_other_machines, web.route("*", "/{path:(?s:.*)}", self._project))
             app.cleanup_ctx.append(self._forwarder.connected)
-            thread = ServingThread(stack)
-            thread.serve(app, secure, context)
-            thread.serve(self._app(controls, web.get(TOKEN_PATH, self._local_token)), plain)
+            serve(app, secure, stack, context)
+            serve(self._app(controls, web.get(TOKEN_PATH, self._local_token)), plain, stack)
             self._resources = stack.pop_all()
 
     def transport(self) -> AioHttpTransport:

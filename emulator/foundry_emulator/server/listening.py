@@ -38,30 +38,29 @@ def listen_or_any(host: str, port: int) -> socket.socket:
         return listen(host, 0)
 
 
-class ServingThread:
-    """Serves applications from the shared loop's thread, until `stack` is closed."""
-
-    def __init__(self, stack: ExitStack) -> None:
-        self._stack = stack
-
-    def serve(
-        self, app: web.Application, listener: socket.socket, tls: ssl.SSLContext | None = None, **options: Any
-    ) -> None:
-        runner = web.AppRunner(
-            app,
-            access_log=None,
-            logger=logger,
-            shutdown_timeout=SHUTDOWN_SECONDS,
-            max_line_size=MAX_URL_BYTES,
-            max_field_size=MAX_HEADER_BYTES,
-            handler_cancellation=True,  # An agent or a model stops its work when it sees its caller leave.
-            **options,
-        )
-        run_blocking(runner.setup())
-        self._stack.callback(lambda: run_blocking(runner.cleanup()))
-        assert runner.server
-        runner.server.request_handler = partial(_with_readable_expect, runner.server.request_handler)
-        run_blocking(web.SockSite(runner, listener, ssl_context=tls, backlog=1024).start())
+def serve(
+    app: web.Application,
+    listener: socket.socket,
+    stack: ExitStack,
+    tls: ssl.SSLContext | None = None,
+    **options: Any,
+) -> None:
+    """Serve an application from the shared loop's thread, until `stack` is closed."""
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        logger=logger,
+        shutdown_timeout=SHUTDOWN_SECONDS,
+        max_line_size=MAX_URL_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+        handler_cancellation=True,  # An agent or a model stops its work when it sees its caller leave.
+        **options,
+    )
+    run_blocking(runner.setup())
+    stack.callback(lambda: run_blocking(runner.cleanup()))
+    assert runner.server
+    runner.server.request_handler = partial(_with_readable_expect, runner.server.request_handler)
+    run_blocking(web.SockSite(runner, listener, ssl_context=tls, backlog=1024).start())
 
 
 async def _with_readable_expect(
