@@ -101,7 +101,7 @@ class BaseEmulator:
 
     @property
     def rules(self) -> Sequence[Rule]:
-        """These are all the rules since the last reset, including the disarmed ones."""
+        """All the rules since the last reset, including the disarmed ones."""
         return tuple(self._rules)
 
     def backfill(

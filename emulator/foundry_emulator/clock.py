@@ -8,7 +8,7 @@ from typing import Self
 from .errors import EmulatorError
 
 MANUAL_START = 1_767_225_600  # 2026-01-01T00:00:00Z
-LATEST = 253_402_300_799  # This is the last second of the year 9999.
+LATEST = 253_402_300_799  # The last second of the year 9999.
 
 
 class Clock:

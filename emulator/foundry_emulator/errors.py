@@ -20,4 +20,5 @@ def first_problem(error: ValidationError) -> tuple[str, str]:
 
 
 def invalid(subject: str, error: ValidationError) -> EmulatorError:
+    """Turn pydantic's error into one line that names the subject and the field, and quotes no value."""
     return EmulatorError(": ".join(filter(None, [subject, *first_problem(error)])))

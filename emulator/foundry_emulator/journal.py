@@ -16,12 +16,12 @@ class Entry:
     """Describes one request, and what became of it."""
 
     time: float
-    operation: str  # It is "invalid" for a request that could not be parsed.
+    operation: str  # "invalid" for a request that could not be parsed.
     store: str
     key: str
     tags: Mapping[str, str]
     user: str
-    status: int | None  # It is None if the request was dropped before it ran, or its sender gave up.
+    status: int | None  # None if the request was dropped before it ran, or its sender gave up.
     faults: tuple[str, ...]
     problem: str = ""  # This says why an invalid request was refused.
     number: int = field(default=0, compare=False)  # This counts valid requests as they begin.
@@ -42,6 +42,7 @@ class Pending:
     faults: list[str] = field(default_factory=list)
 
     def entry(self, time: float, status: int | None) -> Entry:
+        """Describe the request for the journal."""
         call, faults = self.call, tuple(self.faults)
         return Entry(
             time, call.operation, call.store, call.key, call.tags, call.user, status, faults, "", self.number

@@ -45,6 +45,7 @@ def shared_loop() -> asyncio.AbstractEventLoop:
 
 
 def is_on_shared_loop() -> bool:
+    """Tell whether the caller runs on the shared loop, where a blocking call would never return."""
     # Under gevent, `get_running_loop` gives this loop to every greenlet.
     return threading.current_thread() is _threads.get(os.getpid())
 
@@ -83,6 +84,7 @@ async def run_shared(work: Coroutine[Any, Any, T]) -> T:
 
 
 def no_thread(error: RuntimeError) -> EmulatorError:
+    """Return the error for a thread that Python refused to start."""
     return EmulatorError(
         f"Python would not start a thread: {error}. Python 3.12.0 to 3.12.2 start none in an exit handler."
         " Make the first call before the program exits, or upgrade Python."

@@ -15,4 +15,5 @@ def embedded_database() -> Path:
 
 
 def is_embedded(path: Path | None) -> bool:
+    """Tell whether this is the embedded database, by whatever link or relative path it was named."""
     return path is not None and path.resolve() == embedded_database().resolve()

@@ -45,7 +45,7 @@ class Profile(BaseModel):
     max_tag_length: PositiveInt = 256
     long_store_names: bool = False
 
-    # These are for Responses storage.
+    # For Responses storage.
     unseen_conversation: Literal["empty", "error"] = "empty"
     malformed_id: Literal["accepted", "refused"] = "accepted"
     null_item_id: Literal["accepted", "refused"] = "accepted"
@@ -109,6 +109,7 @@ PROFILES = {
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Read a file of settings, with or without a byte order mark, or raise `EmulatorError`."""
     try:
         if path.stat().st_size > MAX_SETTINGS_BYTES:
             raise ValueError(f"larger than {MAX_SETTINGS_BYTES} bytes")

@@ -16,6 +16,7 @@ _ID = re.compile(r"[0-9a-fA-F]{8}[0-9a-fA-F-]*")  # A UUID, or a hash.
 
 
 def digest(*inputs: object) -> str:
+    """Hash the inputs to the same text in every process, which `hash` would not."""
     return blake2b(ascii(inputs).encode(), digest_size=12).hexdigest()
 
 

@@ -29,6 +29,7 @@ class AgentConnection:
 
     @property
     def ready(self) -> bool:
+        """Whether the agent has answered `/readiness`, and no request has since found it gone."""
         return self._ready.is_set()
 
     async def watch(self, session: aiohttp.ClientSession) -> None:

@@ -53,6 +53,7 @@ def foundry_agent(
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    """Add what the test's agents printed to the report of a failure."""
     report = (yield).get_result()
     if report.failed:
         for agent in _AGENTS.get(item, []):

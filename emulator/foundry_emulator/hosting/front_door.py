@@ -36,10 +36,12 @@ _PASSED = re.compile(
 
 
 def protocols_path(agent_name: str) -> str:
+    """Return the path under which the platform serves an agent's protocols."""
     return f"{PROJECT_PATH}/agents/{quote(agent_name, safe='')}/endpoint/protocols"
 
 
 def no_such_route(problem: str) -> Refusal:
+    """Return a 404 that lists the routes which do exist."""
     return Refusal(
         404,
         f"{problem} The platform's routes are openai/responses, openai/conversations and invocations, under"

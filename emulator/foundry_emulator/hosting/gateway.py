@@ -56,6 +56,7 @@ class Gateway:
             self._resources = stack.pop_all()
 
     def close(self) -> None:
+        """Stop serving. The agent's process is left alone."""
         self._resources.close()
 
     def __enter__(self) -> Self:

@@ -66,6 +66,7 @@ class HostedAgent:
                 self._process.kill()
 
     def close(self) -> None:
+        """Stop the gateway first, so that it starts no new process, and then kill the agent."""
         self.gateway.close()
         self.kill()
 

@@ -36,6 +36,7 @@ def named_or_new(named: object) -> str:
 
 
 def with_session_header(response: Response, session: str) -> Response:
+    """Return the response with the header that tells a caller its session."""
     headers = CIMultiDict(response.headers)
     headers[SESSION_HEADER] = session
     return replace(response, headers=headers)

@@ -35,6 +35,7 @@ def processes_of(run_id: str, command: psutil.Process | None) -> set[psutil.Proc
 
 
 def kill_all(run_id: str, command: psutil.Process | None) -> None:
+    """Kill the command and all that it started."""
     killed: set[psutil.Process] = set()
     while True:  # One may start another before it is killed.
         left = processes_of(run_id, command) - killed
@@ -54,6 +55,7 @@ def _in_our_session(process: psutil.Process) -> bool:
 
 
 def main(run_id: str) -> None:
+    """Answer the emulator's lines until they end, and then kill what is left of the command."""
     command = None
     for line in sys.stdin:
         subject, number = line.split()

@@ -34,6 +34,7 @@ class Certificates:
             raise EmulatorError(f"The certificate folder {folder} cannot be used: {error}") from None
 
     def server_context(self, names: Sequence[str]) -> ssl.SSLContext:
+        """Return a TLS context with a new certificate for these host names."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
             self._authority.issue_cert(*names).configure_cert(context)

@@ -61,6 +61,8 @@ class _Asking(BaseModel):
 
 
 def control_app(controls: "Controls", guard: Guard) -> web.Application:
+    """Serve the controls behind the guard. A browser gets an error as a page, and other clients as JSON."""
+
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
@@ -91,6 +93,8 @@ def control_app(controls: "Controls", guard: Guard) -> web.Application:
 
 
 class Controls:
+    """Has a handler for each control, and keeps the snapshots that were made over HTTP."""
+
     def __init__(self, emulator: BaseEmulator, environment: Callable[[], dict[str, str]]) -> None:
         self._emulator = emulator
         self.inspector = Inspector(emulator, PREFIX, environment)
@@ -98,6 +102,7 @@ class Controls:
         self._snapshot_numbers = itertools.count(1)
 
     def routes(self) -> list[web.RouteDef]:
+        """Return the routes of the controls and the inspector, relative to `PREFIX`."""
         return [
             *self.inspector.routes(),
             web.get("/health", self._health),

@@ -69,6 +69,7 @@ def destinations_of(models: str | None, model: str | None, upstream: str | None)
 
 
 def is_loopback(url: URL) -> bool:
+    """Tell whether the URL stays on this machine. No name is looked up."""
     try:
         return url.host == "localhost" or ipaddress.ip_address(url.host or "").is_loopback
     except ValueError:

@@ -84,10 +84,12 @@ class Forwarder:
         self._azure_token: Callable[[], Awaitable[str]] | None = None
 
     async def connected(self, _: web.Application) -> AsyncIterator[None]:
+        """Keep a client session open for as long as the application runs."""
         async with relay_session() as self._session, self._stack:
             yield
 
     def has_secret(self, request: web.Request) -> bool:
+        """Tell whether the caller knows this run's secret, and so may borrow the user's credential."""
         offered = [request.headers.get("api-key", "")]  # Azure's OpenAI clients may send a key.
         with suppress(Refusal):
             offered.append(bearer_token(lower_case(request.headers)))

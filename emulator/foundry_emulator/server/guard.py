@@ -12,10 +12,13 @@ from ..service.wire import Refusal
 
 @dataclass(frozen=True)
 class Guard:
+    """Admits requests for these host names that come from no other site, and that have the token, if any."""
+
     host_names: Collection[str]
     token: str | None
 
     def admit(self, request: web.Request) -> None:
+        """Raise a `Refusal` unless the request may pass. The check of Host stops DNS rebinding."""
         if _host_name(request.host) not in self.host_names:
             raise Refusal(403, "Unknown Host name. Start the server with --name to allow it.")
         own_origin = f"{request.scheme}://{request.host}"
@@ -30,6 +33,7 @@ class Guard:
 
 
 def same_secret(offered: str, secret: str) -> bool:
+    """Compare in constant time, so that a secret cannot be guessed from how long that takes."""
     return hmac.compare_digest(offered.encode(errors="replace"), secret.encode())
 
 

@@ -24,6 +24,7 @@ logger.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_i
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Open a listening socket, or raise an `EmulatorError` that names the address."""
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError, TypeError) as error:

@@ -40,10 +40,12 @@ def end_to_end(headers: Mapping[str, str], keep: Callable[[str], bool] = bool) -
 
 
 def lower_case(headers: Mapping[str, str]) -> dict[str, str]:
+    """Return the headers with their names in lower case, as the services expect them."""
     return {name.lower(): value for name, value in headers.items()}
 
 
 def body_stream(request: web.Request) -> aiohttp.StreamReader | None:
+    """Return the body to pass on unread. Without one, a stream would make the request chunked."""
     return request.content if request.body_exists else None
 
 

@@ -63,6 +63,8 @@ _EXACT_NUMBERS = msgspec.json.Decoder(float_hook=msgspec.Raw)
 
 
 class Paging(BaseModel):
+    """The query parameters that choose a page of any listing."""
+
     limit: int = Field(default=20, ge=1, le=100)
     order: Literal["asc", "desc"] = "desc"
     after: str | None = None
@@ -87,16 +89,19 @@ class Call:
 
     @property
     def address(self) -> Address:
+        """Where the item is that the call is about."""
         return Address(self.store, self.user, self.key)
 
     @property
     def cursor(self) -> str | None:
+        """The cursor from which a listing goes on, in either direction."""
         if self.paging is None:
             return None
         return self.paging.after or self.paging.before
 
 
 def operation_of(request: Request, methods: Mapping[str, Operation]) -> Operation:
+    """Return the operation that the request's method stands for, or refuse it with a 405."""
     if request.method not in methods:
         allowed = ", ".join(methods)
         raise Refusal(405, f"In the emulator, this route takes only {allowed}.", headers={"Allow": allowed})
@@ -169,6 +174,7 @@ def serialize(value: Json, param: str = "value") -> str:
 
 
 def validated(model: type[M], data: object) -> M:
+    """Parse data into a model, or refuse it with a 400 that names the field."""
     try:
         return model.model_validate(data)
     except ValidationError as error:

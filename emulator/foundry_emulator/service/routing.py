@@ -81,6 +81,7 @@ class Services:
         return call.tags
 
     async def copy_of_aliases(self) -> Aliases:
+        """Copy the aliases for a snapshot, so that ties fall in the same order after a restore."""
         return deepcopy(self.places.aliases)
 
     def start_from(self, aliases: Aliases) -> None:

@@ -19,6 +19,7 @@ def new_call_id(user: str, *, front_door: bool = False) -> str:
 
 
 def came_through_front_door(call_id: str) -> bool:
+    """Tell whether the gateway made this call id for one of the platform's routes."""
     own = _OWN_CALL_ID.fullmatch(call_id)
     return bool(own and own["front_door"])
 

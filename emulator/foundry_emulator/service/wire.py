@@ -19,6 +19,8 @@ _ERROR_CODES = {status.value: status.name.lower() for status in HTTPStatus}
 
 @dataclass(slots=True)
 class Request:
+    """A request whose body has been read whole."""
+
     method: str
     url: str  # Whole, or from the path on.
     headers: Mapping[str, str]  # With names in lower case.
@@ -27,6 +29,8 @@ class Request:
 
 @dataclass(slots=True)
 class Response:
+    """A reply. By `delivery`, a fault rule can have it cut short, or its connection reset."""
+
     status: int | None  # None for a request that never ran.
     body: bytes = b""
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -75,9 +79,11 @@ class Refusal(Exception):
 
 
 def bad_request(param: str, problem: str) -> Refusal:
+    """Return a 400 that names the parameter."""
     return Refusal(400, f"{param}: {problem}", param=param)
 
 
 def page_shape(data: list[Json], cursors: list[str], *, has_more: bool) -> Json:
+    """Return a page of any listing. `cursors` has one for each entry."""
     first_id, last_id = (cursors[0], cursors[-1]) if data else (None, None)
     return {"object": "list", "data": data, "first_id": first_id, "last_id": last_id, "has_more": has_more}

@@ -59,15 +59,18 @@ class DatabaseFile:
         return self._connection
 
     def require_open(self) -> None:
+        """Raise after `close`, so that a late request cannot open the file again."""
         if self.is_closed:
             raise EmulatorError("The emulator is closed.")
 
     def disconnect(self) -> None:
+        """Close the connection, but let `connect` open another."""
         if self._connection:
             self._connection.close()
         self._connection = None
 
     def close(self) -> None:
+        """Close the connection for good."""
         self.is_closed = True
         self.disconnect()
 

@@ -52,15 +52,20 @@ class Slice:
 
 @dataclass(frozen=True, slots=True)
 class StoreListing:
+    """All stores, in the order of their positions."""
+
     database: Database
     key_field = "name"
 
     async def read(self, wanted: Range, cursor: str | None, limit: int) -> Slice | None:
+        """Return up to `limit` stores of the range."""
         return await _read(self.database, _store_range(wanted), cursor=cursor, limit=limit)
 
 
 @dataclass(frozen=True, slots=True)
 class ItemListing:
+    """A user's items in one store that have all these tags, and that a listing shows by `now`."""
+
     database: Database
     store: str
     user: str

@@ -13,17 +13,20 @@ MAX_COMPLAINTS = 20
 
 
 def query(connection: sqlite3.Connection, clause: ClauseElement) -> list[Row]:
+    """Run a statement whose values are all fixed, and return its rows."""
     statement = Statement(clause)
     return connection.execute(statement.sql, statement.constants).fetchall()
 
 
 def copy_into_memory(connection: sqlite3.Connection) -> sqlite3.Connection:
+    """Return a consistent copy of the database, with what is still in its log."""
     copy = sqlite3.connect(":memory:", check_same_thread=False)
     connection.backup(copy)
     return copy
 
 
 def clear(connection: sqlite3.Connection) -> None:
+    """Empty the database in place, since other processes may have its file open."""
     with closing(DatabaseFile(None)) as blank:
         blank.connect().backup(connection)
 
@@ -39,6 +42,7 @@ def complaints(connection: sqlite3.Connection) -> list[str]:
 
 
 def users(connection: sqlite3.Connection, store_name_start: str) -> list[str]:
+    """Name the users who have items of their own in the stores whose names begin so."""
     name_start = func.substr(stores.c.name, 1, len(store_name_start))
     matching_stores = select(stores.c.pk).where(name_start == store_name_start)
     owners = select(items.c.owner).distinct().where(items.c.store.in_(matching_stores))

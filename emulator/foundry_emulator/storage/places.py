@@ -37,9 +37,11 @@ class Places:
         self._seed = seed
 
     def of_store(self, name: str, created_at: int) -> dict[str, Any]:
+        """Return the statement's parameters that place a new store."""
         return self._place("ss", name, "", self.aliases.of(None, name), created_at)
 
     def of_item(self, store: str, user: str, key: str, created_at: int) -> dict[str, Any]:
+        """Return the statement's parameters that place a new item."""
         return self._place("it", f"{store}/{key}", user, self.aliases.of((store, user), key), created_at)
 
     def _place(

@@ -31,6 +31,7 @@ class Address:
     key: str
 
     def parameters(self) -> dict[str, Any]:
+        """Return the address under the names that the statements use."""
         return {"store_name": self.store, "user": self.user, "item_key": self.key}
 
 
@@ -151,6 +152,7 @@ class Records:
         created_at: int,
         updated_at: int,
     ) -> Row | None:
+        """Return None if the name is taken."""
         return await self._database.row(
             CREATE_STORE,
             name=name,
@@ -163,9 +165,11 @@ class Records:
         )
 
     async def get_store(self, name: str) -> Row | None:
+        """Return the store's row, if it exists."""
         return await self._database.row(GET_STORE, store_name=name)
 
     async def update_store(self, name: str, changes: Mapping[str, Any], now: int) -> Row | None:
+        """Change only the fields that are in `changes`, so that None can clear one."""
         return await self._database.row(
             UPDATE_STORE,
             store_name=name,
@@ -177,6 +181,7 @@ class Records:
         )
 
     async def delete_store(self, name: str) -> Row | None:
+        """Delete a store with its items, and give their space back to the disk."""
         removed = await self._database.row(DELETE_STORE, store_name=name)
         await self._database.shrink()
         return removed
@@ -192,14 +197,17 @@ class Records:
             raise KeyTakenError from None
 
     async def put_item(self, address: Address, content: Content, if_match: str | None = None) -> Row | None:
+        """Return None if there is no such store, or if no item matches `if_match`."""
         statement = PUT_ITEM if if_match is None else REPLACE_ITEM
         parameters = self._item_parameters(address, content)
         return await self._database.write(statement, if_match=if_match, **parameters)
 
     async def get_item(self, address: Address) -> Row | None:
+        """Return the item's row with its value, if it exists."""
         return await self._database.row(GET_ITEM, **address.parameters())
 
     async def delete_item(self, address: Address, if_match: str = "*") -> Row | None:
+        """Return None if no item matches `if_match`."""
         removed = await self._database.write(DELETE_ITEM, if_match=if_match, **address.parameters())
         self._deleted_bytes += removed["size"] if removed else 0
         if self._deleted_bytes > SHRINK_AFTER_BYTES:

@@ -110,9 +110,11 @@ class ResponseRecords:
         self._ttl_seconds = ttl_seconds
 
     async def expire(self, now: int) -> None:
+        """Delete every user's expired responses."""
         await self._database.rows(DELETE_EXPIRED, now=now)
 
     async def create(self, user: str, response_id: str, turn: Turn, now: int) -> bool:
+        """Store a response with its items, unless the user has one with this id."""
         return await self._write(CREATE, user, response_id, turn, now)
 
     async def update(self, user: str, response_id: str, turn: Turn, now: int) -> bool:
@@ -120,14 +122,17 @@ class ResponseRecords:
         return await self._write(UPDATE, user, response_id, turn, now)
 
     async def get(self, user: str, response_id: str) -> Row | None:
+        """Return the row of the user's response, if it exists."""
         return await self._database.row(GET, user=user, response_id=response_id)
 
     async def delete(self, user: str, response_id: str) -> bool:
+        """Delete a response, and leave its items."""
         return bool(await self._database.row(DELETE, user=user, response_id=response_id))
 
     async def create_conversation(
         self, user: str, conversation_id: str, metadata_json: str, items: Mapping[str, str], now: int
     ) -> None:
+        """Store a conversation and its first items in one transaction."""
         async with self._database.transaction():
             await self._database.rows(
                 CREATE_CONVERSATION,
@@ -140,9 +145,11 @@ class ResponseRecords:
             await self._put_items(user, items)
 
     async def get_conversation(self, user: str, conversation_id: str) -> Row | None:
+        """Return the row of a conversation that the user created."""
         return await self._database.row(GET_CONVERSATION, user=user, conversation=conversation_id)
 
     async def delete_conversation(self, user: str, conversation_id: str) -> bool:
+        """Delete a conversation, and leave its responses and items."""
         return bool(await self._database.row(DELETE_CONVERSATION, user=user, conversation=conversation_id))
 
     async def conversation_item_ids(self, user: str, conversation_id: str) -> list[str] | None:
@@ -160,6 +167,7 @@ class ResponseRecords:
         return await self.session(user, member) or session
 
     async def session(self, user: str, member: str) -> str | None:
+        """Return the session of a conversation or a response, if it has one."""
         row = await self._database.row(GET_SESSION, user=user, member=member)
         return row["session"] if row else None
 

@@ -33,16 +33,19 @@ class _Hooks:
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    """Declare the hook by which another package leads its clients to the emulator."""
     pluginmanager.add_hookspecs(_Hooks)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add --foundry-profile and --foundry-seed."""
     group = parser.getgroup("foundry", "Foundry State Store emulator")
     group.addoption("--foundry-profile", default="hosted", help="a built-in profile or a profile file")
     group.addoption("--foundry-seed", type=int, default=0, help="seed for ids, ties and random faults")
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Register the marker `foundry`."""
     marker = "foundry(profile=..., seed=..., latency=...): settings for this test's emulator"
     config.addinivalue_line("markers", marker)
     config.stash[_RECORDINGS] = {}

@@ -21,7 +21,7 @@ PAGE_ROWS = 50
 
 _TTL = stores.c.item_ttl_seconds
 _ITEMS_TTL = select(_TTL).where(stores.c.pk == items.c.store, _TTL > 0).correlate(items).scalar_subquery()
-_EXPIRES_AT = items.c.updated_at + _ITEMS_TTL  # It is NULL for an item that never expires.
+_EXPIRES_AT = items.c.updated_at + _ITEMS_TTL  # NULL for an item that never expires.
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ class Amount(NamedTuple):
 class Partition:
     """A partition is one user's items in a store, or all those of a store without user isolation."""
 
-    store: Json  # This is the store as the service describes it.
-    user: str  # It is empty without user isolation.
+    store: Json  # The store as the service describes it.
+    user: str  # Empty without user isolation.
     items: int
 
 
@@ -66,14 +66,14 @@ class Item:
     """This describes a stored item, without its value."""
 
     key: str
-    user: str  # It is empty without user isolation.
+    user: str  # Empty without user isolation.
     tags: dict[str, str]
     id: str
     etag: str
-    version: int  # It is 1 until the item is replaced.
+    version: int  # 1 until the item is replaced.
     created_at: int
     updated_at: int
-    listed_at: int  # It is in the future while listings lag.
+    listed_at: int  # In the future while listings lag.
     expires_at: int | None
     arrival: int  # Items are numbered as they are stored.
     tied: int  # This many of the user's items, itself included, were created in its second.
@@ -92,9 +92,11 @@ class Contents:
         return str(self._connection.execute("PRAGMA database_list").fetchone()["file"])
 
     def store_count(self) -> int:
+        """Count all stores."""
         return int(self._column(select(func.count(stores.c.pk)))[0])
 
     def size(self) -> Amount:
+        """Count all items and responses, of every user."""
         return Amount(*(self._column(select(func.count(table.c.pk)))[0] for table in (items, responses)))
 
     def expired(self, at: float | None = None) -> Amount:
@@ -106,6 +108,7 @@ class Contents:
         return Amount(item_count or 0, response_count)
 
     def expired_keys(self, name: str, user: str) -> set[str]:
+        """Return the keys of a user's items that have expired, and that no request has deleted yet."""
         store = self.store(name)
         if store is None:
             return set()
@@ -122,9 +125,11 @@ class Contents:
         return Page(self._rows(query), found.number, found.total)
 
     def store(self, name: str) -> Row | None:
+        """Return the row of the store with this name, if there is one."""
         return next(iter(self._rows(select(stores).where(stores.c.name == name))), None)
 
     def partitions(self, name: str | None) -> list[Partition]:
+        """Count each user's items in one store or in all. Whoever has the newest item comes first."""
         chosen = select(stores) if name is None else select(stores).where(stores.c.name == name)
         shapes = {row["pk"]: store_shape(row) for row in self._rows(chosen)}
         query = select(items.c.store, items.c.owner, func.count()).group_by(items.c.store, items.c.owner)
@@ -172,6 +177,7 @@ class Contents:
         return [marked[arrival] for arrival in arrivals]
 
     def value(self, item: Item) -> str:
+        """Return an item's value as the JSON text that was stored."""
         return str(self._column(select(items.c.value).where(items.c.pk == item.arrival))[0])
 
     def _marked(self, rows: list[Row], scope: ColumnElement[bool]) -> list[Item]:

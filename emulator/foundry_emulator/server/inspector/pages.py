@@ -66,6 +66,7 @@ class Pages:
         self._emulator = emulator
 
     async def data(self, request: ViewRequest) -> web.Response:
+        """Show all stores, the items of one, or one item."""
         query = request.query(DataQuery)
         if query.store:
             return await (self._item if query.key else self._items)(request, query)
@@ -73,6 +74,7 @@ class Pages:
         return await request.render("stores.html", stores=stores, query=query)
 
     async def requests(self, request: ViewRequest) -> web.Response:
+        """Show the requests that match a filter, newest first."""
         query, journal = request.query(RequestFilter), self._emulator.journal
         entries, waiting = list(journal), journal.waiting
         users = users_meant(query.user, (entry.user for entry in [*entries, *waiting]))
@@ -88,6 +90,7 @@ class Pages:
         )
 
     async def rules(self, request: ViewRequest) -> web.Response:
+        """Show the fault rules, with a form to arm or edit one."""
         number, journal = request.query(RulesQuery).edit, self._emulator.journal
         edited = next((rule for rule in self._emulator.rules if rule.number == number), None)
         if number and not edited:

@@ -25,7 +25,7 @@ Search = Annotated[str, AfterValidator(folded)]
 
 
 class RequestFilter(BaseModel):
-    """These are the parameters of the Requests page. A request must match all that are given."""
+    """The parameters of the Requests page. A request must match all that are given."""
 
     store: str = ""  # Links give a whole name.
     stores_like: Search = ""
@@ -37,6 +37,7 @@ class RequestFilter(BaseModel):
     page: PositiveInt = 1
 
     def matches(self, entry: Entry, users: set[str], *, waiting: bool) -> bool:
+        """Tell whether a request is shown. `users` are those whom the parameter `user` may mean."""
         return (
             self.store in ("", entry.store)
             and self.stores_like in folded(entry.store)
@@ -56,7 +57,7 @@ def _status_names(status: int | None) -> list[str]:
 
 @dataclass(frozen=True)
 class Writes:
-    """This is what the journal remembers of how an item was written."""
+    """What the journal remembers of how an item was written."""
 
     requests: list[Entry]
     overtaken_by: list[Entry]  # These were sent later and stored sooner, because a fault held it up.

@@ -35,7 +35,7 @@ _SUMMARIES = Statement(
 class ResponsesQuery(BaseModel):
     """The address asks for the list or, with `id`, for one response."""
 
-    ids_like: str = ""  # This is part of a response's id, or of its conversation's.
+    ids_like: str = ""  # Part of a response's id, or of its conversation's.
     conversation: str = ""  # Links give a whole id.
     user: str = ""
     page: PositiveInt = 1
@@ -43,6 +43,7 @@ class ResponsesQuery(BaseModel):
     download: bool = False
 
     def matches(self, row: Row, users: set[str]) -> bool:
+        """Tell whether a response is listed. `users` are those whom the parameter `user` may mean."""
         ids = folded(f"{row['id']}\n{row['conversation'] or ''}")
         return (
             folded(self.ids_like) in ids
@@ -52,6 +53,7 @@ class ResponsesQuery(BaseModel):
 
 
 async def responses_page(database: Database, request: ViewRequest) -> web.Response:
+    """Show the responses that match a filter, or the one that is named."""
     query = request.query(ResponsesQuery)
     if query.id:
         return await _response_page(database, request, query)
@@ -65,10 +67,8 @@ async def responses_page(database: Database, request: ViewRequest) -> web.Respon
 
 
 async def _response_page(database: Database, request: ViewRequest, query: ResponsesQuery) -> web.Response:
-    records, user = (
-        ResponseRecords(database, request.profile.response_ttl_seconds),
-        query.user or DEFAULT_USER,
-    )
+    records = ResponseRecords(database, request.profile.response_ttl_seconds)
+    user = query.user or DEFAULT_USER
     row = await database.run(records.get(user, query.id))
     if row is None:
         raise Refusal(404, f"The user {user!r} has no response {query.id!r}.")

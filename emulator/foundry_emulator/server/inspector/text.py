@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from ...clock import LATEST
 
-SHOWN_CHARACTERS = 2_000_000  # This is enough for the largest hosted value.
+SHOWN_CHARACTERS = 2_000_000  # Enough for the largest hosted value.
 BLOCK_CHARACTERS = 4000
 
 _UNITS = {86_400: "day", 3600: "hour", 60: "minute", 1: "second"}

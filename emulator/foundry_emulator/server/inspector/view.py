@@ -85,7 +85,7 @@ class Site:
 
     emulator: BaseEmulator
     prefix: str
-    sections: Mapping[str, str]  # These are the menu's labels, by path.
+    sections: Mapping[str, str]  # The menu's labels, by path.
     variables: Callable[[], Mapping[str, str]]  # They point a client at this server.
     templates: Environment = field(default_factory=template_environment)
 

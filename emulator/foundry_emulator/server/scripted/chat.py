@@ -31,14 +31,18 @@ class _Message(BaseModel):
 
 
 class ChatRequest(BaseModel):
+    """The fields of a request that matter to a model function. Others are ignored."""
+
     messages: list[_Message]
     model: str | None = None  # Azure's clients name a deployment in the path instead.
     stream: bool | None = None
 
     def conversation(self) -> list[Message]:
+        """Return the messages as a model function is given them."""
         return [message.parsed() for message in self.messages]
 
     def response(self, answer: Message, now: int) -> Response:
+        """Return the answer as a completion, or as its chunks if a stream was asked for."""
         envelope = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": now, "model": self.model or ""}
         finish_reason = "tool_calls" if answer.tool_calls else "stop"
         if self.stream:

@@ -36,6 +36,8 @@ class _FunctionOutput(BaseModel):
 
 
 class ResponsesRequest(BaseModel):
+    """The fields of a request that matter to a model function. Others are ignored."""
+
     input: str | list[Json] = []
     instructions: str | None = None
     previous_response_id: str | None = None
@@ -53,6 +55,7 @@ class ResponsesRequest(BaseModel):
         return messages
 
     def response(self, response_id: str, answer: Message, now: int) -> Response:
+        """Return the answer as a response, or as its events if a stream was asked for."""
         response = {
             "id": response_id,
             "object": "response",

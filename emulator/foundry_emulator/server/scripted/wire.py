@@ -13,6 +13,8 @@ Role = Literal["system", "developer", "user", "assistant", "tool"]
 
 
 class Part(BaseModel):
+    """One part of a message's content. An image or a file has no text."""
+
     text: str = ""
 
 
@@ -20,21 +22,26 @@ Content = str | list[Part] | None
 
 
 class Function(BaseModel):
+    """The function of a tool call, whose arguments arrive as JSON text."""
+
     name: str
     arguments: Json[dict[str, Any]]
 
 
 def text_of(content: Content) -> str:
+    """Join the text of all parts."""
     if isinstance(content, list):
         return "".join(part.text for part in content)
     return content or ""
 
 
 def message_of(role: Role, content: Content, **fields: Any) -> Message:
+    """Make the message that a model function is given. A developer's counts as the system's."""
     return Message("system" if role == "developer" else role, text_of(content), **fields)
 
 
 def function_shape(call: ToolCall) -> dict[str, str]:
+    """Return a tool call's name, and its arguments as JSON text."""
     return {"name": call.name, "arguments": json.dumps(dict(call.arguments))}
 
 
@@ -44,5 +51,6 @@ def words(text: str) -> list[str]:
 
 
 def event_stream(events: list[str]) -> Response:
+    """Return a reply that holds all these server-sent events."""
     body = "".join(f"{event}\n\n" for event in events)
     return Response(200, body.encode(), {"Content-Type": "text/event-stream"})

@@ -59,6 +59,7 @@ class ConversationCall(Call):
 
 
 def parse(request: Request, route: re.Match[str], users: Mapping[str, str], profile: Profile) -> Call:
+    """Return the call for a request whose path matched `PATH`, or raise a `Refusal`."""
     operation = operation_of(request, _ROUTES[route.lastgroup])
     query = query_of(request)
     user = user_of(request.headers, users, named_in=USER_IDENTITY)

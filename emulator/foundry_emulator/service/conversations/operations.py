@@ -16,6 +16,7 @@ class Conversations:
         self.records = responses.records
 
     async def create_conversation(self, call: ConversationCall, now: int) -> Response:
+        """Store a conversation. A reference to an item that the user lacks gets a 404."""
         items = {}
         for item_id, item_json in call.items.items():
             items[item_id] = item_json or await self._stored_item(call.user, item_id)
@@ -23,6 +24,7 @@ class Conversations:
         return await self.get_conversation(call, now)
 
     async def get_conversation(self, call: ConversationCall, now: int) -> Response:
+        """Return the conversation without its items."""
         return reply(200, shapes.conversation_shape(await self._existing(call.user, call.key)))
 
     async def delete_conversation(self, call: ConversationCall, now: int) -> Response:
@@ -32,11 +34,13 @@ class Conversations:
         return reply(200, shapes.tombstone_shape(call.key))
 
     async def list_conversation_items(self, call: ConversationCall, now: int) -> Response:
+        """Return a page of the items that it began with, and of those of its responses."""
         return await self._responses.page_of_items(
             call.user, await self._item_ids(call), call.paging or Paging()
         )
 
     async def get_conversation_item(self, call: ConversationCall, now: int) -> Response:
+        """Return one item. The user's items in other conversations get a 404."""
         if call.item_id not in await self._item_ids(call):
             raise _no_item(call.item_id)
         return reply(200, await self._stored_item(call.user, call.item_id))

@@ -7,6 +7,7 @@ from ..wire import Json
 
 
 def conversation_shape(row: Row) -> Json:
+    """Return a conversation's JSON."""
     return {
         "id": row["id"],
         "object": "conversation",
@@ -27,4 +28,5 @@ def message_shape(item_id: str, role: str, content: str | list[Json], phase: str
 
 
 def tombstone_shape(conversation_id: str) -> Json:
+    """Return the reply to a deletion."""
     return {"id": conversation_id, "object": "conversation.deleted", "deleted": True}

@@ -53,6 +53,7 @@ class InConversation(_Body):
 
     @property
     def conversation_id(self) -> str | None:
+        """The conversation's id, or None if it is absent or empty."""
         return (self.conversation and self.conversation.id) or None
 
 
@@ -72,6 +73,8 @@ class _Batch(_Body):
 
 
 class History(BaseModel):
+    """The query of a request for a history. A `limit` keeps the newest items, and -1 keeps all."""
+
     limit: int = Field(default=-1, ge=-1)
     previous_response_id: str = ""
     conversation_id: str = ""
@@ -88,6 +91,7 @@ class ResponseCall(Call):
 
 
 def parse(request: Request, route: re.Match[str], users: Mapping[str, str], profile: Profile) -> Call:
+    """Return the call for a request whose path matched `PATH`, or raise a `Refusal`."""
     operation = operation_of(request, _ROUTES[route.lastgroup])
     query = query_of(request)
     _check_call_id(request.headers.get(CALL_ID), users, profile)
@@ -123,6 +127,7 @@ def _check_call_id(call_id: str | None, users: Mapping[str, str], profile: Profi
 
 
 def id_in_path(encoded: str) -> str:
+    """Decode an id. Bad UTF-8 is refused, since replacing it would give two ids one meaning."""
     try:
         return unquote_to_bytes(encoded).decode()
     except UnicodeError:
@@ -130,6 +135,7 @@ def id_in_path(encoded: str) -> str:
 
 
 def body_of(request: Request, profile: Profile) -> Json:
+    """Parse a body, but refuse one that is too large before that work is done."""
     if len(request.body) > profile.max_response_bytes:
         raise bad_request("body", f"must have at most {profile.max_response_bytes} bytes")
     return json_object(request.body)

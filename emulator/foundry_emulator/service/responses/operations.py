@@ -21,6 +21,7 @@ class ResponsesStorage:
         self._front_door_profile = at_front_door(profile)
 
     async def create_response(self, call: ResponseCall, now: int) -> Response:
+        """Store a response with its items. An id that is taken gets a 409."""
         assert call.turn
         if not await self.records.create(call.user, call.key, call.turn, now):
             raise Refusal(409, "A response with this id already exists.")
@@ -29,12 +30,14 @@ class ResponsesStorage:
         return reply(201, call.turn.response_json)
 
     async def get_response(self, call: ResponseCall, now: int) -> Response:
+        """Return a response as the host last stored it."""
         if call.vanishes:
             await self.records.delete(call.user, call.key)
         response = await self._existing(call.user, call.key)
         return reply(200, response["response"])
 
     async def update_response(self, call: ResponseCall, now: int) -> Response:
+        """Replace a response and its outputs."""
         assert call.turn
         self._check_output_ids(call)
         if not await self.records.update(call.user, call.key, call.turn, now):
@@ -42,18 +45,22 @@ class ResponsesStorage:
         return reply(200, call.turn.response_json)
 
     async def delete_response(self, call: ResponseCall, now: int) -> Response:
+        """Delete a response. Its items stay, since later responses have them in their history."""
         if not await self.records.delete(call.user, call.key):
             raise _no_response(call.key)
         return reply(200, shapes.tombstone_shape(call.key))
 
     async def list_input_items(self, call: ResponseCall, now: int) -> Response:
+        """Return a page of a response's history and inputs."""
         ids = item_ids([await self._existing(call.user, call.key)], outputs=False)
         return await self.page_of_items(call.user, ids, call.paging or Paging())
 
     async def get_response_items(self, call: ResponseCall, now: int) -> Response:
+        """Return the items in the order asked for, with null for each that the user lacks."""
         return reply(200, shapes.items_text(await self.records.items(call.user, call.item_ids)))
 
     async def get_history(self, call: ResponseCall, now: int) -> Response:
+        """Return the ids of the items that come before a new turn, oldest first."""
         asked = call.history or History()
         profile = self._profile_of(call)
         for param in ("previous_response_id", "conversation_id"):
@@ -104,6 +111,7 @@ class ResponsesStorage:
 
 
 def no_conversation(conversation_id: str) -> Refusal:
+    """Return the 404 for a conversation that is absent, or another user's."""
     return Refusal(404, f"No conversation has the id {conversation_id!r}.")
 
 

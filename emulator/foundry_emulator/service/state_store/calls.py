@@ -65,12 +65,15 @@ class _NewItem(_ItemContent):
 
 @dataclass(slots=True)
 class StoreCall(Call):
+    """A call of State Store, with what its body and its If-Match header hold."""
+
     value_json: str = ""
     store_fields: Json = field(default_factory=dict)
     if_match: str | None = None
 
 
 def parse(request: Request, route: re.Match[str], users: Mapping[str, str], profile: Profile) -> Call:
+    """Return the call for a request whose path matched `PATH`, or raise a `Refusal`."""
     operation = operation_of(request, _ROUTES[route.lastgroup])
     query = query_of(request)
     call = StoreCall(

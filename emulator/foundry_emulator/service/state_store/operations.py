@@ -31,12 +31,14 @@ class StateStore:
         self._pager = Pager(profile, seed)
 
     async def stored_tags(self, call: Call) -> Mapping[str, str]:
+        """Return the tags of the item that a call names, for a fault rule to match."""
         item = await self.records.get_item(call.address)
         if item is None:
             return {}
         return json.loads(item["tags"]) or {}
 
     async def create_store(self, call: StoreCall, now: int) -> Response:
+        """Create a store. A name that is taken gets a 409."""
         fields = call.store_fields
         store = await self.records.create_store(call.store, **fields, created_at=now, updated_at=now)
         if store is None:
@@ -44,27 +46,32 @@ class StateStore:
         return reply(201, shapes.store_shape(store))
 
     async def list_stores(self, call: StoreCall, now: int) -> Response:
+        """Return a page of all stores, which belong to no user."""
         page = await self._pager.page(call, StoreListing(self._database))
         assert page
         stores = [shapes.store_shape(entry) for entry in page.entries]
         return reply(200, page_shape(stores, page.cursors, has_more=page.has_more))
 
     async def get_store(self, call: StoreCall, now: int) -> Response:
+        """Return a store's settings."""
         return reply(200, shapes.store_shape(await self._existing_store(call)))
 
     async def update_store(self, call: StoreCall, now: int) -> Response:
+        """Change a store's description or tags."""
         store = await self.records.update_store(call.store, call.store_fields, now)
         if store is None:
             raise self._no_store(call)
         return reply(200, shapes.store_shape(store))
 
     async def delete_store(self, call: StoreCall, now: int) -> Response:
+        """Delete a store with every user's items. Deleting an absent one succeeds."""
         removed = await self.records.delete_store(call.store)
         if removed is None:
             check_name(call.store, self._profile)
         return reply(200, shapes.tombstone_shape("state_store", removed, name=call.store))
 
     async def create_item(self, call: StoreCall, now: int) -> Response:
+        """Store a new item. A key that is taken gets a 409."""
         try:
             item = await self.records.create_item(call.address, self._content(call, now))
         except KeyTakenError:
@@ -74,6 +81,7 @@ class StateStore:
         return _written(item)
 
     async def put_item(self, call: StoreCall, now: int) -> Response:
+        """Create or replace an item. An If-Match that fails gets a 412, with the current ETag."""
         item = await self.records.put_item(call.address, self._content(call, now), call.if_match)
         if item is not None:
             return _written(item)
@@ -83,6 +91,7 @@ class StateStore:
         raise await self._no_match(call)
 
     async def get_item(self, call: StoreCall, now: int) -> Response:
+        """Return an item with its value. An absent store and an absent item get the same 404."""
         if call.vanishes:
             await self.records.delete_item(call.address)
         item = await self.records.get_item(call.address)
@@ -93,6 +102,7 @@ class StateStore:
         return reply(200, shapes.item_shape(item), {"ETag": item["etag"]})
 
     async def delete_item(self, call: StoreCall, now: int) -> Response:
+        """Delete an item. Deleting an absent one succeeds, unless there is an If-Match."""
         if_match = "*" if call.if_match is None else call.if_match
         removed = await self.records.delete_item(call.address, if_match)
         if removed is None:
@@ -103,6 +113,7 @@ class StateStore:
         return reply(200, shapes.tombstone_shape("state_store.item", removed, key=call.key))
 
     async def list_keys(self, call: StoreCall, now: int) -> Response:
+        """Return a page of the caller's items, without their values."""
         listing = ItemListing(self._database, call.store, call.user, now, self._pager.applied_filter(call))
         if call.vanishes:
             await self._delete_cursors_item(call, listing)

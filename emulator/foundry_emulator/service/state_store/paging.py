@@ -28,6 +28,7 @@ class Pager:
         self._seed = seed
 
     def cursor_field(self, listing: ItemListing | StoreListing) -> str:
+        """Name the field of an entry that serves as its cursor."""
         return "id" if self._profile.cursor == "id" else listing.key_field
 
     def applied_filter(self, call: Call) -> Mapping[str, str]:

@@ -9,6 +9,7 @@ from ..wire import Json
 
 
 def store_shape(row: Row | Json) -> Json:
+    """Return a store's JSON."""
     return {
         "object": "state_store",
         "id": row["id"],
@@ -23,6 +24,7 @@ def store_shape(row: Row | Json) -> Json:
 
 
 def reference_shape(row: Row) -> Json:
+    """Return an item's JSON without its value and tags, as the reply to a write has it."""
     return {
         "object": "state_store.item",
         "id": row["id"],
@@ -39,10 +41,12 @@ def item_shape(row: Row) -> Json:
 
 
 def key_shape(entry: Json, shown_tags: Json | None) -> Json:
+    """Return an item's JSON as a listing has it."""
     return {"object": "state_store.item", **entry, "tags": shown_tags}
 
 
 def tombstone_shape(kind: str, removed: Row | None, **name: str) -> Json:
+    """Return the reply to a deletion. It has an id only if something was removed."""
     tombstone: Json = {"object": kind, **name, "deleted": True}
     if removed:
         tombstone["id"] = removed["id"]

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class ClockKind(StrEnum):
+    """The values of `--clock`."""
+
     REAL = "real"
     MANUAL = "manual"
 

@@ -25,6 +25,7 @@ class Signals:
                 signal.signal(number, lambda received, _: self._received.put(received))
 
     def next(self, timeout_seconds: float = POLL_SECONDS) -> int | None:
+        """Return the oldest signal that waits, or None if none comes in time."""
         # A wait without a timeout misses signals that another thread receives.
         try:
             return self._received.get(timeout=timeout_seconds)

@@ -31,6 +31,8 @@ class _Record(BaseModel):
 
 
 class SdkStore(_Record):
+    """A store's settings, as the SDK's file has them."""
+
     name: str = Field(min_length=1)
     user_isolation: bool
     item_ttl_seconds: int = Field(ge=-1, lt=2**62)
@@ -49,6 +51,8 @@ class _Document(BaseModel):
 
 @dataclass(frozen=True)
 class SdkItem:
+    """An item of the SDK's file, with the ETag that it has there."""
+
     key: str
     etag: str
     content: Content
@@ -56,6 +60,8 @@ class SdkItem:
 
 @dataclass(frozen=True)
 class SdkFile:
+    """What could be read of one file, which holds one store."""
+
     store: SdkStore
     items: list[SdkItem]  # These have not expired, and the oldest comes first.
     expired: int
@@ -78,6 +84,7 @@ class SdkFile:
 
 
 def sdk_folder() -> Path:
+    """Return the folder in which the SDK keeps its stores when it is not hosted."""
     return state_root() / SUBFOLDER
 
 
@@ -91,6 +98,7 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def read(path: Path, now: float) -> SdkFile:
+    """Read a file, or raise `EmulatorError`. One bad item does not cost the others."""
     try:
         document = _Document.model_validate(json.loads(path.read_bytes()))
         document.store.model_dump_json()  # This fails on half a surrogate pair, as SQLite would.

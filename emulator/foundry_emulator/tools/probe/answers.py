@@ -16,7 +16,7 @@ class Answer:
 
     value: str | int | bool | None
     note: str = ""
-    asked: bool = True  # It is False when the service is out of the probe's reach.
+    asked: bool = True  # False when the service is out of the probe's reach.
 
 
 async def largest(write: Callable[[int], Awaitable[object]], expected: int, ceiling: int) -> Answer:

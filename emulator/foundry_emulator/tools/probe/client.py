@@ -15,7 +15,7 @@ from ...errors import EmulatorError
 from ...service.wire import SCOPE, Json
 
 MAX_REQUESTS = 400
-RESERVED_REQUESTS = 3  # These are kept for deleting what the probe has made.
+RESERVED_REQUESTS = 3  # Kept for deleting what the probe has made.
 RETRIES = 3
 
 Transport = AsyncHttpTransport[HttpRequest, AsyncHttpResponse]
@@ -34,6 +34,7 @@ class Refused(StatusError):
 
 
 def compact(body: Json) -> str:
+    """Write JSON without spaces, so that its size is known to the byte."""
     return json.dumps(body, separators=(",", ":"))
 
 
@@ -61,6 +62,7 @@ class Client:
         query: Mapping[str, str] | None = None,
         body: Json | None = None,
     ) -> bytes:
+        """Return a reply's body, or raise `EmulatorError`. Past the limit on requests, only deletions go."""
         if method != "DELETE" and self.requests >= MAX_REQUESTS - RESERVED_REQUESTS:
             raise EmulatorError(f"The probe stopped at its limit of {MAX_REQUESTS} requests.")
         self.requests += 1

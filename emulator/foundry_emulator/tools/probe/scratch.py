@@ -20,6 +20,8 @@ ITEM_TTL_SECONDS = 3600
 
 
 class ListedKey(BaseModel):
+    """The fields of an item that the questions look at."""
+
     id: str
     key: str
     created_at: int
@@ -28,6 +30,8 @@ class ListedKey(BaseModel):
 
 
 class KeyPage(BaseModel):
+    """One page of a listing."""
+
     data: list[ListedKey]
     last_id: str | None = None
     has_more: bool
@@ -49,10 +53,12 @@ class ScratchStore:
 
     @asynccontextmanager
     async def existing(self) -> AsyncIterator[None]:
+        """Create the store, and delete it however the block ends."""
         async with self.client.pipeline, self._store(self.name):
             yield
 
     async def accepts_name_of(self, length: int) -> bool:
+        """Tell whether a store can have a name of this length."""
         try:
             async with self._store(self.name.ljust(length, "-")):
                 return True
@@ -80,6 +86,7 @@ class ScratchStore:
         return readers
 
     async def get(self, key: str) -> None:
+        """Fetch an item, or raise `Refused` if it is absent."""
         await self._ask("GET", f"/items/{_segment(key)}")
 
     async def add(self, key: str) -> None:
@@ -89,10 +96,12 @@ class ScratchStore:
     async def put(
         self, key: str, value: Json | None = None, tags: Mapping[str, str] | None = None
     ) -> ListedKey:
+        """Create or replace an item, and return what the store says of it."""
         body = {"value": value or {}, "tags": tags or {}}
         return _parsed(ListedKey, await self._ask("PUT", f"/items/{_segment(key)}", body=body))
 
     async def delete(self, key: str) -> None:
+        """Delete an item."""
         await self._ask("DELETE", f"/items/{_segment(key)}")
 
     async def page(self, limit: int, **query: str) -> KeyPage:
@@ -101,6 +110,7 @@ class ScratchStore:
         return _parsed(KeyPage, await self._ask("GET", "/items:keys", query=query))
 
     async def pages(self, limit: int, **query: str) -> AsyncIterator[KeyPage]:
+        """Yield each page of the listing, oldest first."""
         while True:
             page = await self.page(limit, **query)
             yield page
@@ -111,6 +121,7 @@ class ScratchStore:
             query["after"] = page.last_id
 
     async def delete_store(self, name: str) -> None:
+        """Delete one of the probe's stores, so that it is not reported as left behind."""
         await self._send("DELETE", f"/{_segment(name)}")
         self.left_behind.discard(name)
 

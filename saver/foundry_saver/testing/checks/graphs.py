@@ -18,6 +18,8 @@ NodeAction = Callable[[Any], Any] | CompiledGraph
 
 
 class Plain(TypedDict):
+    """A state whose log is stored whole in every checkpoint."""
+
     log: Annotated[list[Any], operator.add]
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 SHORT_TTL_SECONDS = 900  # Even a run that is killed leaves no items behind for long.
 DAY = 86_400
-LONG_TTL_SECONDS = 30 * DAY  # This is for the scenarios in which an emulator's clock may move far.
+LONG_TTL_SECONDS = 30 * DAY  # For the scenarios in which an emulator's clock may move far.
 SETTLE_SECONDS = 1
 
 
@@ -65,7 +65,7 @@ class Harness:
 
     @property
     def checks_our_saver(self) -> bool:
-        """This is false when `--saver` names another."""
+        """Whether `--saver` names no other."""
         return self.saver_type is FoundryCheckpointSaver
 
     def emulator(self, need: str) -> "Emulator | RemoteEmulator":

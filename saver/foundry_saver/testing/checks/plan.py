@@ -68,7 +68,7 @@ class Plan:
             yield outcome
 
     async def _at_endpoint(self) -> AsyncIterator[Outcome]:
-        from azure.identity.aio import DefaultAzureCredential  # It is slow to import.
+        from azure.identity.aio import DefaultAzureCredential  # Slow to import.
 
         # A saver built on the Azure SDK ignores its endpoint unless it is hosted.
         os.environ["FOUNDRY_HOSTING_ENVIRONMENT"] = os.environ.get("FOUNDRY_HOSTING_ENVIRONMENT") or "1"

@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
     status: Status
     detail: str
     notes: list[str]
-    profile: str = ""  # It is empty at an endpoint.
+    profile: str = ""  # Empty at an endpoint.
 
 
 def connection_to(emulator: Emulator) -> dict[str, Any]:

@@ -52,6 +52,7 @@ class Graph(NamedTuple):
         return f" in {self.caller.label}{number}"
 
     def position(self, moment: Moment, name: str = "") -> Position:
+        """Return what sorts a moment of this graph among all the writes of its turn."""
         outer = self.caller.position if self.caller else ()
         return (*outer, (self.call, moment, name))
 

@@ -132,7 +132,7 @@ class WatchedTurn(BaseCallbackHandler):
             details.append(f"step {step}")
         if path[0] == PUSH and isinstance(path[1], int):
             details.append(f"Send {path[1] + 1}")
-        elif path[0] == PUSH and parent and path[-1] is True:  # It is a task of the functional API.
+        elif path[0] == PUSH and parent and path[-1] is True:  # A task of the functional API.
             details.append(f"call {path[2] + 1}")
             graph, around = parent.graph, Graph(parent, 0)
         label = f"`{node}` ({', '.join(details)})" if details else f"`{node}`"

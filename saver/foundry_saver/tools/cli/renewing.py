@@ -29,9 +29,8 @@ def renew(*, target: Target, choice: Choice, location: Location, as_json: AsJson
     from ...threads import NEVER_EXPIRES, renew_thread
 
     async def renew_one(listing: Listing, progress: Progress) -> int | None:
-        return (
-            listing.thread.settings.item_ttl_seconds if await renew_thread(listing.thread, progress) else None
-        )
+        is_renewed = await renew_thread(listing.thread, progress)
+        return listing.thread.settings.item_ttl_seconds if is_renewed else None
 
     with opened(location) as session:
         session.require_database()

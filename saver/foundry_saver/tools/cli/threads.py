@@ -42,10 +42,7 @@ def threads(*, choice: Choice, location: Location, as_json: AsJson = False) -> N
             say(*_table(summaries), *doubts(selection))
         else:
             why = f" match {' and '.join(choice.flags)}." if choice.flags else f". {session.where_else()}"
-            say(
-                f"{located('No threads', session.catalog)}{why}",
-                *doubts(selection),
-            )
+            say(f"{located('No threads', session.catalog)}{why}", *doubts(selection))
 
 
 def _as_json(summary: Summary) -> dict[str, object]:

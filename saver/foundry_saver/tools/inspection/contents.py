@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 class Contents(NamedTuple):
-    """These are a checkpoint and its metadata, decoded as far as they can be without a key."""
+    """A checkpoint and its metadata, decoded as far as they can be without a key."""
 
     checkpoint: dict[str, Any] | Opaque
     metadata: dict[str, Any] | Opaque

@@ -30,7 +30,7 @@ class Erasure:
     # These stay None where they are out of reach, as no request lists a user's responses.
     responses: int | None = None
     conversations: int | None = None
-    # These are named for the user, and are still there.
+    # Named for the user, and still there.
     pattern: str = ""
     unowned_threads: set[str] = field(default_factory=set)
     namespaces_left: list[Labels] = field(default_factory=list)

@@ -67,16 +67,13 @@ async def findings_of(
             Finding("damage", f"interrupted_{name}", advice.format(name), stops_a_run=True)
             for name in operations
         ]
-    summary, needs = (
-        await summary_of(listing),
-        await needs_of(listing, newest(listing) or listing.latest.values()),
-    )
+    summary = await summary_of(listing)
+    needs = await needs_of(listing, newest(listing) or listing.latest.values())
     if summary.status == "expired":
         return [Finding("damage", "expired", f"The thread has expired. {summary.refusal}", stops_a_run=True)]
     examination = _Examination(listing, needs, is_refused=bool(summary.refusal))
-    await for_each(
-        [*listing.checkpoints, *examination.writes, *listing.histories], examination.read, progress
-    )
+    entries = [*listing.checkpoints, *examination.writes, *listing.histories]
+    await for_each(entries, examination.read, progress)
     examination.check_tasks()
     examination.check_ids()
     await examination.check_histories()
@@ -119,13 +116,8 @@ class _Examination:
                     thread.serializer.load(blob)
         except DamagedThreadError as error:
             kind = "missing_part" if isinstance(error, MissingPartError) else "unreadable_item"
-            self._report(
-                "damage",
-                kind,
-                f"{cause(error)} Its key is {entry.key!r}.",
-                entry.ref,
-                self._needs.includes(entry),
-            )
+            detail = f"{cause(error)} Its key is {entry.key!r}."
+            self._report("damage", kind, detail, entry.ref, self._needs.includes(entry))
 
     def check_tasks(self) -> None:
         writes = defaultdict(list)
@@ -175,9 +167,9 @@ class _Examination:
             if record:
                 await reader.whole_history(tip, record)
         except MissingHistoryError as error:
-            detail = cause(error) + (
-                "" if is_live else " Only a run that goes back to this checkpoint is affected."
-            )
+            detail = cause(error)
+            if not is_live:
+                detail += " Only a run that goes back to this checkpoint is affected."
             self._report("damage" if is_live else "warning", "broken_delta_chain", detail, tip.ref, is_live)
         except DamagedThreadError:
             pass  # `read` has reported the item.
@@ -226,11 +218,9 @@ def _near_expiry(listing: Listing, needed: Needs, now: float, clock: str) -> Ite
         if times:
             first = min(times) + ttl
             detail = f"Items {role}: {len(times):,}. The first to expire is {_when(first - now, clock)}."
-            yield Finding(
-                "warning",
-                kind,
-                detail + (" A run renews them, and so does `foundry-saver renew`." if is_needed else ""),
-            )
+            if is_needed:
+                detail += " A run renews them, and so does `foundry-saver renew`."
+            yield Finding("warning", kind, detail)
 
 
 def _when(seconds: float, clock: str) -> str:

@@ -23,9 +23,11 @@ class InertSerializer:
     """This serializer only reads, and gives an `Instance` where LangGraph's would build an object."""
 
     def dumps_typed(self, obj: Any) -> NoReturn:
+        """Refuse, since an `Instance` would be stored in place of the object that it stands for."""
         raise TypeError("What was decoded for display must not be stored.")
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        """Decode a blob. One that is encrypted, pickled or of an unknown type gives an `Opaque`."""
         try:
             match data:
                 case "null", _:

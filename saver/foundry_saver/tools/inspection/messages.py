@@ -24,6 +24,7 @@ class Message(NamedTuple):
 
     @property
     def id(self) -> str | None:
+        """The ID by which a later message replaces or removes this one."""
         given = self.fields.get("id")
         return given if isinstance(given, str) else None
 

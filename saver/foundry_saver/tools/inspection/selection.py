@@ -48,7 +48,7 @@ class Doubt(StrEnum):
 
 
 class Outcome(NamedTuple, Generic[T]):
-    """This is what an action returned for one thread."""
+    """What an action returned for one thread."""
 
     thread_id: str
     store_name: str
@@ -73,9 +73,9 @@ async def find_thread(catalog: Catalog, wanted: str) -> list[Listing]:
 
     async def ending_so(store: Json) -> Listing | None:
         thread = await catalog.thread_in(store)
-        return (
-            await Listing.of(thread, any_format=True) if thread.address.thread_id.endswith(wanted) else None
-        )
+        if not thread.address.thread_id.endswith(wanted):
+            return None
+        return await Listing.of(thread, any_format=True)
 
     listings = await for_each(await catalog.stores(), ending_so, UNWATCHED)
     return [listing for listing in listings if listing and listing.entries]
@@ -103,7 +103,7 @@ class Selection:
     failed: dict[str, SaverError] = field(default_factory=dict)
     # These hold the ids of threads that were left alone. A thread may be in more than one.
     shared: set[str] = field(default_factory=set)
-    named: set[str] = field(default_factory=set)  # They are shared, and named for the user.
+    named: set[str] = field(default_factory=set)  # Shared, and named for the user.
     undecided: dict[str, Doubt] = field(default_factory=dict)
     _unanswered: int = 0
 
@@ -138,9 +138,10 @@ class Selection:
                 self._note_failure(thread_id, error)
                 return None
 
-        outcomes = (
-            [await act(self.only, progress)] if self.only else await for_each(self.stores, visit, progress)
-        )
+        if self.only:
+            outcomes = [await act(self.only, progress)]
+        else:
+            outcomes = await for_each(self.stores, visit, progress)
         return sorted(filter(None, outcomes), key=lambda outcome: outcome.thread_id)
 
     def narrow_to(self, outcomes: list[Outcome[T]]) -> None:

@@ -69,7 +69,7 @@ class DecodedWrite:
 
 @dataclass(frozen=True)
 class State:
-    """This is all that is shown of one checkpoint. `values` has the channels other than `DeltaChannel`s."""
+    """All that is shown of one checkpoint. `values` has the channels other than `DeltaChannel`s."""
 
     checkpoint_id: str
     ns: str

@@ -28,7 +28,7 @@ class Summary:
     last_activity: int
     statuses: list[str]  # A thread has two when one of its tasks has failed and another is paused.
     next: list[str] | None = None
-    refusal: str | None = None  # This is why a run would fail before any node has run.
+    refusal: str | None = None  # Why a run would fail before any node has run.
     finds_no_state: bool = False  # As for a `Question`.
 
     @property

@@ -73,7 +73,7 @@ def statuses_of(own: Sequence[TaskOutcome]) -> list[str]:
 
 @dataclass
 class _Slots:
-    """These are the stored writes of one task. `values` has its special writes, by channel."""
+    """The stored writes of one task. `values` has its special writes, by channel."""
 
     checkpoint: Entry
     task_id: str
@@ -250,9 +250,8 @@ class TaskReader:
             return checkpoint.ref
         calling_task = _callers(checkpoint.ns)[0]
         earlier = bisect_left(self._roots, checkpoint.checkpoint_id, key=lambda root: root.checkpoint_id)
-        return self._checkpoint_of_task.get(calling_task) or (
-            self._roots[earlier - 1].ref if earlier else None
-        )
+        preceding = self._roots[earlier - 1].ref if earlier else None
+        return self._checkpoint_of_task.get(calling_task, preceding)
 
     async def _read(self, checkpoint: Entry) -> list[_Slots]:
         """Fetch each task's special writes, and one of its results, which names its node."""
@@ -266,9 +265,8 @@ class TaskReader:
             return []
         contents = Contents.of(thread, record)
         found: dict[str, _Slots] = {}
-        for write in await for_each(
-            wanted, lambda entry: fetch_listed(thread, entry, WriteRecord), UNWATCHED
-        ):
+        fetched = await for_each(wanted, lambda entry: fetch_listed(thread, entry, WriteRecord), UNWATCHED)
+        for write in fetched:
             if write is None or write.task_id == names.ROLLUP:
                 continue
             slots = found.setdefault(write.task_id, _Slots(checkpoint, write.task_id, record.checkpoint_ns))

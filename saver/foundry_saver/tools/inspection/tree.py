@@ -40,6 +40,7 @@ class TreeNode:
 
     @property
     def ref(self) -> CheckpointRef:
+        """Its namespace, in full, and its ID."""
         return self.ns, self.checkpoint_id
 
 

@@ -11,7 +11,7 @@ from ..inspection.findings import Finding, findings_of
 from ..inspection.inert import InertSerializer
 
 MOST_ITEMS = 1000
-MOST_BYTES = 5_000_000  # These are counted after decoding, since stored values may be compressed.
+MOST_BYTES = 5_000_000  # Counted after decoding, since stored values may be compressed.
 
 
 async def findings_for_page(listing: Listing, now: int, *, is_asked: bool) -> list[Finding] | None:

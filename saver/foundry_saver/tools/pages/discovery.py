@@ -26,20 +26,21 @@ _HASHED = re.compile(r".*/[0-9a-f]{64}", re.DOTALL)
 
 
 class StoredThread(NamedTuple):
-    """This is one user's part of a thread's store."""
+    """One user's part of a thread's store."""
 
     store: Json
     prefix: str
-    user: str  # It is empty without user isolation.
+    user: str  # Empty without user isolation.
     items: int
 
     @property
     def name(self) -> str:
+        """The store's name."""
         return str(self.store["name"])
 
     @property
     def short_name(self) -> str:
-        """This is the thread's id, or the hash that stands for it."""
+        """The thread's id, or the hash that stands for it."""
         return self.name.removeprefix(f"{self.prefix}/")
 
 

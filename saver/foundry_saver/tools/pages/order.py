@@ -19,7 +19,7 @@ class ListingOrder:
     latest: Entry
     first: Entry
     behind: int  # This many checkpoints have greater IDs than the first.
-    cause: Cause | None  # It is None when the two are the same.
+    cause: Cause | None  # None when the two are the same.
     explanation: str
     requests: list[Any]  # These entries of the journal wrote the two, or overtook either.
 

@@ -33,6 +33,8 @@ SUMMARIZED_ITEMS = 50_000  # One page lists at most this many items to learn its
 
 
 class ThreadsQuery(BaseModel):
+    """The parameters of the list of threads."""
+
     id_like: str = ""
     user: str = ""
     page: PositiveInt = 1
@@ -44,11 +46,15 @@ class _OfThread(BaseModel):
 
 
 class ThreadQuery(_OfThread):
+    """The parameters of a thread's page."""
+
     page: PositiveInt = 1
     verify: bool = False
 
 
 class CheckpointQuery(_OfThread):
+    """The parameters of a checkpoint's page."""
+
     checkpoint: str
     ns: str = ""
     writes: bool = False  # This shows a conversation as the writes from which it is built.

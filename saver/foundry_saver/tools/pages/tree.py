@@ -35,7 +35,7 @@ class Row:
 
     entry: Entry
     node: TreeNode
-    heading: str  # It is empty unless the row begins a branch or a subgraph.
+    heading: str  # Empty unless the row begins a branch or a subgraph.
     lines: list[Line]  # The last has the row's dot.
     origin: Entry | None  # A fork links to its parent.
     branches: list[Entry]  # A parent links to its forks on other pages.

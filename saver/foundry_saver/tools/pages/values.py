@@ -43,11 +43,12 @@ class Block:
 
     @property
     def size(self) -> int:
+        """About how many characters it adds to a page."""
         return sum(len(piece.text) + MARKUP_CHARACTERS for piece in self.pieces) + MARKUP_CHARACTERS
 
 
 class ShownField(NamedTuple):
-    """These are the last blocks of a field. There was no room for the `omitted` ones before them."""
+    """The last blocks of a field. There was no room for the `omitted` ones before them."""
 
     field: Field
     blocks: list[Block]
