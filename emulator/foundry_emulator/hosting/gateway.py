@@ -109,6 +109,7 @@ class Gateway:
         if self.agent.ready and _STORES_A_TURN.fullmatch(f"{request.method} {request.url.partition('?')[0]}"):
             self._server.warn_once(
                 "Storage was written without a call id from the gateway, as happens when a client calls the"
-                f" agent's own port. All such callers share one user's threads and memories. Call {self.url}"
-                " instead. For `azd ai agent invoke --local`, start with --gateway-port 8088."
+                " agent's own port. Such a call names no user, so either the saver refuses it, or all such"
+                f" callers share one user's data. Call {self.url} instead."
+                " For `azd ai agent invoke --local`, start with --gateway-port 8088."
             )

@@ -65,10 +65,12 @@ def verify(*, target: Target, choice: Choice, location: Location, as_json: AsJso
         for outcome in outcomes:
             if outcome.result:
                 say(plain(repr(outcome.thread_id), "bold"), *_lines(outcome.result))
-        kinds = ("damaged", "unchecked") if target.every else ()
-        bad = [f"{found[kind]:,} {kind}" for kind in kinds if found[kind]]
-        totals = plain(", ".join([described(selection, outcomes), *bad]))
-        say(Text.assemble(plain(verdict, style), ": ", totals, "."), *remarks(selection))
+        totals = described(selection, outcomes)
+        if target.every and found["damaged"]:
+            totals = f"{found['damaged']:,} of {totals}"
+        if target.every and found["unchecked"]:
+            totals += f", with {found['unchecked']:,} unchecked"
+        say(Text.assemble(plain(verdict, style), ": ", plain(totals), "."), *remarks(selection))
     raise typer.Exit(exit_status)
 
 

@@ -125,6 +125,8 @@ async def channels_of(listing: Listing, entry: Entry) -> Channels:
 
 def checkpoint_in(listing: Listing, wanted: str | None, ns: str | None = None) -> Entry:
     """Find a checkpoint as `state_of` does. No match, or several, raise `ConfigurationError`."""
+    if not listing.checkpoints:
+        raise ConfigurationError("This thread has no checkpoint. `foundry-saver verify` says what is left.")
     where = "" if ns is None else f" in the namespace {ns!r}"
     advice = "`foundry-saver history` lists them."
     if wanted is None:

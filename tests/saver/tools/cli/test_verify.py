@@ -136,3 +136,17 @@ def test_an_interrupted_operation_is_reported_until_it_is_run_again(operation, a
         assert f"Run the {operation} again" in command(name, "t", status=2)
     command(operation, *again, "--yes")
     assert {each["status"] for each in listed().values()} == {"finished"}
+
+
+def test_the_verdict_counts_the_damaged_threads_among_all():
+    keep("sound", "other")
+    keep(random.Random(0).randbytes(900_000))
+    lose(entries(kind="part")[0])
+    assert "Damaged: 1 of 2 threads (" in command("verify", "--all", status=1)
+
+
+def test_show_says_that_a_thread_has_no_checkpoint_at_all():
+    talk(1)
+    for checkpoint in entries(kind="checkpoint"):
+        lose(checkpoint)
+    assert "This thread has no checkpoint. `foundry-saver verify`" in command("show", "t", status=2)
