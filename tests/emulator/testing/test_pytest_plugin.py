@@ -186,5 +186,6 @@ print(*sorted(set(sys.modules) - before))
 """
     assert run(sys.executable, "-c", script).stdout.split() == [
         "foundry_emulator",
+        "foundry_emulator.testing",
         "foundry_emulator.testing.pytest_plugin",
     ]
