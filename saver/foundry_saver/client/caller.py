@@ -123,9 +123,8 @@ def _opening_generator() -> FrameType | None:
     for frame, outer in pairwise(_frames()):
         modules = {frame.f_globals.get("__name__"), outer.f_globals.get("__name__")}
         if contextlib.__name__ not in modules and frame.f_globals is not globals():
-            return (
-                frame if frame.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR) else None
-            )
+            can_yield = frame.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
+            return frame if can_yield else None
     return None
 
 

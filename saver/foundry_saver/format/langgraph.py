@@ -7,7 +7,7 @@ tests/saver/format/test_langgraph.py fails when one has changed, or when a corre
 import copy
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import wraps
@@ -79,7 +79,9 @@ def copy_queued_values() -> None:
         @wraps(original)
         def copy_checkpoint(checkpoint: Any) -> Any:
             queued = original(checkpoint)
-            queued["channel_values"] = _copied(queued["channel_values"])
+            # This runs for every saver, so a value that is too deep or refuses a change must not fail a run.
+            with suppress(Exception):
+                queued["channel_values"] = _copied(queued["channel_values"], {})
             return queued
 
         _loop.copy_checkpoint = copy_checkpoint  # type: ignore[attr-defined]
@@ -117,28 +119,40 @@ def on_start(callback: Callable[[RunStart], None]) -> None:
 
 
 _IMMUTABLE = frozenset((str, int, float, bool, bytes, type(None)))
+_CHANGEABLE = (list, dict, BaseModel, set, deque, bytearray, Send)
 
 
-def _copied(value: Any, depth: int = 32) -> Any:
+def _copied(value: Any, copies: dict[int, Any]) -> Any:
     """Copy containers, pydantic models and dataclasses, however nested, and share any other object.
 
-    `copy.deepcopy` is several times slower, and fails on a lock or a client. `depth` ends a cycle.
+    `copy.deepcopy` is several times slower, and fails on a lock or a client. `copies` is by the ID of each
+    original, and ends a cycle.
     """
     kind = type(value)
-    if kind in _IMMUTABLE or depth == 0:
+    if kind in _IMMUTABLE:
         return value
-    if kind in (list, tuple):
-        return kind([_copied(inner, depth - 1) for inner in value])
-    if kind is dict:
-        return {key: _copied(inner, depth - 1) for key, inner in value.items()}
+    if id(value) in copies:
+        return copies[id(value)]
+    if kind is tuple:
+        return tuple(_copied(inner, copies) for inner in value)
     if is_delta_snapshot(value):
-        return delta_snapshot(_copied(value.value, depth - 1))
-    if isinstance(value, BaseModel) or (is_dataclass(kind) and hasattr(value, "__dict__")):
-        own = copy.copy(value)
-        vars(own).update(_copied(vars(value), depth))
+        return delta_snapshot(_copied(value.value, copies))
+    if not isinstance(value, _CHANGEABLE) and not (is_dataclass(kind) and hasattr(value, "__dict__")):
+        return value
+
+    own = copies[id(value)] = copy.copy(value)
+    originals: Iterable[tuple[Any, Any]]
+    if isinstance(value, list | deque):
+        places, originals = own, enumerate(value)
+    elif isinstance(value, dict):
+        places, originals = own, value.items()
+    elif isinstance(value, Send):
+        own.arg = _copied(value.arg, copies)
         return own
-    if isinstance(value, Send):
-        send = copy.copy(value)
-        send.arg = _copied(value.arg, depth - 1)
-        return send
-    return copy.copy(value) if isinstance(value, list | dict | set | deque | bytearray) else value
+    else:
+        places = getattr(own, "__dict__", {})
+        originals = list(places.items())
+    for place, inner in originals:
+        if type(inner) not in _IMMUTABLE:
+            places[place] = _copied(inner, copies)
+    return own

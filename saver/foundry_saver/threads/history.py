@@ -24,7 +24,7 @@ from . import expiry
 from .decoding import as_tuple, note_read
 from .delta import DeltaReader
 from .items import fetch, fetch_checkpoint
-from .listing import Listing, scan
+from .listing import Listing, scan, scan_caught_up
 from .loading import Listed, load_listed
 from .run import Loaded
 from .stores import Address
@@ -105,7 +105,8 @@ class History:
             entries = [found[0]] if found else []
         else:
             try:
-                entries = newest_first(await scan(thread, Filter(Kind.CHECKPOINT, ns and names.fit(ns))))
+                wanted = Filter(Kind.CHECKPOINT, ns and names.fit(ns))
+                entries = newest_first(await scan_caught_up(thread, wanted))
             except (DamagedThreadError, NewerFormatError) as error:
                 if not self._skip_unreadable:
                     raise

@@ -8,11 +8,13 @@ from functools import cached_property
 from ..client.concurrency import gather
 from ..client.connection import Json
 from ..client.prefetch import PAGES_AT_ONCE
+from ..errors import StoreUnavailableError
 from ..format import cursors, names, tasks
 from ..format.entries import CheckpointRef, Entry, Filter, Kind, newest_first
 from .thread import Thread
 
 EVERYTHING = Filter()
+LAG_WAITS_SECONDS = (0.1, 0.2, 0.4, 0.8, 1.5, 3)
 
 
 async def pages(thread: Thread, wanted: Filter, *, any_format: bool = False) -> AsyncGenerator[list[Entry]]:
@@ -73,6 +75,27 @@ async def scan(thread: Thread, wanted: Filter = EVERYTHING, *, any_format: bool 
     """Return each entry that matches, once."""
     listed = pages(thread, wanted, any_format=any_format)
     return list({entry.key: entry async for page in listed for entry in page}.values())
+
+
+async def scan_caught_up(
+    thread: Thread, wanted: Filter = EVERYTHING, *, any_format: bool = False
+) -> list[Entry]:
+    """Scan until the listing shows the latest checkpoint that this saver has stored."""
+    for seconds in LAG_WAITS_SECONDS:
+        entries = await scan(thread, wanted, any_format=any_format)
+        if not await lags(thread, entries, wanted.ns or ""):
+            return entries
+        await thread.client.sleep(seconds)
+    raise StoreUnavailableError("State Store does not list this thread's latest checkpoint yet. Try again.")
+
+
+async def lags(thread: Thread, entries: Iterable[Entry], ns: str = "") -> bool:
+    """Tell whether a listing lacks a namespace's latest checkpoint, although that is stored."""
+    own_id = thread.tip(ns).checkpoint_id
+    listed_ids = (entry.checkpoint_id for entry in entries if (entry.kind, entry.ns) == (Kind.CHECKPOINT, ns))
+    if own_id <= max(listed_ids, default=""):
+        return False
+    return await thread.get(names.checkpoint_key(ns, own_id), any_format=True) is not None
 
 
 async def snapshot(thread: Thread, wanted: Filter) -> tuple[list[Entry], bool]:

@@ -40,7 +40,7 @@ async def begin(thread: Thread, at: Position, run: Run) -> Loaded | None:
     if start is None and at.checkpoint_id:
         start = await _instead_of_pin(thread, at)
     elif start is None and not at.ns:
-        await expiry.clear_remains(thread)
+        run.follows_expiry = await expiry.clear_remains(thread)
     elif start and at.checkpoint_id and not at.ns:
         await _require_whole(thread, start.entry, at, is_latest=start.record.checkpoint_id >= latest_id)
     await wait_out_skew(thread, latest_id, is_pinned=bool(at.checkpoint_id))
@@ -111,9 +111,10 @@ def adopt(thread: Thread, run: Run, start: Loaded | None, latest_id: str) -> Non
 def require_something_to_resume(run: Run, given: object) -> None:
     """Refuse a run that goes on from a pause which is no longer there. `given` is the run's input."""
     is_answer = isinstance(given, Command) and given.resume is not None
-    if (is_answer and run.refuses_answer) or (run.follows_expiry and (is_answer or given is None)):
+    goes_on = given is None or isinstance(given, Command)
+    if (is_answer and run.refuses_answer) or (goes_on and run.follows_expiry):
         raise DamagedThreadError(
-            "This run answers a pause, or goes on from an update, but the thread's earlier checkpoints have "
+            "This run answers a pause, or goes on without input, but the thread's earlier checkpoints have "
             "expired or were deleted, if it had any. No node was run. Start it with new input. "
             "`renew` keeps a thread alive while it waits for an answer."
         )

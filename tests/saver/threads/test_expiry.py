@@ -86,7 +86,9 @@ def test_a_renewal_goes_on_beside_the_first_node(new_saver, emulator):
     ("state", "durability", "wrapper"),
     [(Plain, "sync", "copies"), (delta_state(), "async", ""), (Plain, "exit", "")],
 )
-@pytest.mark.parametrize("answer", ["resume", "resume by id", "update", "two updates", "pinned update"])
+@pytest.mark.parametrize(
+    "answer", ["resume", "resume by id", "goto", "update", "two updates", "pinned update"]
+)
 def test_an_approval_after_expiry_runs_no_node(new_saver, emulator, durability, answer, state, wrapper):
     ran = []
 
@@ -103,9 +105,11 @@ def test_an_approval_after_expiry_runs_no_node(new_saver, emulator, durability, 
     pin = graph.get_state(CONFIG).config
     emulator.clock.advance(31 * DAY)
     ran.clear()
-    given = {"resume": Command(resume="yes"), "resume by id": Command(resume={question.id: "yes"})}.get(
-        answer
-    )
+    given = {
+        "resume": Command(resume="yes"),
+        "resume by id": Command(resume={question.id: "yes"}),
+        "goto": Command(update={"log": ["yes"]}, goto="pay"),
+    }.get(answer)
     for _ in range({"update": 1, "pinned update": 1, "two updates": 2}.get(answer, 0)):
         graph.update_state(pin if answer == "pinned update" else CONFIG, {"log": ["yes"]}, as_node="ask")
     before = stored_ids(saver)

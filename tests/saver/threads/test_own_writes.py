@@ -7,7 +7,7 @@ import pytest
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command
 
-from foundry_saver import acting_as
+from foundry_saver import StoreUnavailableError, acting_as
 from foundry_saver.testing.checks.graphs import Plain, asks, fan, line, log_of, says, transcript
 from foundry_saver.threads import traffic
 
@@ -117,3 +117,31 @@ async def test_a_read_does_not_wait_for_a_run_that_goes_on(slow_saver, monkeypat
     assert not run.done()
     polled.set()
     await run
+
+
+@pytest.mark.parametrize("seconds", [1, 3600])
+@pytest.mark.parametrize("operation", ["delete", "copy", "history"])
+def test_what_takes_a_whole_thread_waits_until_its_last_turn_is_listed(
+    new_saver, emulator, operation, seconds
+):
+    saver = new_saver()
+    graph = line(saver, Plain, {"reply": says("ok")})
+    graph.invoke({"log": [0]}, CONFIG)
+    with emulator.fault("lag", seconds=seconds):
+        graph.invoke({"log": [1]}, CONFIG)
+
+    def log_after():
+        if operation == "history":
+            return next(graph.get_state_history(CONFIG)).values["log"]
+        saver.copy_thread("t", "u") if operation == "copy" else saver.delete_thread("t")
+        emulator.clock.advance(seconds)
+        return graph.get_state(
+            {"configurable": {"thread_id": "u" if operation == "copy" else "t"}}
+        ).values.get("log")
+
+    if seconds == 1:
+        assert log_after() == (None if operation == "delete" else transcript(2))
+    else:
+        with pytest.raises(StoreUnavailableError, match="does not list"):
+            log_after()
+        assert graph.get_state(CONFIG).values["log"] == transcript(2)

@@ -23,7 +23,7 @@ from ...progress import UNWATCHED, Progress
 from .. import expiry
 from ..decoding import as_tuple
 from ..items import fetch, fetch_listed, in_stages, marked, store
-from ..listing import EVERYTHING, Listing, snapshot
+from ..listing import EVERYTHING, Listing, lags, scan_caught_up, snapshot
 from ..loading import Listed, load_listed
 from ..thread import Thread
 
@@ -155,9 +155,9 @@ async def _steady_listing(source: Thread) -> Listing:
     Such a listing could show neither a pruned checkpoint nor the newer one that took its place.
     """
     first, is_one_moment = await snapshot(source, EVERYTHING)
-    if is_one_moment:
+    if is_one_moment and not await lags(source, first):
         return Listing(source, first)
-    second = await Listing.of(source)
+    second = Listing(source, await scan_caught_up(source))
     if {entry.key for entry in first if entry.kind in RECORD_TYPES} - {entry.key for entry in second.entries}:
         raise _Vanished
     return second

@@ -10,7 +10,7 @@ from ...format.entries import SEGMENT_KINDS, Entry, Kind
 from ...format.records import CheckpointRecord
 from ...progress import UNWATCHED, Progress
 from ..items import fetch, marked, remove, store_markers
-from ..listing import Listing
+from ..listing import Listing, scan_caught_up
 from ..needs import needs_of
 from ..thread import Thread
 from .prune import remove_unnamed_segments
@@ -27,7 +27,7 @@ async def delete_thread(thread: Thread, progress: Progress = UNWATCHED) -> None:
         await thread.client.delete_store(thread.store_name)
         thread.store.accept(None)
         return
-    listing = await Listing.of(thread, any_format=True)
+    listing = Listing(thread, await scan_caught_up(thread, any_format=True))
     namespaces = {*listing.latest, *(marker.ns for marker in listing.markers)}
     with suppress(NoSuchStore):
         async with marked(thread, namespaces, "delete"):
@@ -49,7 +49,7 @@ async def delete_runs(thread: Thread, run_ids: Collection[str]) -> None:
         return names.run_digest(thread.serializer.load(found[1].metadata).get("run_id")) if found else ""
 
     await thread.at_rest()
-    listing = await Listing.of(thread)
+    listing = Listing(thread, await scan_caught_up(thread))
     named = listing.of_kind(Kind.CHECKPOINT, Kind.TOMBSTONE)
     runs = await gather(map(run_of, named))
     tombstones = {
