@@ -46,6 +46,6 @@ def test_a_conversation_goes_on_from_a_backup_that_lacks_its_pin(host, tmp_path)
         say("one")
         command("export", "--all", tmp_path / "backup")
         say("lost")
-        command("delete", "--all")
+        command("delete", "--all", "--match", "*")  # Without a filter, the conversation would go too.
         command("import", tmp_path / "backup")
         assert say("two") == "You said: one, two"

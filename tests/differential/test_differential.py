@@ -12,9 +12,17 @@ from tests.releases import released_saver
 
 from . import cases
 from .__main__ import main
-from .cases import Case, Replay, Resume, Settings, Turn
+from .cases import Case, Haste, Replay, Resume, Settings, Turn
 from .graphs import HAS_DELTA_ORACLE
-from .known_faults import ASKS_TWICE, FAULTS_OF_THE_LAST_RELEASE, KNOWN_FAULTS, LAST_RELEASE, RELEASE, line
+from .known_faults import (
+    ASKS_TWICE,
+    CHAT,
+    FAULTS_OF_THE_LAST_RELEASE,
+    KNOWN_FAULTS,
+    LAST_RELEASE,
+    RELEASE,
+    line,
+)
 from .play import Violation, play
 from .savers import Foundry, Sqlite
 from .shrinking import shrink, violation_of
@@ -70,6 +78,11 @@ def test_a_replay_on_exit_is_refused_once_its_parents_subgraph_is_pruned():
     actions = (Turn(ask=True), Resume(), Turn(ask=True), Turn(), Replay(back=2))
     case = Case(line(ASKS_TWICE, log=1000), actions, Settings(keep_last=2, durability="exit"))
     assert play(case, Foundry)["runs refused from a checkpoint that may be gone"] == 1
+
+
+@pytest.mark.skipif(not HAS_DELTA_ORACLE, reason="needs langgraph-checkpoint 4.3 or later")
+def test_a_walk_that_has_lost_its_run_notices_writes_that_are_not_listed_yet():
+    play(Case(CHAT, (Haste(), Haste()), Settings(keep_last=1, durability="exit", wrapped="copies")), Foundry)
 
 
 def test_the_release_fails_a_seed_that_then_shrinks_and_replays(release, capsys):

@@ -31,7 +31,10 @@ async def replay_start(thread: Thread, run: Run, before_id: str) -> list[Checkpo
 
 async def _get_again(thread: Thread, at: Position, run: Run, start: Loaded) -> CheckpointTuple | None:
     """Before its first step, a run compares its start with the latest, or walks back from it."""
-    if at.checkpoint_id == run.start_id or (not at.checkpoint_id and run.is_on_latest):
+    if at.checkpoint_id == run.start_id:
+        walk.expect_parent(thread, start)  # A wrapper may drop the run from the parent's config.
+        return as_tuple(thread, start, run)
+    if not at.checkpoint_id and run.is_on_latest:
         return as_tuple(thread, start, run)
     if at.checkpoint_id and at.checkpoint_id == start.record.parent_checkpoint_id:
         return await walk.stand_in_for_run(thread, run, start)

@@ -143,7 +143,7 @@ def bytes_in(folder):
 @pytest.mark.parametrize("earlier_release", [False, True])
 async def test_deleted_space_goes_back_to_the_disk_at_once(tmp_path, earlier_release, item_by_item):
     if earlier_release:
-        shutil.copy(Path(__file__).parent / "stored" / "version_3.db", tmp_path / "a.db")
+        shutil.copy(Path(__file__).parents[1] / "stored" / "version_3.db", tmp_path / "a.db")
     async with Emulator(tmp_path / "a.db") as emulator:
         client = Client.of(emulator)
         await client.create_store()

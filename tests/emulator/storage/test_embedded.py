@@ -75,7 +75,7 @@ async def test_a_snapshot_restores_its_data_and_leaves_its_time(embedded):
 @pytest.mark.parametrize("upgraded_elsewhere", [False, True])
 async def test_threads_of_an_earlier_release_stop_expiring_unless_given_a_ttl(state_root, upgraded_elsewhere):
     state_root.mkdir()
-    path = shutil.copy(Path(__file__).parent / "stored" / "version_3.db", state_root / "old.db")
+    path = shutil.copy(Path(__file__).parents[1] / "stored" / "version_3.db", state_root / "old.db")
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.execute("UPDATE stores SET item_ttl_seconds = ? WHERE name = 's'", [30 * DAY])
         connection.execute("UPDATE items SET expires_at = updated_at + ? WHERE store = 1", [30 * DAY])

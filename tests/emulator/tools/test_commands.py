@@ -98,9 +98,19 @@ exit(3)
         assert (process.stdout.read(), process.wait()) == (b"200\n", 3)
 
 
-async def test_serve_takes_its_options_and_shuts_down_cleanly(tmp_path, state_root, capfd):
+async def test_serve_takes_its_options_and_shuts_down_cleanly(tmp_path, capfd):
     (tmp_path / "faults.toml").write_text('[[fault]]\neffect = "status"\nstatus = 408\nnth = 1')
-    options = ["--embedded", "--clock", "manual", "--page-size", 1, "--relaxed", "--seed", 5]
+    options = [
+        "--database",
+        tmp_path / "a.db",
+        "--clock",
+        "manual",
+        "--page-size",
+        1,
+        "--relaxed",
+        "--seed",
+        5,
+    ]
     with serving(*options, "--faults", tmp_path / "faults.toml") as (process, announced):
         assert announced["endpoint"].startswith("https://127.0.0.1:")
         with urlopen(announced["control_url"] + "/health") as health:  # noqa: ASYNC210
@@ -115,7 +125,7 @@ async def test_serve_takes_its_options_and_shuts_down_cleanly(tmp_path, state_ro
         process.terminate()
         assert process.wait(10) == 0
     assert capfd.readouterr().err == ""
-    assert [path.name for path in state_root.iterdir()] == ["foundry-statestore.db"]
+    assert [path.name for path in tmp_path.glob("a.db*")] == ["a.db"]
     assert not Path(announced["ca_file"]).exists()  # noqa: ASYNC240
     async with Emulator(seed=5, clock=Clock.manual()) as twin:
         assert ok(await Client.of(twin).create_store()) == store
