@@ -20,10 +20,14 @@ def missing(page, names):
     return [name for name in names if not re.search(rf"`{re.escape(name)}(?![\w/])", text)]
 
 
-def test_every_export_variable_operation_and_table_is_named(foundry_server):
+def test_every_export_and_table_is_named():
+    assert missing("architecture.md", missing("emulator.md", foundry_emulator.__all__)) == []
+    assert missing("format.md", metadata.tables) == []
+
+
+def test_every_variable_operation_and_profile_is_named(foundry_server):
     variables = agent_environment({}, foundry_server.environment(), 1)
-    names = [*foundry_emulator.__all__, *variables, *OPERATIONS, *PROFILES, *metadata.tables]
-    assert missing("emulator.md", names) == []
+    assert missing("emulator.md", [*variables, *OPERATIONS, *PROFILES]) == []
 
 
 def test_every_setting_has_a_standing():
