@@ -35,6 +35,7 @@ class Kind(StrEnum):
 SEGMENT_KINDS = (Kind.SEGMENT, Kind.SEGMENT_PART)
 ROLLUP_KINDS = (Kind.ROLLUP, Kind.ROLLUP_PART)
 
+_PUBLISHED_TAGS = {"kind", "ns", "source", "step", "since"}  # Renewal adds the last.
 _ESSENTIAL_TAGS: dict[str, set[str]] = {
     Kind.WRITE: {"task", "index"},
     Kind.PART: {"owner", "parts"},
@@ -145,7 +146,7 @@ class Entry:
         if self.kind == Kind.WRITE:
             return len(self.tags) == 3 and self.key.startswith(f"{ns}/writes/{self.tags.get('ckpt')}/")
         if self.kind == Kind.CHECKPOINT:
-            return self.tags.keys() <= {"kind", "ns", "source", "step"} and self.key.startswith(f"{ns}/")
+            return self.tags.keys() <= _PUBLISHED_TAGS and self.key.startswith(f"{ns}/")
         return False
 
     def shows_less_than(self, fetched: "Entry") -> bool:
