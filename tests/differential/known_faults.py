@@ -47,7 +47,6 @@ FAULTS_OF_THE_LAST_RELEASE = {
     "a subgraph on a node's own pool": Case(
         ON_A_POOL, (Turn(), Turn(by_other=True)), Settings(users="user_id")
     ),
-    "history after the first turn has expired": Case(CHAT, (*(Turn(),) * 6, *(Wait(days=16), Turn()) * 2)),
     "a wrapper that makes IDs plain": Case(CHAT, (Turn(),) * 12, Settings(keep_last=10, wrapped="strings")),
     "an answer straight after a stream was left": Case(
         APPROVAL, (Haste(how="leave"),), Settings(durability="async", latency_ms=20)

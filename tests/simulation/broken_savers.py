@@ -40,7 +40,6 @@ def takes_half_a_copy_for_a_new_thread(patch):
             yield [] if any(entry.unfinished == "copy" for entry in page) else page
 
     wrap(patch, loading, "pages", pages)
-    wrap(patch, listing, "pages", pages)
 
 
 def hides_a_failed_put(patch):

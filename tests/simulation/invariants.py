@@ -85,7 +85,11 @@ def newest_special_write(model: Model, read: Read) -> Iterator[str]:
 
 def no_empty_start(model: Model, read: Read) -> Iterator[str]:
     """LangGraph takes `None` for a new thread, which is right only when no turn of it is left."""
-    if read.kind != "run" or read.seen or read.damage:
+    if read.seen or read.damage:
+        return
+    if read.kind == "latest" and not read.ns and model.marked and model.unfinished:
+        yield f"a run began with no state, in a thread whose {model.unfinished} is unfinished"
+    if read.kind != "run":
         return
     left = [place for place, at in model.reached.items() if not place.ns and at < read.began]
     began_anew = any(model.stored[place].anew_from == read.place for place in model.possible)

@@ -193,7 +193,7 @@ class Server:
         received = Request(request.method, request.raw_path, headers, body)
         if self.agent:
             self.agent.observe(received)
-        return await self.emulator._handle(received)
+        return await self.emulator._handle(received, is_served=True)
 
     async def _authority(self, request: web.Request) -> web.Response:
         return web.Response(body=self._certificates.ca_pem, content_type="application/x-pem-file")

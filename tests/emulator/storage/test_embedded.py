@@ -12,7 +12,7 @@ import pytest
 from freezegun import freeze_time
 
 from foundry_emulator import Clock, Emulator, EmulatorError, embedded_database
-from tests.emulator.client import Client, ok
+from tests.emulator.client import Client, ok, served_client
 
 DAY = 86_400
 USE_A_COPY = "keeps real time.*copy .*foundry-statestore.db.*--database"
@@ -112,3 +112,12 @@ async def test_a_write_that_latency_delays_does_not_land_after_a_reset():
         with pytest.raises(Exception, match="reset"):
             await write
         assert (await client.store("GET")).status_code == 404
+
+
+async def test_a_thread_that_is_begun_through_a_server_is_kept_unless_given_another_ttl(embedded):
+    with embedded.serve() as server:
+        client = served_client({"endpoint": server.endpoint, "ca_file": str(server.ca_file)})
+        async with client.transport:
+            default = ok(await client.create_store("default", item_ttl_seconds=30 * DAY))
+            short = ok(await client.create_store("short", item_ttl_seconds=DAY))
+    assert (default["item_ttl_seconds"], short["item_ttl_seconds"]) == (-1, DAY)
