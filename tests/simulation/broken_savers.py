@@ -10,7 +10,7 @@ from foundry_saver.client.prefetch import Prefetch
 from foundry_saver.format import tasks
 from foundry_saver.format.delta import DeltaHistory
 from foundry_saver.format.entries import Entry
-from foundry_saver.threads import listing, loading, start, task_writes
+from foundry_saver.threads import loading, start, task_writes
 from foundry_saver.threads.upkeep import prune, renew
 
 

@@ -15,22 +15,22 @@ sound_result = cache(simulate)
 
 # With a seed that is known to find each.
 BREAKAGES = [
-    (broken.runs_from_a_missing_pin, "no empty start", 4),
-    (broken.prunes_the_pin, "no false alarm", 5),
-    (broken.takes_half_a_copy_for_a_new_thread, "no empty start", 16),
-    (broken.hides_a_failed_put, "nothing lost", 31),
+    (broken.runs_from_a_missing_pin, "no empty start", 19),
+    (broken.prunes_the_pin, "no false alarm", 205),
+    (broken.takes_half_a_copy_for_a_new_thread, "no empty start", 18),
+    (broken.hides_a_failed_put, "nothing lost", 49),
     (broken.lists_as_another_user, "users apart", 7),
     (broken.never_deletes, "nothing invented", 4),
     (broken.never_renews, "nothing lost", 415),
     (broken.raises_in_the_background, "recovery", 0),
-    (broken.keeps_the_first_special_write, "newest special write", 11),
-    (broken.shows_half_a_task, "whole tasks", 6),
-    (broken.takes_a_conflict_for_its_own_write, "nothing lost", 49),
-    (broken.looks_for_the_latest_on_one_page, "ID order", 0),
-    (broken.trusts_a_guessed_cursor, "ID order", 25),
-    (broken.ends_a_listing_at_a_vanished_cursor, "nothing lost", 12),
+    (broken.keeps_the_first_special_write, "newest special write", 87),
+    (broken.shows_half_a_task, "whole tasks", 1),
+    (broken.takes_a_conflict_for_its_own_write, "nothing lost", 4),
+    (broken.looks_for_the_latest_on_one_page, "ID order", 6),
+    (broken.trusts_a_guessed_cursor, "ID order", 875),
+    (broken.ends_a_listing_at_a_vanished_cursor, "nothing lost", 23),
     (broken.forgets_the_earlier_segments, "whole deltas", 95),
-    (broken.prunes_segments_that_are_named, "no false alarm", 105),
+    (broken.prunes_segments_that_are_named, "no false alarm", 14),
     (broken.keeps_too_few, "nothing lost", 26),
 ]
 

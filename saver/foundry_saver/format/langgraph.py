@@ -21,7 +21,7 @@ TASK_ID = "__pregel_task_id"  # This key is in the config of a subgraph's run.
 DURABILITY = "__pregel_durability"  # A run's config has this key if its durability was given.
 DELTA_COUNTERS = "counters_since_delta_snapshot"  # This metadata names a checkpoint's delta channels.
 
-# These are channels, or the starts of their names.
+# Channels, or the starts of their names.
 TASKS = "__pregel_tasks"
 BRANCH = "branch:to:"
 JOIN = "join:"
@@ -32,7 +32,7 @@ PULL = "__pregel_pull"
 PUSH = "__pregel_push"
 
 OVERWRITE = "__overwrite__"  # A write with this key replaces a channel's value.
-EXT_DELTA_SNAPSHOT = 7  # This is the MessagePack extension type of a snapshot.
+EXT_DELTA_SNAPSHOT = 7  # The MessagePack extension type of a snapshot.
 
 
 def is_delta_snapshot(value: object) -> bool:

@@ -36,7 +36,7 @@ class Chain:
 
     links: dict[str, frozenset[str]] = field(default_factory=dict)  # The channels read at each, newest first.
     # Before those writes, a channel has one of these. Each is by channel.
-    seeds: dict[str, Blob] = field(default_factory=dict)  # This is a checkpoint that holds its value.
+    seeds: dict[str, Blob] = field(default_factory=dict)  # A checkpoint that holds its value.
     carriers: dict[str, CheckpointRecord] = field(default_factory=dict)
     rolled_up: dict[str, Stretch] = field(default_factory=dict)
 

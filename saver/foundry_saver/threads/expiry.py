@@ -20,7 +20,7 @@ from .thread import Thread
 
 logger = logging.getLogger("foundry_saver")
 
-# These are shares of the TTL.
+# Shares of the TTL.
 MAY_HAVE_EXPIRED = 0.9  # A store that is younger than this has never lost a thread to expiry.
 RECENT = 0.01  # An item that is younger than this may be another replica's fresh start.
 

@@ -31,7 +31,8 @@ COMPRESSED_OFF_LOOP_BYTES = 32 << 10  # Compressing so much takes about a millis
 
 async def fetch(thread: Thread, key: str, kind: type[R]) -> tuple[Entry, R] | None:
     """Fetch the record at a key, or return None if it is gone."""
-    if (found := await get_with_parts(thread.get, key, lambda item: items.part_keys(item.value))) is None:
+    found = await get_with_parts(thread.get, key, lambda item: items.part_keys(item.value))
+    if found is None:
         return None
     (entry, value), parts = found
     if parts is None:
@@ -42,9 +43,11 @@ async def fetch(thread: Thread, key: str, kind: type[R]) -> tuple[Entry, R] | No
 
 async def fetch_listed(thread: Thread, entry: Entry, kind: type[R]) -> R | None:
     """Fetch the record that a listing showed. Return None if it is gone, or another write has its slot."""
-    if isinstance(remembered := thread.memory.records.get(entry.digest), kind):
+    remembered = thread.memory.records.get(entry.digest)
+    if isinstance(remembered, kind):
         return remembered
-    if (found := await fetch(thread, entry.key, kind)) is None:
+    found = await fetch(thread, entry.key, kind)
+    if found is None:
         return None
     thread.memory.compare(entry, found[0])
     if found[0].write_set != entry.write_set:
@@ -62,7 +65,8 @@ async def fetch_writes(thread: Thread, entries: Sequence[Entry]) -> list[WriteRe
     async def write(entry: Entry) -> WriteRecord | None:
         if entry.key in fetched:
             return fetched[entry.key]
-        if entry.channel and (sibling := by_task.get(entry.slot[0])):
+        sibling = by_task.get(entry.slot[0])
+        if entry.channel and sibling:
             guess = replace(sibling, index=entry.slot[1], channel=entry.channel, value=NONE)
             if guess.digest == entry.digest:
                 return guess
@@ -81,7 +85,8 @@ async def fetch_checkpoint(
     """Look a checkpoint up by its key, which no lag of listings can hide."""
     key = names.checkpoint_key(ns, checkpoint_id)
     found = await fetch(thread, key, CheckpointRecord)
-    if found is None and key != (published := names.published_checkpoint_key(ns, checkpoint_id)):
+    published = names.published_checkpoint_key(ns, checkpoint_id)
+    if found is None and published != key:
         try:
             found = await fetch(thread, published, CheckpointRecord)
         except StoreRefusedError:
@@ -99,7 +104,8 @@ async def store(
     is_slow = is_large or (is_compressed and record.size_bytes > COMPRESSED_OFF_LOOP_BYTES)
     if isinstance(record, CheckpointRecord):
         is_named = thread.store_name == f"{settings.prefix}/{thread.address.thread_id}"
-        if record.thread_id != (thread_id := None if is_named else thread.address.thread_id):
+        thread_id = None if is_named else thread.address.thread_id
+        if record.thread_id != thread_id:
             record = replace(record, thread_id=thread_id)
 
     async def attempt(*, pack: bool) -> int | None:
@@ -161,8 +167,8 @@ async def in_stages(
     """Do an action for many things, some at a time. A stage begins when the one before it is done."""
 
     async def drain(queue: Iterable[T]) -> None:
-        for each in queue:
-            await action(each)
+        for thing in queue:
+            await action(thing)
             progress.advance()
 
     progress.begin(sum(map(len, stages)))

@@ -27,7 +27,7 @@ class Listed(NamedTuple):
     """The items of one checkpoint, as a listing showed them."""
 
     writes: Sequence[Entry]
-    checkpoint: Entry | None = None  # This is its own entry, if that was listed at the same moment.
+    checkpoint: Entry | None = None  # Its own entry, if that was listed at the same moment.
 
 
 async def load_by_id(

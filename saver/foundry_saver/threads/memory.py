@@ -24,7 +24,7 @@ logger = logging.getLogger("foundry_saver")
 T = TypeVar("T")
 
 MAX_BYTES = 64 << 20  # Records have half of this, recent reads an eighth, and each other cache a sixteenth.
-OVERHEAD_BYTES = 1024  # This is what any entry takes, with room to spare.
+OVERHEAD_BYTES = 1024  # What any entry takes, with room to spare.
 KEY_BYTES = 256
 
 ReadKey = tuple[Caller, Address, str, str]  # The last two are a namespace, and a checkpoint or a task.
@@ -35,7 +35,7 @@ class Tip(NamedTuple):
 
     checkpoint_id: str = ""
     seen_by: Caller | None = None
-    written_on: str = ""  # This is the greatest ID that it has stored writes on, under the keys below.
+    written_on: str = ""  # The greatest ID that it has stored writes on, under the keys below.
     write_keys: frozenset[str] = frozenset()
 
 

@@ -77,7 +77,8 @@ class Threads:
         found = {}
 
         async def look(thread: Thread) -> None:
-            if entries := await scan(thread, Filter(Kind.CHECKPOINT), any_format=True):
+            entries = await scan(thread, Filter(Kind.CHECKPOINT), any_format=True)
+            if entries:
                 is_ours = not all(entry.is_published for entry in entries)
                 found[await _id_of(thread)] = is_ours or not names.is_hash(thread.address.thread_id)
 

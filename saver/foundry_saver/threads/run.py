@@ -82,12 +82,8 @@ class Step:
     """One checkpoint of a run, until it has a child. Writes on it may come before it does."""
 
     stored: Stored | None = None
-    is_empty: bool = (
-        False  # The run began with no state, and this stands for the parent of its first checkpoint.
-    )
-    writes: dict[tuple[str, int], WriteRecord] = field(
-        default_factory=dict
-    )  # The key is a task and an index.
+    is_empty: bool = False  # It stands for the parent of the first checkpoint, in a run with no state.
+    writes: dict[tuple[str, int], WriteRecord] = field(default_factory=dict)  # By task and index.
     storing: Calls = field(default_factory=Calls)
     has_stopped: bool = False  # A task has paused or failed, so no child is on its way.
 
@@ -110,12 +106,9 @@ class Step:
 class Upkeep:
     """What a run shares with the runs of its subgraphs, so that its thread can be kept whole."""
 
-    since: int | None = (
-        None  # Nothing that the thread needs was last written before this, by the store's clock.
-    )
-    starts: dict[str, str] = field(
-        default_factory=dict
-    )  # The ID at which each lasting namespace was entered.
+    # Nothing that the thread needs was last written before this, by the store's clock.
+    since: int | None = None
+    starts: dict[str, str] = field(default_factory=dict)  # The ID at which each lasting namespace began.
     subgraphs: set[str] = field(default_factory=set)  # These namespaces have state that outlasts a call.
     renewing: asyncio.Lock = field(default_factory=asyncio.Lock)
     storing: Calls = field(default_factory=Calls)
@@ -139,7 +132,7 @@ class Run:
     upkeep: Upkeep = field(default_factory=Upkeep)
     runtime: object = None  # LangGraph makes one for each run, and even a copy of its config has the same.
 
-    # These are set as it begins.
+    # Set as it begins.
     has_breakpoints: bool = False  # It may stop at any checkpoint, with no write to say so.
     has_begun: bool = False
     start: Loaded | None = None  # It is None for a new thread, and is let go at the first checkpoint.
@@ -181,7 +174,7 @@ class Position(NamedTuple):
     """Where a config points, and on whose behalf."""
 
     ns: str
-    checkpoint_id: str = ""  # This is empty for the latest, and for the parent of a first checkpoint.
+    checkpoint_id: str = ""  # Empty for the latest, and for the parent of a first checkpoint.
     run: Run | None = None  # A call of a run lacks this only if a wrapper has dropped it.
     is_from_graph: bool = False  # A run or `update_state` is calling, and not a program that moves threads.
     in_run: bool = False

@@ -50,7 +50,8 @@ class Settings:
         return Store(address.store_names, fields, self._require_same_isolation)
 
     def _require_same_isolation(self, described: Json) -> None:
-        if (isolated := bool(described.get("user_isolation"))) != self.user_isolation:
+        isolated = bool(described.get("user_isolation"))
+        if isolated != self.user_isolation:
             raise ConfigurationError(
                 f"This thread's store was created with user_isolation={isolated}, which cannot be changed. "
                 "Give the saver the same user_isolation, or another store_name_prefix."
@@ -89,7 +90,8 @@ def is_surely_under(prefix: str, described: Json) -> bool:
 
 
 def _is_under(prefix: str, described: Json) -> bool:
-    if (tagged := tags.store_has_prefix(described, prefix)) is not None:
+    tagged = tags.store_has_prefix(described, prefix)
+    if tagged is not None:
         return tagged
     # The published saver cuts a long prefix from a hashed name, and leaves no tag to say what it was.
     start, _, rest = described["name"].rpartition("/")

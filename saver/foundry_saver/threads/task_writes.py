@@ -53,7 +53,7 @@ class _Attempt:
         self._set = tasks.set_of(writes)
         self._is_null = writes[0].task_id == NULL_TASK_ID
         self._may_add = self._is_null or is_rerun
-        self._adds = False  # This is set once a real task is known to have a complete set.
+        self._adds = False  # Set once a real task is known to have a complete set.
         self._slots = self._set.last_index + 1  # Some attempt is known to use so many.
 
     async def store(self) -> None:
@@ -94,11 +94,14 @@ class _Attempt:
         """Fetch what is in the task's slots, by key because a listing may lag."""
         held: dict[int, Fetched] = {}
         looked = 0
-        while indexes := range(looked, self._slots):
+        while looked < self._slots:
+            indexes = range(looked, self._slots)
+            looked = self._slots
             fetched = await gather(self._thread.get(self._at(index).key) for index in indexes)
             held |= {index: found for index, found in zip(indexes, fetched, strict=True) if found}
-            named = filter(None, (found.entry.write_set for found in held.values()))
-            looked, self._slots = self._slots, max([self._slots, *(each.last_index + 1 for each in named)])
+            for found in held.values():
+                if found.entry.write_set:
+                    self._slots = max(self._slots, found.entry.write_set.last_index + 1)
         return held
 
     def _is_mine(self, found: Fetched) -> bool:

@@ -17,7 +17,7 @@ from .traffic import Traffic
 
 T = TypeVar("T")
 
-# These are conditions of `put`. Any other is an etag.
+# Conditions of `put`. Any other is an etag.
 CREATE = "create"  # The key is free.
 REPLACE = "replace"  # No later value has been stored, as one may have when a try that timed out lands.
 

@@ -24,7 +24,7 @@ from ..thread import CREATE, Thread
 
 logger = logging.getLogger("foundry_saver")
 
-# These are shares of the TTL.
+# Shares of the TTL.
 DUE_AT = 0.02
 GAP_AT = 0.5  # From this age on, a thread's first checkpoints may expire before its next run.
 
@@ -99,9 +99,8 @@ async def _renew_if_due(thread: Thread, upkeep: Upkeep, written: Mapping[str, st
     upkeep.subgraphs.update(entries[0].ns for entries in lasting_subgraphs(listing))
     around = await scan_checkpoints(thread, needs.checkpoints)
     now = await _renew(Listing(thread, [*listing.entries, *around]), needs, UNWATCHED)
-    if (
-        all(found) or upkeep.starts
-    ):  # Otherwise these writes came before their checkpoint, which must still look.
+    # Writes may come before their checkpoint, which must then still look.
+    if all(found) or upkeep.starts:
         upkeep.since = now
 
 

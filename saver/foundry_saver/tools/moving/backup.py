@@ -13,7 +13,8 @@ from .exporting import PARTIAL, reading, replacing
 
 def read_manifest(folder: Path) -> Manifest | None:
     """Return a folder's manifest, or None if it has none."""
-    if not (path := folder / MANIFEST).exists():
+    path = folder / MANIFEST
+    if not path.exists():
         return None
     with reading(path) as file:
         try:
@@ -25,7 +26,7 @@ def read_manifest(folder: Path) -> Manifest | None:
 def earlier_backup(folder: Path, manifest: Manifest) -> Manifest | None:
     """Return the manifest that a new one would replace. Raise if the folder holds anything else."""
     earlier = read_manifest(folder)
-    if not earlier and folder.exists() and any(each.name != MANIFEST + PARTIAL for each in folder.iterdir()):
+    if not earlier and folder.exists() and any(path.name != MANIFEST + PARTIAL for path in folder.iterdir()):
         raise ConfigurationError(f"{folder} holds other files. Name a new or an empty folder.")
     if earlier and (earlier.user_id, earlier.prefix) != (manifest.user_id, manifest.prefix):
         raise ConfigurationError(f"{folder} holds the backup of another user or prefix. Name another folder.")

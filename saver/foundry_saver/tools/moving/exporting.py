@@ -57,7 +57,8 @@ async def export_memories(memories: Memories, path: Path, progress: Progress) ->
     async def write(listed: ListedMemory) -> None:
         nonlocal written
         try:
-            if record := await memories.get(listed.item_key):
+            record = await memories.get(listed.item_key)
+            if record:
                 file.write(writer.memory(record))
                 written += 1
         except DamagedThreadError as error:
@@ -140,7 +141,8 @@ class _ExportFile(ABC, Generic[T]):
     def _contents(self, reader: Reader) -> Iterator[T]:
         while line := self._next_line():
             previous = reader.checksum
-            if (found := self._parse(reader, line)) is None:
+            found = self._parse(reader, line)
+            if found is None:
                 break
             self.lines.append(_CheckedLine(found[0], self._number, self._position, previous))
             yield found[1]
@@ -160,7 +162,8 @@ class _ExportFile(ABC, Generic[T]):
     async def _read(self, line: _CheckedLine) -> T:
         self._file.seek(line.position)
         try:
-            if found := self._parse(Reader(line.previous_checksum), self._file.readline(MAX_LINE_LENGTH + 1)):
+            found = self._parse(Reader(line.previous_checksum), self._file.readline(MAX_LINE_LENGTH + 1))
+            if found:
                 return found[1]
         except BadLine:
             pass
