@@ -63,7 +63,7 @@ def measure(threads: int) -> dict[str, Cost]:
     return costs
 
 
-def main(few: int = 300, many: int = 3000) -> None:
+def main(few: int = 1000, many: int = 10_000) -> None:
     starts = [measure(1) for _ in range(3)]
     measured = {threads: measure(threads) for threads in (few, many)}
     heading("Command", "Threads", "CPU seconds", "CPU ms a thread", "Peak MB")
