@@ -11,7 +11,6 @@ SERVED = SLOW = True
 
 # Each works on what the one before has left.
 COMMANDS = [
-    "--help",
     "history {thread}",
     "show {thread}",
     "verify {thread}",

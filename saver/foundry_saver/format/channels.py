@@ -36,6 +36,10 @@ class Channels(NamedTuple):
         without_value = self.written - self.held
         return frozenset(name for name in without_value if name != START and not is_trigger(str(name)))
 
+    def need_no_history(self, source: str | None) -> bool:
+        """Tell whether a checkpoint with this `source` is sure to hold all its state by itself."""
+        return not self.unstored or (source in STEP_SOURCES and self.delta.isdisjoint(self.unstored))
+
 
 def delta_channels(checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> set[str]:
     """Return the channels that this checkpoint shows to be `DeltaChannel`s."""

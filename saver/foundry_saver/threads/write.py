@@ -17,7 +17,7 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 from ..client.concurrency import Work
 from ..errors import DamagedThreadError
 from ..format import channels, ids, names, tags
-from ..format.channels import STEP_SOURCES, Channels
+from ..format.channels import Channels
 from ..format.delta import DeltaHistory
 from ..format.entries import Filter, Kind
 from ..format.errors import MissingHistoryError, missing_history
@@ -112,9 +112,8 @@ class _NewCheckpoint:
 
     async def _store_bare(self) -> None:
         """Nothing says that all its parent's writes are stored yet, so it carries no history."""
-        thread, at, own = self._thread, self._at, self._channels
-        needs_none = not own.unstored or (self._source in STEP_SOURCES and own.delta.isdisjoint(own.unstored))
-        if needs_none:
+        thread, at = self._thread, self._at
+        if self._channels.need_no_history(self._source):
             self._tags |= tags.history(())
         elif self._source == "fork":
             await self._take_history_of_original()

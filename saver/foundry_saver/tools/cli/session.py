@@ -125,10 +125,10 @@ class Session:
 
     def require_database(self) -> None:
         """Raise if the embedded database has not been made yet."""
-        from foundry_emulator import awaits_import
-
         if self.catalog.exists:
             return
+        from foundry_emulator import awaits_import  # It loads SQLAlchemy, which is slow.
+
         if awaits_import(embedded_database()):
             advice = "`foundry-emulator import` brings in the threads that Azure's SDK keeps beside it."
         else:

@@ -8,7 +8,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP
 from ...client.concurrency import off_loop
 from ...configs import require_id
 from ...format import channels, names, tags, tasks
-from ...format.channels import STEP_SOURCES, Channels
+from ...format.channels import Channels
 from ...format.records import RECORD_TYPES, CheckpointRecord, Record, WriteRecord
 from ...format.serializer import Serializer
 from ...format.tags import Tags
@@ -68,9 +68,7 @@ def _checkpoint(serializer: Serializer, arrival: Arrival, previous_id: str) -> t
         metadata=serializer.dump(metadata),
     )
     own = tags.of_metadata(metadata)
-    held = Channels.of(checkpoint, metadata)
-    names_its_delta_channels = metadata.get("source") in STEP_SOURCES
-    if not held.unstored or (names_its_delta_channels and held.delta.isdisjoint(held.unstored)):
+    if Channels.of(checkpoint, metadata).need_no_history(metadata.get("source")):
         own |= tags.history(())
     if not ns:
         own |= tags.pin(None, is_final=channels.is_final(checkpoint))
