@@ -6,10 +6,14 @@ therefore known by a label, such as "3.1" for the second that action 3 stored.
 
 import asyncio
 from collections import Counter
+from importlib.metadata import version
 
 from langgraph.types import Command
 
 from .savers import WRAPPERS
+
+# With any saver or none, a sync stream of messages there takes the only worker, and no task ever runs.
+STREAM_NEEDS_A_WORKER = version("langgraph").startswith("1.2.")
 
 
 class Side:
@@ -55,7 +59,8 @@ class Side:
     def invoke(self, given, config, durability, saver=None):
         """Return the state at the end of a run, and the ID of each question that it asked."""
         graph = self.graph(saver)
-        if not self._stream_mode:
+        would_hang = STREAM_NEEDS_A_WORKER and not self._is_async and "max_concurrency" in config
+        if would_hang or not self._stream_mode:
             return _outcome(self.call(graph, "invoke", given, config, durability=durability))
         options = {"stream_mode": [self._stream_mode, "values", "updates"], "durability": durability}
 

@@ -25,7 +25,6 @@ from foundry_saver.client.concurrency import gather
 from foundry_saver.testing.checks.graphs import Plain, asks, chat, line, log_of, transcript
 from foundry_saver.testing.checks.series import Series
 from tests.commands import run
-from tests.saver.spy import Spy
 
 THREAD = {"configurable": {"thread_id": "t"}}
 
@@ -227,9 +226,22 @@ def test_a_saver_that_is_dropped_stops_its_threads():
         assert not thread.is_alive()
 
 
+def on_each_request(emulator, action):
+    """Return a transport that calls `action` on the loop that sends."""
+    transport = emulator.transport()
+    send = transport.send
+
+    async def sending(request, **options):
+        action()
+        return await send(request, **options)
+
+    transport.send = sending
+    return transport
+
+
 def test_all_savers_and_stores_work_on_one_loop(emulator):
     loops = set()
-    spy = Spy(emulator, lambda *_: loops.add(asyncio.get_running_loop()))
+    spy = on_each_request(emulator, lambda: loops.add(asyncio.get_running_loop()))
     with FoundryCheckpointSaver(transport=spy) as saver, FoundryStore(transport=spy) as store:
         saver.get_tuple(THREAD)
         asyncio.run(store.aget(("notes",), "k"))
@@ -237,7 +249,7 @@ def test_all_savers_and_stores_work_on_one_loop(emulator):
 
 
 def test_a_sync_call_on_that_loop_is_refused_and_does_not_hang(emulator, store):
-    spy = Spy(emulator, lambda *_: store.get(("notes",), "k"))
+    spy = on_each_request(emulator, lambda: store.get(("notes",), "k"))
     with FoundryCheckpointSaver(transport=spy) as saver, pytest.raises(ConfigurationError, match="blocking"):
         saver.get_tuple(THREAD)
 
