@@ -21,7 +21,8 @@ else:
 
     def sumprod(first: Iterable[float], second: Iterable[float]) -> float:
         """Return the dot product."""
-        return sum(map(operator.mul, first, second))
+        products: Iterable[float] = map(operator.mul, first, second)
+        return sum(products)
 
 
 class Index:
