@@ -93,9 +93,9 @@ def requests(emulator, monkeypatch):
     """Each request as it arrived. The journal keeps neither paths nor headers."""
     seen, handle = [], emulator._handle
 
-    async def record(request):
+    async def record(request, **options):
         seen.append(request)
-        return await handle(request)
+        return await handle(request, **options)
 
     monkeypatch.setattr(emulator, "_handle", record)
     return seen
@@ -208,7 +208,9 @@ def test_a_failure_on_one_profile_fails_the_scenario_and_names_the_profile():
     assert result.returncode == 1
     document = json.loads(result.stdout)
     assert (document["target"], document["profiles"]) == ("emulator in memory", ["hosted", "lagging.toml"])
-    assert report(result) == {"replay": ("failed", "lagging.toml: history: expected [2, 1, 0], found []")}
+    verdict, reason = report(result)["replay"]
+    assert verdict == "failed"
+    assert reason.startswith("lagging.toml: StoreUnavailableError: State Store does not list")
 
 
 def test_a_savers_error_stays_text_in_the_table():
@@ -231,8 +233,8 @@ async def test_a_scenario_that_hangs_fails_and_says_so(monkeypatch):
 def test_a_store_that_lists_by_id_is_inconclusive(emulator, hosted, monkeypatch):
     handle = emulator._handle
 
-    async def list_by_key(request):
-        response = await handle(request)
+    async def list_by_key(request, **options):
+        response = await handle(request, **options)
         if "items:keys" in request.url and response.status == 200:
             page = json.loads(response.body)
             page["data"].sort(key=lambda entry: entry["key"], reverse=True)
