@@ -31,6 +31,7 @@ ERROR_SOURCE_NODE = "__error_source_node__"
 PULL = "__pregel_pull"
 PUSH = "__pregel_push"
 
+STUB_STEP = -2  # A first run that is stored on exit hangs its delta writes on an empty checkpoint.
 OVERWRITE = "__overwrite__"  # A write with this key replaces a channel's value.
 EXT_DELTA_SNAPSHOT = 7  # The MessagePack extension type of a snapshot.
 

@@ -144,6 +144,7 @@ class Run:
 
     steps: dict[str, Step] = field(default_factory=dict)
     lineage: list[str] = field(default_factory=list)  # The IDs of its start, and of all that it has stored.
+    has_only_stub: bool = False  # LangGraph's empty anchor is stored, and the real checkpoint is to come.
     has_gap: bool = False  # A checkpoint or a task's results could not be stored.
 
     def __deepcopy__(self, memo: object) -> Self:

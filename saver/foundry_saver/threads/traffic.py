@@ -71,6 +71,6 @@ class Traffic:
 def _patience(run: Run | None) -> float:
     if run is None or run.has_gap or run.upkeep.refusal:
         return 0
-    if run.is_behind:
+    if run.is_behind or run.has_only_stub:
         return SURE_SECONDS
     return LIKELY_SECONDS if run.may_have_child else 0

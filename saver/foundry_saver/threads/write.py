@@ -16,7 +16,7 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
 from ..client.concurrency import Work
 from ..errors import DamagedThreadError
-from ..format import channels, ids, names, tags
+from ..format import channels, ids, langgraph, names, tags
 from ..format.channels import Channels
 from ..format.delta import DeltaHistory
 from ..format.entries import Filter, Kind
@@ -160,6 +160,7 @@ class _NewCheckpoint:
         run.steps.pop(at.checkpoint_id, None)
         run.lineage.append(record.checkpoint_id)
         run.start, run.is_on_latest = None, True
+        run.has_only_stub = self._number == langgraph.STUB_STEP
         if at.ns and names.outlasts_its_call(at.ns):
             run.upkeep.subgraphs.add(names.fit(at.ns))
         if waits_for_renewal:

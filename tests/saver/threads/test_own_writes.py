@@ -8,7 +8,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command
 
 from foundry_saver import StoreUnavailableError, acting_as
-from foundry_saver.testing.checks.graphs import Plain, asks, fan, line, log_of, says, transcript
+from foundry_saver.testing.checks.graphs import Plain, asks, delta_state, fan, line, log_of, says, transcript
 from foundry_saver.threads import traffic
 
 from .graphs import CONFIG, STATES
@@ -145,3 +145,20 @@ def test_what_takes_a_whole_thread_waits_until_its_last_turn_is_listed(
         with pytest.raises(StoreUnavailableError, match="does not list"):
             log_after()
         assert graph.get_state(CONFIG).values["log"] == transcript(2)
+
+
+async def test_an_answer_waits_for_the_rest_of_a_first_run_that_is_stored_on_exit(new_saver, monkeypatch):
+    saver = new_saver()
+    aput_writes = type(saver).aput_writes
+
+    async def late_writes(*arguments):
+        await asyncio.sleep(0.05)  # As on a busy machine.
+        return await aput_writes(*arguments)
+
+    monkeypatch.setattr(type(saver), "aput_writes", late_writes)
+    graph = line(saver, delta_state(), {"plan": says("plan"), "ask": asks("Go?")})
+    async for event in graph.astream({"log": ["hi"]}, CONFIG, durability="exit"):
+        if "__interrupt__" in event:
+            break
+    answered = await graph.ainvoke(Command(resume="yes"), CONFIG, durability="exit")
+    assert answered["log"] == ["hi", "plan", "yes"]
