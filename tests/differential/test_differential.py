@@ -13,7 +13,7 @@ from tests.releases import released_saver
 
 from . import cases
 from .__main__ import main
-from .cases import Case, Haste, Replay, Resume, Settings, Turn
+from .cases import Case, Haste, Replay, Resume, Settings, Transfer, Turn
 from .graphs import HAS_DELTA_ORACLE
 from .known_faults import (
     ASKS_TWICE,
@@ -99,3 +99,8 @@ def test_the_release_fails_a_seed_that_then_shrinks_and_replays(release, capsys)
     assert main(["--saver", RELEASE, "--case", smallest])
     assert kind in capsys.readouterr().out
     assert not main(["--case", smallest])
+
+
+@pytest.mark.skipif(not HAS_DELTA_ORACLE, reason="needs langgraph-checkpoint 4.3 or later")
+def test_a_prune_spares_the_writes_of_a_checkpoint_that_is_not_listed_yet():
+    play(Case(CHAT, (Haste(), Transfer()), Settings(keep_last=1, durability="exit")), Foundry)

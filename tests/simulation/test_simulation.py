@@ -10,7 +10,7 @@ from tests.simulation import broken_savers as broken
 from tests.simulation import coverage
 from tests.simulation.driver import simulate
 
-SEEDS = range(25)
+SEEDS = [*range(25), 908]  # In the last, a prune lists a checkpoint and misses its new segment.
 sound_result = cache(simulate)
 
 # With a seed that is known to find each.

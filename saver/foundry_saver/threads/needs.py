@@ -15,7 +15,7 @@ from ..client.concurrency import gather
 from ..errors import DamagedThreadError
 from ..format import channels, markers, names, tasks
 from ..format.entries import ROLLUP_KINDS, SEGMENT_KINDS, CheckpointRef, Entry, Kind
-from ..format.errors import MissingHistoryError, SealedError, missing_history
+from ..format.errors import MissingHistoryError, SealedError
 from ..format.items import Item
 from ..format.records import CheckpointRecord
 from .ancestors import Chain
@@ -83,7 +83,7 @@ async def needs_of(listing: Listing, starts: Iterable[Entry], keep_last: int = 1
     return needs
 
 
-def require_histories(listing: Listing, needs: Needs) -> None:
+async def require_histories(listing: Listing, needs: Needs) -> None:
     """Raise `DamagedThreadError` if the latest checkpoint of a namespace has lost part of its history."""
     for latest in newest(listing):
         error = needs.unknown.get(latest.ref)
@@ -92,8 +92,10 @@ def require_histories(listing: Listing, needs: Needs) -> None:
         sealed = {
             entry.checkpoint_id for entry in listing.of_kind(Kind.SEGMENT) if latest.names_segment(entry)
         }
-        if len(sealed) < latest.segment_count:
-            raise missing_history((), "a part of its history has expired or been deleted")
+        if len(sealed) < latest.segment_count:  # A listing can miss a segment that was stored meanwhile.
+            record = await fetch_listed(listing.thread, latest, CheckpointRecord)
+            if record:
+                await DeltaReader(listing.thread, confirm=True).whole_history(latest, record)
 
 
 def newest(listing: Listing, count: int = 1) -> list[Entry]:

@@ -9,8 +9,9 @@ from collections.abc import Collection, Iterable
 from functools import partial
 
 from ...client.api import PAGE_SIZE
+from ...client.concurrency import gather
 from ...format import names, tasks
-from ...format.entries import ROLLUP_KINDS, SEGMENT_KINDS, Entry, Filter, Kind
+from ...format.entries import ROLLUP_KINDS, SEGMENT_KINDS, CheckpointRef, Entry, Filter, Kind
 from ...format.errors import MissingHistoryError
 from ...progress import UNWATCHED, Progress
 from ..items import remove, store_markers
@@ -103,7 +104,7 @@ async def _plan(listing: Listing, keep_last: int, *, on_request: bool) -> tuple[
         calls = (entries for ns, entries in listing.namespaces.items() if not names.outlasts_its_call(ns))
         starts += (entry for entries in calls for entry in entries[:keep_last])
     needs = await needs_of(listing, starts, keep_last)
-    require_histories(listing, needs)  # The ancestors of a damaged checkpoint may be all that is left.
+    await require_histories(listing, needs)  # The ancestors of a damaged checkpoint may be all that is left.
     for error in needs.unknown.values():
         if not isinstance(error, MissingHistoryError):
             raise error
@@ -130,6 +131,10 @@ async def _plan(listing: Listing, keep_last: int, *, on_request: bool) -> tuple[
         return len(kept) == keep_last and all(entry.checkpoint_id < other.checkpoint_id for other in oldest)
 
     past = [entry for entry in listing.of_kind(*_OWN_ITEMS) if is_past(entry)]
+    unlisted = await _stored(
+        listing.thread, {entry.ref for entry in past if entry.kind == Kind.WRITE} - listed
+    )
+    past = [entry for entry in past if entry.ref not in unlisted]
     shortened = {entry.ns for entry in past if entry.kind == Kind.CHECKPOINT}
     past += await _superseded(listing, [part for part in listing.parts if not is_past(part)])
     if keep_last < PAGE_SIZE // 2:  # What is left fits on a page.
@@ -172,6 +177,13 @@ def _skewed(listing: Listing, starts: Iterable[Entry]) -> list[Entry]:
             found += lower
             unvisited += lower
     return found
+
+
+async def _stored(thread: Thread, refs: set[CheckpointRef]) -> set[CheckpointRef]:
+    """Find which of some unlisted checkpoints are there all the same, and so must keep their writes."""
+    ordered = sorted(refs)
+    found = await gather(thread.get(names.checkpoint_key(*ref)) for ref in ordered)
+    return {ref for ref, item in zip(ordered, found, strict=True) if item}
 
 
 async def _superseded(listing: Listing, parts: list[Entry]) -> list[Entry]:

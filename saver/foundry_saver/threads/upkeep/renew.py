@@ -41,7 +41,7 @@ async def renew_thread(thread: Thread, progress: Progress = UNWATCHED) -> bool:
         return False
     if thread.ttl_seconds:
         needs = await needs_of(listing, [*starts, *await possible_pins(listing)])
-        require_histories(listing, needs)  # Otherwise it would prolong a thread that refuses every run.
+        await require_histories(listing, needs)  # Otherwise it would prolong a thread that refuses runs.
         await _renew(listing, needs, progress)
     return True
 
