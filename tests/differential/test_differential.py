@@ -28,7 +28,7 @@ from .play import Violation, play
 from .savers import Foundry, Sqlite
 from .shrinking import shrink, violation_of
 
-SEEDS = range(60)
+SEEDS = [*range(60), 1637]  # In the last, a replay begins while a prune is under way.
 
 
 @pytest.fixture(scope="module")

@@ -217,6 +217,7 @@ async def _require_whole(thread: Thread, root: Entry, at: Position, *, is_latest
         return  # Only new input runs from here, and its subgraphs go on from their latest.
     if is_latest and not mapped and root.source not in FORKS:
         return  # Pruning and renewal keep the latest whole.
+    await thread.wait_for_jobs()  # A prune that is under way could take what the listing is about to show.
     listing = await Listing.of(thread)
     await require_subgraphs(listing, root, stores_on_exit=at.stores_on_exit)
     by_ref = {entry.ref: entry for entry in listing.checkpoints}
