@@ -32,14 +32,16 @@ class Traffic:
     @contextmanager
     def call_of(self, run: Run | None) -> Iterator[None]:
         """Count the block as a call that stores something."""
-        self.awaits_exit = False
+        if not (run and run.ns):  # A subgraph exits before the run that called it.
+            self.awaits_exit = False
         self.calls_begun += 1
         self._calls_running += 1
         try:
             yield
         finally:
             self._calls_running -= 1
-            self._quiet_at = asyncio.get_running_loop().time() + _patience(run)
+            patience = CLOSING_SECONDS if self.awaits_exit else _patience(run)
+            self._quiet_at = asyncio.get_running_loop().time() + patience
             self._changed.set()
 
     def note_results(self) -> None:

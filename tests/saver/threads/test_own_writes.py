@@ -162,3 +162,24 @@ async def test_an_answer_waits_for_the_rest_of_a_first_run_that_is_stored_on_exi
             break
     answered = await graph.ainvoke(Command(resume="yes"), CONFIG, durability="exit")
     assert answered["log"] == ["hi", "plan", "yes"]
+
+
+async def test_a_subgraphs_exit_is_not_taken_for_that_of_its_run(new_saver, monkeypatch):
+    monkeypatch.setattr(traffic, "CLOSING_SECONDS", 60)
+    saver = new_saver()
+    aput, aput_writes = type(saver).aput, type(saver).aput_writes
+
+    def late_at_the_root(method):
+        async def call(self, config, *arguments):
+            await asyncio.sleep(0 if config["configurable"]["checkpoint_ns"] else 0.1)
+            return await method(self, config, *arguments)
+
+        return call
+
+    monkeypatch.setattr(type(saver), "aput", late_at_the_root(aput))
+    monkeypatch.setattr(type(saver), "aput_writes", late_at_the_root(aput_writes))
+    graph = line(saver, Plain, {"form": line(None, Plain, {"ask": asks("Go?")})})
+    async for event in graph.astream({"log": []}, CONFIG, durability="exit"):
+        if "__interrupt__" in event:
+            break
+    assert (await graph.ainvoke(Command(resume="yes"), CONFIG))["log"] == ["yes"]
