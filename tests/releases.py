@@ -14,6 +14,7 @@ import pytest
 
 # The manual lists what this version does differently.
 IS_OLDEST_LANGGRAPH = version("langgraph") == "1.2.11"
+IS_LANGGRAPH_1_2 = version("langgraph").startswith("1.2.")
 
 
 def released_saver(commit, folder):

@@ -6,14 +6,15 @@ therefore known by a label, such as "3.1" for the second that action 3 stored.
 
 import asyncio
 from collections import Counter
-from importlib.metadata import version
 
 from langgraph.types import Command
+
+from tests.releases import IS_LANGGRAPH_1_2
 
 from .savers import WRAPPERS
 
 # With any saver or none, a sync stream of messages there takes the only worker, and no task ever runs.
-STREAM_NEEDS_A_WORKER = version("langgraph").startswith("1.2.")
+STREAM_NEEDS_A_WORKER = IS_LANGGRAPH_1_2
 
 
 class Side:

@@ -5,15 +5,14 @@
 
 import re
 from functools import partial
-from importlib.metadata import version
 
 import pytest
 
-from tests.releases import released_saver
+from tests.releases import IS_LANGGRAPH_1_2, released_saver
 
 from . import cases
 from .__main__ import main
-from .cases import Case, Haste, Replay, Resume, Settings, Transfer, Turn
+from .cases import Case, Copy, Haste, Node, Replay, Resume, Settings, Transfer, Turn
 from .graphs import HAS_DELTA_ORACLE
 from .known_faults import (
     ASKS_TWICE,
@@ -71,7 +70,7 @@ def test_a_fault_of_the_release_is_found_there_and_not_here(name, release):
 def test_a_fault_of_the_last_release_is_found_there_and_not_here(name, last_release):
     case = FAULTS_OF_THE_LAST_RELEASE[name]
     # Two of them are races within LangGraph, which a run may now and then win, and on 1.2 always wins one.
-    if not version("langgraph").startswith("1.2."):
+    if not IS_LANGGRAPH_1_2:
         assert any(violation_of(case, last_release) for _ in range(20))
     require_pass(case, Foundry)
 
@@ -89,13 +88,16 @@ def test_a_walk_that_has_lost_its_run_notices_writes_that_are_not_listed_yet():
 
 
 @pytest.mark.skipif(not HAS_DELTA_ORACLE, reason="needs langgraph-checkpoint 4.3 or later")
-def test_the_release_fails_a_seed_that_then_shrinks_and_replays(release, capsys):
-    seed = 21
-    assert main(["--saver", RELEASE, "--seeds", str(seed)])
+def test_the_release_fails_a_seed_that_then_shrinks_and_replays(capsys, monkeypatch):
+    # A drawn case may fail only by losing a race. In this one, nothing runs side by side.
+    actions = (Turn(), Copy(), Turn(), Turn(), Copy(on_copy=True), Turn())
+    drawn = Case(line(Node("plan"), Node("work", laps=2)), actions, Settings(page_size=10, compress=True))
+    monkeypatch.setattr(cases, "draw", lambda seed: drawn)
+    assert main(["--saver", RELEASE, "--seeds", "7"])
     output = capsys.readouterr().out
-    [kind] = re.findall(rf"Seed {seed}: (.+)", output)
+    [kind] = re.findall(r"Seed 7: (.+)", output)
     [smallest] = re.findall(r'Replay with --case "(.+)"', output)
-    assert len(smallest) < len(repr(cases.draw(seed))) / 2
+    assert smallest == repr(Case(line(Node("plan")), (Turn(), Copy(), Turn(), Copy(on_copy=True))))
     assert main(["--saver", RELEASE, "--case", smallest])
     assert kind in capsys.readouterr().out
     assert not main(["--case", smallest])

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import tracemalloc
-from importlib.metadata import version
 
 import pytest
 from langgraph.graph import START, StateGraph
@@ -15,13 +14,14 @@ from foundry_saver import acting_as
 from foundry_saver.testing.checks.graphs import Plain, asks, line
 from foundry_saver.testing.checks.series import Series
 from foundry_saver.threads import memory
+from tests.releases import IS_OLDEST_LANGGRAPH
 from tests.saver.threads.graphs import CONFIG
 from tests.saver.waves import Conversation, Waves
 
 DAY = 86_400
 KINDS = pytest.mark.parametrize("kind", ["plain", "delta", "deep"])
 # These are the manual's figures: a turn, one in a new process, a history of ten, and a turn that renews.
-DELTA_LIMITS = (11, 14, 6, 16) if version("langgraph") == "1.2.11" else (10, 13, 6, 15)
+DELTA_LIMITS = (11, 14, 6, 16) if IS_OLDEST_LANGGRAPH else (10, 13, 6, 15)
 LIMITS = {"plain": (6, 8, 4, 12), "delta": DELTA_LIMITS, "deep": DELTA_LIMITS}
 
 
