@@ -24,6 +24,9 @@ _EMPTY_LOG = (
     "PRAGMA wal_checkpoint(TRUNCATE)",
     f"PRAGMA busy_timeout = {BUSY_TIMEOUT_SECONDS * 1000}",
 )
+# Each write in a shared commit keeps a journal of its own, which would otherwise be a temporary file.
+_SCRATCH_IN_MEMORY = "PRAGMA temp_store = MEMORY"
+_VACUUM = ("PRAGMA temp_store = DEFAULT", "VACUUM", _SCRATCH_IN_MEMORY)  # It copies the whole database.
 
 _DAMAGED = ("damaged", "The file is damaged. Restore a backup, or move it away to start afresh.")
 # By SQLite's primary result code: the code of the emulator's error reply, and the cure.
@@ -87,7 +90,7 @@ class DatabaseFile:
             return []
         # Only a file from before version 4 keeps free pages. Once rewritten, it drops them at each commit.
         if free_count > page_count // 4:
-            return ["PRAGMA auto_vacuum = FULL", "VACUUM", *_EMPTY_LOG]
+            return ["PRAGMA auto_vacuum = FULL", *_VACUUM, *_EMPTY_LOG]
         return list(_EMPTY_LOG)
 
     def empty_log(self) -> None:
@@ -155,6 +158,7 @@ def _connect(path: Path | None) -> sqlite3.Connection:
     try:
         _configure(connection)
         _upgrade(connection, keep_old_threads=is_embedded(path))
+        connection.execute(_SCRATCH_IN_MEMORY)
     except BaseException:
         connection.close()
         raise

@@ -1,7 +1,6 @@
 """A connection sends JSON and retries. Every failure leaves it as a `SaverError`."""
 
 import asyncio
-import json
 import random
 import uuid
 from collections.abc import Hashable
@@ -30,7 +29,7 @@ __all__ = ["Connection", "Json"]
 CURSORS_BYTES = 4 << 20
 LARGE_BODY_BYTES = 128 << 10
 
-_ENCODER = json.JSONEncoder(separators=(",", ":"))
+_ENCODER = msgspec.json.Encoder(enc_hook=str.__str__)  # An ID or a name may be of a subclass of `str`.
 HEADERS = {
     "Accept": "application/json",
     "Accept-Encoding": "gzip",  # aiohttp would offer more encodings than azure-core can decode.
@@ -79,7 +78,7 @@ class Connection:
         content = None
         if request.body is not None:
             headers["Content-Type"] = "application/json"
-            content = _ENCODER.encode(request.body).encode()
+            content = _ENCODER.encode(request.body)
         prepare = partial(HttpRequest, request.method, url, headers=headers, content=content)
         is_large = content is not None and len(content) > LARGE_BODY_BYTES
         try:

@@ -4,9 +4,10 @@ The published saver's items have few tags, so their keys are read too.
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
+
+import msgspec
 
 from ..errors import ConfigurationError, DamagedThreadError
 from . import names
@@ -62,8 +63,7 @@ class WriteSet(NamedTuple):
     last_index: int
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(msgspec.Struct, frozen=True, gc=False):
     """An item as a listing shows it: its key, tags and times, without its value."""
 
     key: str
@@ -129,16 +129,18 @@ class Entry:
     @property
     def has_essential_tags(self) -> bool:
         """Whether it has every tag without which it would be misread. A listing may leave some out."""
-        if "kind" not in self.tags or "ns" not in self.tags:
+        tags = self.tags
+        if "kind" not in tags or "ns" not in tags:
             return False
         if self.key.endswith(names.UNFINISHED) and not self.unfinished:
             return False
         if self.is_published:
             return self._has_published_shape()
-        is_ordinary_write = self.kind == Kind.WRITE and not self.tags.get("index", "").startswith("-")
-        if is_ordinary_write and "set" not in self.tags:
+        kind = tags["kind"]
+        is_ordinary_write = kind == Kind.WRITE and not tags.get("index", "").startswith("-")
+        if is_ordinary_write and "set" not in tags:
             return False
-        return "ckpt" in self.tags and self.tags.keys() >= _ESSENTIAL_TAGS.get(self.kind, set())
+        return "ckpt" in tags and (kind not in _ESSENTIAL_TAGS or tags.keys() >= _ESSENTIAL_TAGS[kind])
 
     def _has_published_shape(self) -> bool:
         """Keep one of our items whose `fmt` tag was left out from passing for the published saver's."""

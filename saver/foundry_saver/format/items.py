@@ -1,8 +1,9 @@
 """A record is stored as one item in the published form if that fits, and else packed, with parts."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
+
+import msgspec
 
 from . import names, packing, tags
 from .entries import Entry
@@ -48,7 +49,7 @@ def lay_out(
     compress = compress and record.size_bytes > tuning.worth_compressing_bytes
     if not (pack or compress) and record.size_bytes < tuning.max_value_bytes:
         value = record.to_json()
-        if len(json.dumps(value, separators=(",", ":"))) <= tuning.max_value_bytes:
+        if len(msgspec.json.encode(value, enc_hook=str)) <= tuning.max_value_bytes:
             return [Item(record.key, value, item_tags | tags.checksum(record.digest))]
 
     effort = packing.SMALL if compress else packing.FASTEST

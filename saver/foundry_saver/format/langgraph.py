@@ -132,6 +132,8 @@ def _copied(value: Any, copies: dict[int, Any]) -> Any:
     kind = type(value)
     if kind in _IMMUTABLE:
         return value
+    if kind in (dict, list) and not value:  # Every message has several.
+        return kind()
     if id(value) in copies:
         return copies[id(value)]
     if kind is tuple:

@@ -14,8 +14,7 @@ from .thread import Thread
 async def get(thread: Thread, at: Position) -> CheckpointTuple | None:
     """Load the checkpoint that is named, or else the latest."""
     if at.run and not at.run.has_begun:
-        loaded = await begin(thread, at, at.run)
-        return as_tuple(thread, loaded, at.run) if loaded else None
+        return await begin(thread, at, at.run)
     if at.run and at.run.start and at.run.lineage == [at.run.start_id]:
         return await _get_again(thread, at, at.run, at.run.start)
     if not at.in_run:
@@ -25,8 +24,8 @@ async def get(thread: Thread, at: Position) -> CheckpointTuple | None:
 
 async def replay_start(thread: Thread, run: Run, before_id: str) -> list[CheckpointTuple]:
     """Answer the `list` by which a subgraph finds its state when its parent is replayed. It has one batch."""
-    loaded = None if run.has_begun else await begin_replay(thread, run, before_id)
-    return [as_tuple(thread, loaded, run)] if loaded else []
+    found = None if run.has_begun else await begin_replay(thread, run, before_id)
+    return [found] if found else []
 
 
 async def _get_again(thread: Thread, at: Position, run: Run, start: Loaded) -> CheckpointTuple | None:

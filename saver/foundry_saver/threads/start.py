@@ -7,11 +7,13 @@ raise before any node runs, and before the run's results become the thread's lat
 import logging
 from collections.abc import Mapping, Sequence
 
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import Command
 
 from ..client.concurrency import both, gather
 from ..errors import ConfigurationError, DamagedThreadError
 from ..format import ids, names
+from ..format.channels import Channels
 from ..format.entries import Entry, Filter, Kind, newest_first
 from . import expiry
 from .decoding import as_tuple
@@ -32,7 +34,7 @@ MAX_READS = 3
 _GO_ON = "Nothing was stored. Run without a checkpoint_id to go on from the latest"
 
 
-async def begin(thread: Thread, at: Position, run: Run) -> Loaded | None:
+async def begin(thread: Thread, at: Position, run: Run) -> CheckpointTuple | None:
     """Load the checkpoint from which a run begins, or return None for a new thread."""
     start, latest_id = await _read_start(thread, at)
     if start and await expiry.ends_thread(thread, start):
@@ -47,15 +49,15 @@ async def begin(thread: Thread, at: Position, run: Run) -> Loaded | None:
     thread.traffic.awaits_exit |= at.stores_on_exit and not at.ns
     run.is_pinned = bool(at.checkpoint_id)
     run.refuses_answer = start is None and thread.store.described is not None
-    adopt(thread, run, start, latest_id)
+    found = adopt(thread, run, start, latest_id)
     if start is None:
         run.steps[at.checkpoint_id] = Step(is_empty=True)
     elif not at.ns:
         renew_beside(thread, run.upkeep)
-    return start
+    return found
 
 
-async def begin_replay(thread: Thread, run: Run, before_id: str) -> Loaded | None:
+async def begin_replay(thread: Thread, run: Run, before_id: str) -> CheckpointTuple | None:
     """Load the checkpoint from which a subgraph starts when its parent is replayed, if it had one then."""
     entries = newest_first(await scan(thread, Filter(Kind.CHECKPOINT, names.fit(run.ns))))
     earlier = await _state_before(thread, entries, before_id)
@@ -64,8 +66,7 @@ async def begin_replay(thread: Thread, run: Run, before_id: str) -> Loaded | Non
         raise _incomplete(before_id, run.ns)
     latest_id = entries[0].checkpoint_id if entries else ""
     await wait_out_skew(thread, latest_id, is_pinned=True)
-    adopt(thread, run, start, latest_id)
-    return start
+    return adopt(thread, run, start, latest_id)
 
 
 async def begin_update(thread: Thread, at: Position, run: Run, *, is_final: bool) -> str:
@@ -84,28 +85,29 @@ async def begin_update(thread: Thread, at: Position, run: Run, *, is_final: bool
     return latest_id
 
 
-def adopt(thread: Thread, run: Run, start: Loaded | None, latest_id: str) -> None:
-    """Make a stored checkpoint the one on which a run goes on."""
+def adopt(thread: Thread, run: Run, start: Loaded | None, latest_id: str) -> CheckpointTuple | None:
+    """Make a stored checkpoint the one on which a run goes on, and return it decoded."""
     run.has_begun, run.start = True, start
     run.is_on_latest = latest_id <= (start.record.checkpoint_id if start else "")
     if not run.ns:
         run.upkeep.deletions = thread.traffic.deletions
     if start is None:
         run.upkeep.since = run.upkeep.since if run.ns else thread.now
-        return
+        return None
     entry, record, writes = start
+    found = as_tuple(thread, start, run)
+    channels = Channels.of(found.checkpoint, found.metadata)
     run.start_id, run.follows_expiry = record.checkpoint_id, entry.follows_expiry
     run.lineage.append(record.checkpoint_id)
     step = run.step(record.checkpoint_id)
-    step.stored = Stored(
-        entry.key, record, thread.serializer.channels(record), entry.source, entry.fresh_since
-    )
+    step.stored = Stored(entry.key, record, channels, entry.source, entry.fresh_since)
     step.add(writes)
     if names.outlasts_its_call(run.ns):
         run.upkeep.starts.setdefault(run.ns, record.checkpoint_id)
     if not run.ns:
         run.upkeep.since = entry.fresh_since
         run.upkeep.subgraphs.update((record.subgraphs or "").splitlines())
+    return found
 
 
 def require_something_to_resume(run: Run, given: object) -> None:

@@ -130,6 +130,7 @@ def emulator_of(
         profile=profile,
         seed=seed,
         clock=Clock.manual() if clock is ClockKind.MANUAL else Clock(),
+        own_thread=bool(database or embedded),  # In memory, a statement costs less than a switch of threads.
     )
     for fault in faults:
         emulator.fault(**fault.as_written())
