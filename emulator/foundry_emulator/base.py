@@ -32,7 +32,6 @@ from .service.wire import Refusal, Request, Response, bad_request, stamped
 from .storage import maintenance
 from .storage.database import Database
 from .storage.files import cure
-from .storage.schema import DEFAULT_TTL_SECONDS
 from .transport import AnyToken, InProcessTransport
 
 logger = logging.getLogger("foundry_emulator")
@@ -207,15 +206,16 @@ class BaseEmulator:
         for rule in self._rules:
             rule.abandon()
 
-    async def _handle(self, request: Request, *, is_served: bool = False) -> Response:
+    async def _handle(self, request: Request) -> Response:
         """Answer a request from any transport, on any event loop."""
         try:
             call = parse(request, self._users, self.profile)
         except Refusal as refusal:
             response = self._refuse(refusal)
         else:
-            if is_served and self._database.file.is_embedded and isinstance(call, StoreCall):
-                _keep_by_default(call)
+            if request.is_served and isinstance(call, StoreCall) and call.operation == "create_store":
+                fields = call.store_fields
+                fields["item_ttl_seconds"] = self._database.file.ttl_for_sdk(fields["item_ttl_seconds"])
             response = await self._submit(call)
         return stamped(response, request.headers, self.clock.now())
 
@@ -277,9 +277,3 @@ class BaseEmulator:
         except sqlite3.DatabaseError as error:
             code, _ = cure(error) or (None, "")
             return Refusal(500, self._database.file.describe(error), code=code).response
-
-
-def _keep_by_default(call: StoreCall) -> None:
-    """A served client takes this for hosted storage, and asks for its 30 days. Local threads are kept."""
-    if call.store_fields.get("item_ttl_seconds") == DEFAULT_TTL_SECONDS:
-        call.store_fields["item_ttl_seconds"] = -1

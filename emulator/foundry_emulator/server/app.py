@@ -190,10 +190,10 @@ class Server:
         except (web.RequestPayloadError, ConnectionError):
             refusal = bad_request("body", "could not be read")
             return stamped(refusal.response, headers, self.emulator.clock.now())
-        received = Request(request.method, request.raw_path, headers, body)
+        received = Request(request.method, request.raw_path, headers, body, is_served=True)
         if self.agent:
             self.agent.observe(received)
-        return await self.emulator._handle(received, is_served=True)
+        return await self.emulator._handle(received)
 
     async def _authority(self, request: web.Request) -> web.Response:
         return web.Response(body=self._certificates.ca_pem, content_type="application/x-pem-file")

@@ -1,7 +1,7 @@
 """Defines requests and responses, whatever carries them."""
 
 import json
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from email.utils import formatdate
 from functools import lru_cache
@@ -25,6 +25,7 @@ class Request:
     url: str  # Whole, or from the path on.
     headers: Mapping[str, str]  # With names in lower case.
     body: bytes
+    is_served: bool = False  # It came over a socket.
 
 
 @dataclass(slots=True)
@@ -83,7 +84,7 @@ def bad_request(param: str, problem: str) -> Refusal:
     return Refusal(400, f"{param}: {problem}", param=param)
 
 
-def page_shape(data: list[Json], cursors: list[str], *, has_more: bool) -> Json:
+def page_shape(data: Sequence[object], cursors: list[str], *, has_more: bool) -> Json:
     """Return a page of any listing. `cursors` has one for each entry."""
     first_id, last_id = (cursors[0], cursors[-1]) if data else (None, None)
     return {"object": "list", "data": data, "first_id": first_id, "last_id": last_id, "has_more": has_more}

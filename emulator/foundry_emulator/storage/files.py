@@ -11,7 +11,14 @@ from pathlib import Path
 
 from ..errors import EmulatorError
 from ..paths import is_embedded
-from .schema import APPLICATION_ID, KEEP_OLD_THREADS, VERSION, required_names, upgrade_statements
+from .schema import (
+    APPLICATION_ID,
+    DEFAULT_TTL_SECONDS,
+    KEEP_OLD_THREADS,
+    VERSION,
+    required_names,
+    upgrade_statements,
+)
 
 BUSY_TIMEOUT_SECONDS = 30
 OLDEST_SQLITE = (3, 36)  # 3.35 added RETURNING, but misnames the columns that it returns.
@@ -76,6 +83,10 @@ class DatabaseFile:
         """Close the connection for good."""
         self.is_closed = True
         self.disconnect()
+
+    def ttl_for_sdk(self, asked_seconds: int) -> int:
+        """The Azure SDK asks for hosted storage's 30 days unless told otherwise. Local threads are kept."""
+        return -1 if self.is_embedded and asked_seconds == DEFAULT_TTL_SECONDS else asked_seconds
 
     def describe(self, error: sqlite3.DatabaseError) -> str:
         """Say what went wrong, in which file, and what to do."""

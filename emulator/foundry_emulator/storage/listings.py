@@ -7,12 +7,13 @@ single row of JSON, since Python's sqlite3 gives up the GIL for every row and ma
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 from sqlalchemy import (
     ColumnElement,
     FromClause,
+    Integer,
     Select,
     Table,
     bindparam,
@@ -30,8 +31,40 @@ from .schema import items, stores, tagged
 
 RARITY_SAMPLE = 300  # This many matches of each tag are counted, to find the rarest in a filter.
 
-_ITEM_FIELDS = ("id", "key", "etag", "created_at", "updated_at", "tags")
-_STORE_FIELDS = tuple(name for name in stores.c.keys() if name not in ("pk", "position"))  # noqa: SIM118
+
+class ListedItem(msgspec.Struct, tag_field="object", tag="state_store.item", gc=False):
+    """An item as a listing shows it. Its tags stay JSON, as they mostly go into the reply unread."""
+
+    id: str
+    key: str
+    etag: str
+    created_at: int
+    updated_at: int
+    tags: msgspec.Raw
+
+    def parsed_tags(self) -> dict[str, str]:
+        """Return its tags."""
+        return msgspec.json.decode(self.tags) or {}
+
+
+class ListedStore(msgspec.Struct):
+    """A store's row, without what gives it its place."""
+
+    id: str
+    name: str
+    user_isolation: int
+    item_ttl_seconds: int
+    description: str | None
+    tags: str
+    created_at: int
+    updated_at: int
+
+
+Listed = TypeVar("Listed", ListedItem, ListedStore)
+
+_ITEM_FIELDS = ListedItem.__struct_fields__
+_ITEMS = msgspec.json.Decoder(list[ListedItem])
+_STORES = msgspec.json.Decoder(list[ListedStore])
 
 
 class Range(NamedTuple):
@@ -43,11 +76,11 @@ class Range(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Slice:
+class Slice(Generic[Listed]):
     """`cursor_entry` is None if no cursor was given, or if it names nothing."""
 
-    cursor_entry: dict[str, Any] | None
-    entries: list[dict[str, Any]]
+    cursor_entry: Listed | None
+    entries: list[Listed]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,9 +90,9 @@ class StoreListing:
     database: Database
     key_field = "name"
 
-    async def read(self, wanted: Range, cursor: str | None, limit: int) -> Slice | None:
+    async def read(self, wanted: Range, cursor: str | None, limit: int) -> Slice[ListedStore] | None:
         """Return up to `limit` stores of the range."""
-        return await _read(self.database, _store_range(wanted), cursor=cursor, limit=limit)
+        return await _read(self.database, _store_range(wanted), _STORES, cursor=cursor, limit=limit)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,12 +106,13 @@ class ItemListing:
     tags: Mapping[str, str]
     key_field = "key"
 
-    async def read(self, wanted: Range, cursor: str | None, limit: int) -> Slice | None:
+    async def read(self, wanted: Range, cursor: str | None, limit: int) -> Slice[ListedItem] | None:
         """Return None if there is no such store. A `limit` of -1 reads the whole range."""
         terms = {f"term{number}": term(*tag) for number, tag in enumerate(self.tags.items())}
         return await _read(
             self.database,
             _item_range(wanted, len(terms)),
+            _ITEMS,
             store_name=self.store,
             user=self.user,
             now=self.now,
@@ -89,11 +123,17 @@ class ItemListing:
         )
 
 
-async def _read(database: Database, statement: Statement, **parameters: object) -> Slice | None:
+async def _read(
+    database: Database,
+    statement: Statement,
+    decoder: msgspec.json.Decoder[list[Listed]],
+    **parameters: object,
+) -> Slice[Listed] | None:
     [(listing_exists, cursor_json, entries_json)] = await database.rows(statement, **parameters)
     if not listing_exists:
         return None
-    return Slice(msgspec.json.decode(cursor_json or "null"), msgspec.json.decode(entries_json))
+    cursor_entries = decoder.decode(cursor_json)
+    return Slice(cursor_entries[0] if cursor_entries else None, decoder.decode(entries_json))
 
 
 @cache
@@ -130,7 +170,9 @@ def _in_partition(table: FromClause) -> ColumnElement[bool]:
 def _has_term(number: int) -> ColumnElement[bool]:
     other = tagged.alias()
     same_item = [other.c[name] == tagged.c[name] for name in ("store", "owner", "position", "pk")]
-    return exists().where(other.c.term == bindparam(f"term{number}"), *same_item)
+    wanted = bindparam(f"term{number}", type_=Integer)
+    is_walked = wanted.is_(tagged.c.term)  # That one needs no lookup.
+    return is_walked | exists().where(other.c.term == wanted, *same_item)
 
 
 def _rarest_term() -> ColumnElement[int]:
@@ -163,9 +205,10 @@ def _as_one_row(
     rows: Select[Any],
     as_json: Callable[[FromClause], ColumnElement[str]],
 ) -> Statement:
-    cursor_json = select(as_json(cursor_row.subquery())).scalar_subquery()
-    entries_json = select(func.json_group_array(as_json(rows.subquery()))).scalar_subquery()
-    return Statement(select(listing_exists, cursor_json, entries_json))
+    def as_array(selected: Select[Any]) -> ColumnElement[str]:
+        return select(func.json_group_array(as_json(selected.subquery()))).scalar_subquery()
+
+    return Statement(select(listing_exists, as_array(cursor_row), as_array(rows)))
 
 
 def _item_json(row: FromClause) -> ColumnElement[str]:
@@ -175,7 +218,7 @@ def _item_json(row: FromClause) -> ColumnElement[str]:
 
 
 def _store_json(row: FromClause) -> ColumnElement[str]:
-    return _json_object({name: row.c[name] for name in _STORE_FIELDS})
+    return _json_object({name: row.c[name] for name in ListedStore.__struct_fields__})
 
 
 def _json_object(fields: Mapping[str, ColumnElement[Any]]) -> ColumnElement[str]:

@@ -32,8 +32,8 @@ class RecordingEmulator(Emulator):
             return []
         return [*self._earlier_stores, *self._writes]
 
-    async def _handle(self, request: Request, *, is_served: bool = False) -> Response:
-        response = await super()._handle(request, is_served=is_served)
+    async def _handle(self, request: Request) -> Response:
+        response = await super()._handle(request)
         if request.method != "GET" and _succeeded(response):
             headers = dict(request.headers)
             headers.pop("if-match", None)  # The condition held here, and another emulator has other ETags.

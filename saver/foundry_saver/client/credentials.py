@@ -14,7 +14,6 @@ credential that has connected, and the half-made loop prints a traceback when it
 import asyncio
 import inspect
 import pickle
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, cast
@@ -23,7 +22,7 @@ from azure.core.credentials import AccessToken, TokenProvider
 from azure.core.credentials_async import AsyncTokenProvider
 
 from ..errors import ConfigurationError
-from .concurrency import CALLER_LOOP, off_loop
+from .concurrency import CALLER_LOOP, Work, off_loop
 
 Credential = AsyncTokenProvider | TokenProvider
 
@@ -58,7 +57,7 @@ class UserCredential:
         for loop in dict.fromkeys([CALLER_LOOP.get(), self._loop, asyncio.get_running_loop()]):
             try:
                 if loop and await _responds(loop):
-                    token = await _ask_on(loop, ask)
+                    token = await _ask_on(loop, ask())
                     self._loop = loop
                     return token
             except RuntimeError as error:
@@ -72,18 +71,21 @@ class UserCredential:
         ) from failure
 
 
-async def _ask_on(loop: asyncio.AbstractEventLoop, ask: Callable[[], Any]) -> AccessToken:
+async def _ask_on(loop: asyncio.AbstractEventLoop, work: Work[AccessToken]) -> AccessToken:
     """Ask on a loop that may end meanwhile. It would then never answer, so that raises `RuntimeError`."""
-    asking = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(ask(), loop))
+    asking = None
     try:
+        asking = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
         while not asking.done() and not loop.is_closed():
             await asyncio.wait([asking], timeout=BLOCKED_LOOP_SECONDS)
         if not asking.done() or asking.cancelled():
             raise RuntimeError("The credential's event loop has ended.")
-        token: AccessToken = asking.result()
-        return token
+        return asking.result()
     finally:
-        asking.cancel()
+        if asking:
+            asking.cancel()
+        if loop.is_closed():
+            work.close()  # It may never have begun, and Python would warn of that.
 
 
 async def _responds(loop: asyncio.AbstractEventLoop) -> bool:

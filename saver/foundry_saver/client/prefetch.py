@@ -72,7 +72,7 @@ class Prefetch:
         self._tried: set[str] = set()
         self._ahead: dict[str, Json] = {}  # By the key of each page's first entry.
         self._previous: Json | None = None
-        self._listed: list[Json] = []
+        self._in_order: list[str] = []  # The cursor of each entry that was served.
         self._page_size = 0
         self._cursor_field = "key"
 
@@ -89,7 +89,7 @@ class Prefetch:
     def cursors(self) -> Cursors:
         """Return the cursors for the next listing. Old ones stay while they serve, to save storing others."""
         page_size = self._page_size or PAGE_SIZE
-        in_order = list(dict.fromkeys(entry.get(self._cursor_field) or "" for entry in self._listed))
+        in_order = list(dict.fromkeys(self._in_order))
         for guess in self._guesses:
             if _covers(guess.values, in_order, page_size):
                 return guess
@@ -119,7 +119,7 @@ class Prefetch:
             self._cursor_field = "id"
         served = {entry["key"] for entry in without}
         entries = [entry for entry in page["data"] if entry["key"] not in served]
-        self._listed += entries
+        self._in_order += [entry.get(self._cursor_field) or "" for entry in entries]
         return page | {"data": entries}
 
     async def _look_ahead(self, *, is_first_page: bool) -> None:

@@ -328,23 +328,42 @@ def tags_of_parts(item_key: str) -> dict[str, str]:
     return {"kind": "part", "of": item_key}
 
 
-class ListedMemory:
-    """A memory as a listing shows it. An attribute is None if the listing left out its tag."""
+class ListedMemory(msgspec.Struct, eq=False, gc=False):
+    """A memory as a listing shows it. A value is None if the listing left out its tag.
 
-    __slots__ = ("dims", "entry", "item_key", "name", "namespace", "tags", "write")
+    A search makes one for every memory, so each tag is parsed only when it is asked for.
+    """
 
-    def __init__(self, entry: Mapping[str, Any]) -> None:
-        self.entry = entry
-        self.tags: Mapping[str, str] = entry.get("tags") or {}
-        self.item_key: str = entry["key"]
-        self.namespace = _namespace_in(self.tags.get("ns", ""))
-        self.name: MemoryName | None = None
-        key = _parsed(self.tags.get("key", ""))
-        if self.namespace is not None and isinstance(key, str):
-            self.name = MemoryName(self.namespace, key)
-        self.write = self.tags.get("write", "").partition("@")[0] or None
+    entry: Mapping[str, Any]
+    item_key: str
+    tags: Mapping[str, str]
+
+    @classmethod
+    def of(cls, entry: Mapping[str, Any]) -> "ListedMemory":
+        """Make one from the store's JSON."""
+        return cls(entry, entry["key"], entry.get("tags") or {})
+
+    @property
+    def namespace(self) -> Labels | None:
+        """Its namespace."""
+        return _namespace_in(self.tags.get("ns", ""))
+
+    @property
+    def name(self) -> MemoryName | None:
+        """Its namespace and key."""
+        namespace, key = self.namespace, _parsed(self.tags.get("key", ""))
+        return MemoryName(namespace, key) if namespace is not None and isinstance(key, str) else None
+
+    @property
+    def write(self) -> str | None:
+        """The id of the write that stored it."""
+        return self.tags.get("write", "").partition("@")[0] or None
+
+    @property
+    def dims(self) -> int | None:
+        """The length of its vectors, or 0 if it has none."""
         dims = self.tags.get("dims", "")
-        self.dims = int(dims) if dims.isdecimal() else None
+        return int(dims) if dims.isdecimal() else None
 
     @property
     def renewed_at(self) -> int:
@@ -364,7 +383,8 @@ class ListedMemory:
         for tag, wanted in tags.items():
             if self.tags.get(tag, wanted) != wanted:
                 return False
-        is_elsewhere = self.namespace is not None and self.namespace[: len(prefix)] != prefix
+        namespace = self.namespace
+        is_elsewhere = namespace is not None and namespace[: len(prefix)] != prefix
         return self.item_key.startswith("memory/") and not is_elsewhere
 
 
@@ -397,7 +417,7 @@ def listed_part(entry: Mapping[str, Any]) -> MemoryPart | None:
 
 def damaged(item: Mapping[str, Any], reason: str) -> DamagedThreadError:
     """Make the error for a memory that cannot be read."""
-    name = ListedMemory(item).name
+    name = ListedMemory.of(item).name
     label = name or f"in the item {item['key']!r}"
     return DamagedThreadError(f"The memory {label} {reason}. Put it again, or delete it.")
 

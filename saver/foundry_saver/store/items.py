@@ -59,7 +59,7 @@ class Memories:
         tags = layout.tags_under(prefix)
         seen: set[str] = set()
         async for entries in self._client.list_keys(self._store, tags, layout.cursors_key(prefix)):
-            page = [ListedMemory(entry) for entry in entries if entry["key"] not in seen]
+            page = [ListedMemory.of(entry) for entry in entries if entry["key"] not in seen]
             seen.update(listed.item_key for listed in page)
             yield [listed for listed in page if listed.may_be_under(prefix, tags)]
 

@@ -1,10 +1,10 @@
 """A search lists the memories under its prefix, puts them in order, and reads until its page is full."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import msgspec
 from langgraph.store.base import ListNamespacesOp, SearchItem, SearchOp
 
 from ..client.concurrency import MAX_CONCURRENT_REQUESTS, gather_stream, off_loop
@@ -13,8 +13,7 @@ from . import index, matching
 from .items import Memories
 
 
-@dataclass(slots=True)
-class _Candidate:
+class _Candidate(msgspec.Struct, gc=False):
     listed: ListedMemory
     name: MemoryName
     record: MemoryRecord | None  # None until it has been read.
@@ -40,8 +39,7 @@ async def search(
     def must_read(listed: ListedMemory) -> bool:
         """Tell whether the listing alone cannot put a memory in its place."""
         needs_vectors = query is not None and listed.dims != 0
-        needs_time = newest_first and listed.write is None
-        return listed.name is None or needs_vectors or needs_time
+        return needs_vectors or (newest_first and listed.write is None)
 
     candidates = await _candidates(memories, op.namespace_prefix, must_read)
     if newest_first:
@@ -83,16 +81,21 @@ async def _candidates(
     """List the memories under a prefix. Those that must be read are read while later pages are listed."""
 
     async def in_page(page: list[ListedMemory]) -> list[_Candidate]:
-        records = await memories.read(filter(must_read, page))
-        candidates = [_Candidate(listed, record.name, record) for listed, record in records.items()]
+        candidates, unplaced = [], []
         for listed in page:
-            if listed.name and not must_read(listed):
-                candidates.append(_Candidate(listed, listed.name, None))
+            name = None if must_read(listed) else listed.name
+            if name:
+                candidates.append(_Candidate(listed, name, None))
+            else:
+                unplaced.append(listed)
+        for listed, record in (await memories.read(unplaced)).items():
+            if record.name.is_under(prefix):
+                candidates.append(_Candidate(listed, record.name, record))
         return candidates
 
     pages = await gather_stream(in_page(page) async for page in memories.pages(prefix))
     memories.store_cursors(prefix)
-    return [candidate for page in pages for candidate in page if candidate.name.is_under(prefix)]
+    return [candidate for page in pages for candidate in page]
 
 
 def _ranked(candidates: list[_Candidate], query: index.Query) -> list[_Candidate]:

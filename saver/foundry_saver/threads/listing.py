@@ -81,12 +81,15 @@ async def scan_caught_up(
     thread: Thread, wanted: Filter = EVERYTHING, *, any_format: bool = False
 ) -> list[Entry]:
     """Scan until the listing shows the latest checkpoint that this saver has stored."""
-    for seconds in LAG_WAITS_SECONDS:
+    waits = iter(LAG_WAITS_SECONDS)
+    while True:
         entries = await scan(thread, wanted, any_format=any_format)
         if not await lags(thread, entries, wanted.ns or ""):
             return entries
+        seconds = next(waits, None)
+        if seconds is None:
+            raise StoreUnavailableError("State Store does not list the latest checkpoint yet. Try again.")
         await thread.client.sleep(seconds)
-    raise StoreUnavailableError("State Store does not list this thread's latest checkpoint yet. Try again.")
 
 
 async def lags(thread: Thread, entries: Iterable[Entry], ns: str = "") -> bool:

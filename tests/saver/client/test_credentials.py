@@ -17,6 +17,7 @@ from azure.identity.aio import ChainedTokenCredential, ManagedIdentityCredential
 
 from foundry_saver import AccessDeniedError, ConfigurationError, FoundryCheckpointSaver, StoreUnavailableError
 from foundry_saver.client import credentials, pipeline, retries
+from foundry_saver.client.concurrency import CALLER_LOOP
 from foundry_saver.client.credentials import UserCredential
 from foundry_saver.testing.checks.series import Series
 
@@ -289,3 +290,12 @@ def test_a_loop_that_ends_while_it_is_asked_for_a_token_hangs_nothing():
     users_thread.start()
     ready.wait()
     assert asyncio.run(made[0].get_token("scope")).token == "token"
+
+
+async def test_a_loop_that_closes_before_it_is_asked_leaves_no_warning(recwarn):
+    credential, ended = UserCredential(LoopBound()), asyncio.new_event_loop()
+    ended.close()
+    CALLER_LOOP.set(ended)
+    assert (await credential.get_token("scope")).token == "token"
+    gc.collect()
+    assert not [warning for warning in recwarn if "get_token' was never awaited" in str(warning.message)]

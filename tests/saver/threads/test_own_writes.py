@@ -119,7 +119,7 @@ async def test_a_read_does_not_wait_for_a_run_that_goes_on(slow_saver, monkeypat
     await run
 
 
-@pytest.mark.parametrize("seconds", [1, 3600])
+@pytest.mark.parametrize("seconds", [1, 5, 3600])
 @pytest.mark.parametrize("operation", ["delete", "copy", "history"])
 def test_what_takes_a_whole_thread_waits_until_its_last_turn_is_listed(
     new_saver, emulator, operation, seconds
@@ -139,7 +139,7 @@ def test_what_takes_a_whole_thread_waits_until_its_last_turn_is_listed(
             {"configurable": {"thread_id": "u" if operation == "copy" else "t"}}
         ).values.get("log")
 
-    if seconds == 1:
+    if seconds <= 5:
         assert log_after() == (None if operation == "delete" else transcript(2))
     else:
         with pytest.raises(StoreUnavailableError, match="does not list"):

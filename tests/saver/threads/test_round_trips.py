@@ -192,6 +192,15 @@ async def test_a_fan_out_of_300_reopens_in_ten_round_trips(emulator):
     assert len(reading.result().interrupts) == 300
 
 
+async def test_a_new_process_deletes_a_short_thread_in_six_round_trips(emulator):
+    conversation = Conversation(emulator, "delta")
+    await conversation.talk(1)
+    saver = conversation.new_saver()
+    thread_id = conversation.config["configurable"]["thread_id"]
+    assert await conversation.waves.count(saver.adelete_thread(thread_id)) <= 6
+    assert await saver.aget_tuple(conversation.config) is None
+
+
 async def test_the_newest_of_all_threads_take_a_request_for_each_thread(emulator):
     waves = Waves(emulator)
     saver = waves.saver()

@@ -10,6 +10,7 @@ from importlib.resources import files
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
+import msgspec
 from aiohttp import web
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from pydantic import BaseModel
@@ -21,7 +22,6 @@ from ...journal import Entry
 from ...profile import PROFILES, Profile
 from ...service.calls import WRITES, validated
 from ...service.routing import parse
-from ...service.state_store.shapes import key_shape
 from ...service.wire import Json, Refusal, Request, Response, bad_request, stamped
 from ...storage.database import Row
 from ...storage.listings import ItemListing, Range
@@ -150,7 +150,7 @@ class ViewRequest:
         listing = ItemListing(database, store, user, self.now, tags)
         newest_first = Range("key", below_cursor=True, descending=True)
         found = await database.run(listing.read(newest_first, cursor=None, limit=-1))
-        return [key_shape(entry, entry["tags"]) for entry in found.entries] if found else []
+        return msgspec.json.decode(msgspec.json.encode(found.entries if found else []), type=list[Json])
 
     async def items(self, store: str, user: str, keys: Sequence[str]) -> dict[str, Item]:
         """Describe a user's items by key, and leave out the keys that do not exist."""

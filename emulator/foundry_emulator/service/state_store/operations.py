@@ -9,6 +9,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+from msgspec.structs import asdict
+
 from ...profile import Profile
 from ...storage.database import Database, Row
 from ...storage.listings import ItemListing, Range, StoreListing
@@ -49,7 +51,7 @@ class StateStore:
         """Return a page of all stores, which belong to no user."""
         page = await self._pager.page(call, StoreListing(self._database))
         assert page
-        stores = [shapes.store_shape(entry) for entry in page.entries]
+        stores = [shapes.store_shape(asdict(entry)) for entry in page.entries]
         return reply(200, page_shape(stores, page.cursors, has_more=page.has_more))
 
     async def get_store(self, call: StoreCall, now: int) -> Response:
@@ -120,14 +122,14 @@ class StateStore:
         page = await self._pager.page(call, listing)
         if page is None:
             raise self._no_store(call, self._profile.absent_store_listing)
-        keys = [shapes.key_shape(entry, self._pager.listed_tags(entry)) for entry in page.entries]
-        return reply(200, page_shape(keys, page.cursors, has_more=page.has_more))
+        self._pager.hide_tags(page.entries)
+        return reply(200, page_shape(page.entries, page.cursors, has_more=page.has_more))
 
     async def _delete_cursors_item(self, call: StoreCall, listing: ItemListing) -> None:
         anywhere = Range(self._pager.cursor_field(listing), below_cursor=True, descending=True)
         found = await listing.read(anywhere, call.cursor, limit=0)
         if found and found.cursor_entry:
-            await self.records.delete_item(replace(call.address, key=found.cursor_entry["key"]))
+            await self.records.delete_item(replace(call.address, key=found.cursor_entry.key))
 
     def _content(self, call: StoreCall, now: int) -> Content:
         lag_seconds = math.ceil(max(call.lag_seconds, self._profile.listing_lag_seconds))

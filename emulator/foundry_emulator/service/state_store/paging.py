@@ -2,20 +2,32 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import Generic, Protocol
+
+import msgspec
 
 from ...profile import Profile
 from ...seed import fraction, without_ids
-from ...storage.listings import ItemListing, Range, StoreListing
+from ...storage.listings import Listed, ListedItem, ListedStore, Range, Slice
 from ...storage.places import tie_break_of
 from ..calls import Call, Paging
-from ..wire import Json, bad_request
+from ..wire import bad_request
+
+
+class Listing(Protocol[Listed]):
+    """The stores, or some of a store's items."""
+
+    @property
+    def key_field(self) -> str: ...
+    async def read(self, wanted: Range, cursor: str | None, limit: int) -> Slice[Listed] | None: ...
 
 
 @dataclass(frozen=True, slots=True)
-class Page:
+class Page(Generic[Listed]):
     """`cursors` has the name by which a client may go on from each entry."""
 
-    entries: list[Json]
+    entries: list[Listed]
     cursors: list[str]
     has_more: bool
 
@@ -27,7 +39,7 @@ class Pager:
         self._profile = profile
         self._seed = seed
 
-    def cursor_field(self, listing: ItemListing | StoreListing) -> str:
+    def cursor_field(self, listing: Listing[Listed]) -> str:
         """Name the field of an entry that serves as its cursor."""
         return "id" if self._profile.cursor == "id" else listing.key_field
 
@@ -42,18 +54,17 @@ class Pager:
             del tags[ignored]
         return tags
 
-    def listed_tags(self, entry: Json) -> Json | None:
-        """Return the tags that a listing shows of an item. They are the same each time."""
-        tags: Json | None = entry["tags"]
+    def hide_tags(self, items: list[ListedItem]) -> None:
+        """Take from these items the tags that a listing does not show. They are the same each time."""
         if self._profile.listed_tags == "all":
-            return tags
-        if self._profile.listed_tags == "null" or not tags:
-            return None
-        tie_break = tie_break_of(entry["id"])
-        shown = {name: value for name, value in tags.items() if fraction(self._seed, tie_break, name) < 0.5}
-        return shown or None
+            return
+        for item in items:
+            tags = {} if self._profile.listed_tags == "null" else item.parsed_tags()
+            tie_break = tie_break_of(item.id)
+            shown = {name: tags[name] for name in tags if fraction(self._seed, tie_break, name) < 0.5}
+            item.tags = msgspec.Raw(msgspec.json.encode(shown or None))
 
-    async def page(self, call: Call, listing: ItemListing | StoreListing) -> Page | None:
+    async def page(self, call: Call, listing: Listing[Listed]) -> Page[Listed] | None:
         """Return the page that the call asks for, or None if its store does not exist."""
         paging = call.paging or Paging()
         size = min(paging.limit, self._profile.max_page_size)
@@ -74,19 +85,18 @@ class Pager:
             return Page([], [], has_more=False)
 
         if self._profile.short_pages:
-            start = found.cursor_entry and tie_break_of(found.cursor_entry["id"])
+            start = found.cursor_entry and tie_break_of(found.cursor_entry.id)
             size = 1 + int(size * fraction(self._seed, without_ids(call.store), start))
         entries = found.entries[:size]
         if backwards:
             entries.reverse()
-        cursors = [entry[wanted.cursor_field] for entry in entries]
+        cursors = list(map(attrgetter(wanted.cursor_field), entries))
         return Page(entries, cursors, has_more=len(found.entries) > size)
 
-    def _has_vanished(self, cursor_entry: Json | None, call: Call) -> bool:
+    def _has_vanished(self, cursor_entry: ListedItem | ListedStore | None, call: Call) -> bool:
         if cursor_entry is None:
             return True
-        if self._profile.vanished_cursor == "error":
+        if self._profile.vanished_cursor == "error" or isinstance(cursor_entry, ListedStore):
             return False
         # The SDK's files look for a cursor among the filter's matches only.
-        required = self.applied_filter(call)
-        return bool(required) and not required.items() <= (cursor_entry["tags"] or {}).items()
+        return not self.applied_filter(call).items() <= cursor_entry.parsed_tags().items()

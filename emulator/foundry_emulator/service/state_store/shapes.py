@@ -40,11 +40,6 @@ def item_shape(row: Row) -> Json:
     return reference_shape(row) | {"tags": msgspec.Raw(row["tags"]), "value": msgspec.Raw(row["value"])}
 
 
-def key_shape(entry: Json, shown_tags: Json | None) -> Json:
-    """Return an item's JSON as a listing has it."""
-    return {"object": "state_store.item", **entry, "tags": shown_tags}
-
-
 def tombstone_shape(kind: str, removed: Row | None, **name: str) -> Json:
     """Return the reply to a deletion. It has an id only if something was removed."""
     tombstone: Json = {"object": kind, **name, "deleted": True}

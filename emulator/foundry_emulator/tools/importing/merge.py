@@ -15,7 +15,6 @@ from ...seed import digest
 from ...service.calls import DEFAULT_USER
 from ...storage.database import Database, Row, Statement
 from ...storage.records import Address, Records
-from ...storage.schema import DEFAULT_TTL_SECONDS
 from .sdk_files import SdkFile, SdkItem, SdkStore
 
 # Only an import reads this table, so the first import adds it.
@@ -49,9 +48,7 @@ async def _merge(file: SdkFile, database: Database) -> int:
     imported_etags = set(etags.values())
     unseen = [item for item in file.items if _version(item) not in etags]
 
-    ttl_seconds = file.store.item_ttl_seconds
-    if database.file.is_embedded and ttl_seconds == DEFAULT_TTL_SECONDS:
-        ttl_seconds = -1  # Local threads are kept until they are deleted.
+    ttl_seconds = database.file.ttl_for_sdk(file.store.item_ttl_seconds)
     present_store = await records.get_store(name)
     if present_store:
         await _update_store(records, present_store, file.store, ttl_seconds)

@@ -21,11 +21,13 @@ async def delete_thread(thread: Thread, progress: Progress = UNWATCHED) -> None:
     thread.traffic.deletions += 1  # From now on, the runs of this saver look before they store.
     await thread.at_rest()  # Otherwise one of them could store something afterwards.
     thread.forget()
-    if await thread.store.find(thread.client) is None:  # It may have been made again, with other settings.
-        return
     if not thread.settings.user_isolation:
-        await thread.client.delete_store(thread.store_name)
-        thread.store.accept(None)
+        if await thread.store.find(thread.client):
+            await thread.client.delete_store(thread.store_name)
+            thread.store.accept(None)
+        return
+    # It may have been made again, with other settings. One that was never seen is checked beside the listing.
+    if thread.store.described and await thread.store.find(thread.client) is None:
         return
     listing = Listing(thread, await scan_caught_up(thread, any_format=True))
     namespaces = {*listing.latest, *(marker.ns for marker in listing.markers)}
