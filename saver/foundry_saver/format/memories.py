@@ -306,9 +306,7 @@ def tags_of(name: MemoryName, value: Mapping[str, Any]) -> dict[str, str]:
         # One tag holds both, since a listing may show some tags and not others.
         "write": f"{value.get('write')}@{value.get('updated_at', '')}",
     }
-    deepest = min(len(name.namespace), len(DEPTH_TAGS))
-    for depth in range(deepest + 1):
-        tags |= tags_under(name.namespace[:depth])
+    tags |= _place_tags(name.namespace)
     for tag, text in (("ns", _text(name.namespace)), ("key", _text(name.key))):
         if names.length(text) <= names.MAX_TAG_LENGTH:
             tags[tag] = text
@@ -316,11 +314,19 @@ def tags_of(name: MemoryName, value: Mapping[str, Any]) -> dict[str, str]:
 
 
 def tags_under(prefix: Labels) -> dict[str, str]:
-    """Return the tags that every memory under this prefix has."""
+    """Return the one tag that the memories under this prefix have, and no other kind of item has."""
     tagged = prefix[: len(DEPTH_TAGS)]
     if not tagged:
         return {"kind": "memory"}
-    return {"kind": "memory", DEPTH_TAGS[len(tagged) - 1]: names.digest(_text(tagged))}
+    return {DEPTH_TAGS[len(tagged) - 1]: names.digest(_text(tagged))}
+
+
+def _place_tags(namespace: Labels) -> dict[str, str]:
+    """Return `tags_under` for each start of a namespace."""
+    tags: dict[str, str] = {}
+    for depth in range(min(len(namespace), len(DEPTH_TAGS)) + 1):
+        tags |= tags_under(namespace[:depth])
+    return tags
 
 
 def tags_of_parts(item_key: str) -> dict[str, str]:
@@ -378,14 +384,14 @@ class ListedMemory(msgspec.Struct, eq=False, gc=False):
         seconds = self.tags["write"].partition("@")[2]
         return int(seconds) if seconds.isdecimal() else self.renewed_at
 
-    def may_be_under(self, prefix: Labels, tags: Mapping[str, str]) -> bool:
-        """Apply `tags_under(prefix)` again, since the listing may have ignored its filter."""
-        for tag, wanted in tags.items():
-            if self.tags.get(tag, wanted) != wanted:
-                return False
+    def may_be_under(self, prefix: Labels) -> bool:
+        """Tell whether it may be a memory under the prefix, since the listing may have ignored its filter."""
+        if self.tags.get("kind", "memory") != "memory" or not self.item_key.startswith("memory/"):
+            return False
         namespace = self.namespace
-        is_elsewhere = namespace is not None and namespace[: len(prefix)] != prefix
-        return self.item_key.startswith("memory/") and not is_elsewhere
+        if namespace is not None:
+            return namespace[: len(prefix)] == prefix
+        return all(self.tags.get(tag, wanted) == wanted for tag, wanted in _place_tags(prefix).items())
 
 
 @lru_cache(1024)  # Many memories share a namespace.

@@ -1,8 +1,6 @@
 """A search by meaning ranks memories by how close the vectors of their texts are to the query's."""
 
 import math
-import operator
-import sys
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -14,15 +12,6 @@ from langgraph.store.base import IndexConfig, ensure_embeddings, get_text_at_pat
 from ..client.concurrency import gather
 from ..errors import ConfigurationError
 from ..format.memories import MemoryRecord, Vector, require_storable
-
-if sys.version_info >= (3, 12):
-    from math import sumprod
-else:
-
-    def sumprod(first: Iterable[float], second: Iterable[float]) -> float:
-        """Return the dot product."""
-        products: Iterable[float] = map(operator.mul, first, second)
-        return sum(products)
 
 
 class Index:
@@ -126,13 +115,15 @@ class Embedder:
 
 def scorer(query: Query) -> Callable[[MemoryRecord], float]:
     """Return a function that gives the greatest cosine similarity of the query and a memory's vectors."""
-    numbers = list(query.vector)
-    query_norm = math.hypot(*numbers)
+    import numpy  # It is slow to import, and nothing else needs it.
+
+    numbers = numpy.array(query.vector, dtype=numpy.float64)
+    query_norm = math.hypot(*query.vector)
 
     def cosine(vector: Vector, norm: float) -> float:
         if not norm or not query_norm:
             return 0.0
-        return sumprod(numbers, vector) / (norm * query_norm)
+        return float(numbers.dot(vector)) / (norm * query_norm)
 
     def score(record: MemoryRecord) -> float:
         _require_same_model(record, query)

@@ -61,7 +61,7 @@ class Memories:
         async for entries in self._client.list_keys(self._store, tags, layout.cursors_key(prefix)):
             page = [ListedMemory.of(entry) for entry in entries if entry["key"] not in seen]
             seen.update(listed.item_key for listed in page)
-            yield [listed for listed in page if listed.may_be_under(prefix, tags)]
+            yield [listed for listed in page if listed.may_be_under(prefix)]
 
     async def listed(self, prefix: Labels) -> list[ListedMemory]:
         """Return all that `pages` yields."""
@@ -82,10 +82,9 @@ class Memories:
         records: dict[ListedMemory, MemoryRecord] = {}
         uncached = []
         for listed in wanted:
-            cached = self.collection.cache.get(self._version(listed.entry, listed.write))
-            if cached:
-                records[listed] = cached
-            else:
+            try:
+                records[listed] = self.collection.cache[self._version(listed.entry, listed.write)]
+            except KeyError:
                 uncached.append(listed)
 
         async def fetch(listed: ListedMemory) -> None:

@@ -1,7 +1,7 @@
 """A search lists the memories under its prefix, puts them in order, and reads until its page is full."""
 
+import math
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,12 +12,14 @@ from ..format.memories import Labels, ListedMemory, MemoryName, MemoryRecord, re
 from . import index, matching
 from .items import Memories
 
+_UNSCORED = -math.inf  # A memory with no vector comes last.
+
 
 class _Candidate(msgspec.Struct, gc=False):
     listed: ListedMemory
     name: MemoryName
     record: MemoryRecord | None  # None until it has been read.
-    score: float | None = None
+    score: float = _UNSCORED
 
     def recency(self) -> tuple[tuple[int, str], MemoryName]:
         if self.record:
@@ -42,19 +44,20 @@ async def search(
         return needs_vectors or (newest_first and listed.write is None)
 
     candidates = await _candidates(memories, op.namespace_prefix, must_read)
-    if newest_first:
-        candidates.sort(key=_Candidate.recency, reverse=True)
-    else:
-        candidates.sort(key=attrgetter("name"))
     if query is not None:
-        candidates = await off_loop(_ranked, candidates, query)
+        await off_loop(_score, candidates, query)
+    if newest_first:
+        candidates.sort(key=lambda candidate: (candidate.score, candidate.recency()), reverse=True)
+    else:
+        candidates.sort(key=lambda candidate: (-candidate.score, candidate.name))
 
     results = []
     for candidate, record, value in await _page(memories, candidates, op, matches):
         if op.refresh_ttl:
             memories.renew_soon(record, candidate.listed.renewed_at)
         namespace, key = record.name
-        results.append(SearchItem(namespace, key, value, *record.times, candidate.score))
+        score = None if candidate.score == _UNSCORED else candidate.score
+        results.append(SearchItem(namespace, key, value, *record.times, score))
     return results
 
 
@@ -98,17 +101,11 @@ async def _candidates(
     return [candidate for page in pages for candidate in page]
 
 
-def _ranked(candidates: list[_Candidate], query: index.Query) -> list[_Candidate]:
-    """Put the closest first, and those with no vector last. Equals keep their order."""
+def _score(candidates: list[_Candidate], query: index.Query) -> None:
     score = index.scorer(query)
-    scored, unscored = [], []
     for candidate in candidates:
         if candidate.record and candidate.record.vectors:
             candidate.score = score(candidate.record)
-            scored.append(candidate)
-        else:
-            unscored.append(candidate)
-    return sorted(scored, key=attrgetter("score"), reverse=True) + unscored
 
 
 async def _page(
