@@ -7,6 +7,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
 
@@ -156,3 +157,13 @@ def test_a_database_of_format_1_opens_whole(tmp_path):
         assert len(list(saver.list(None))) == format_1.CHECKPOINTS
         result = format_1.graph(saver).invoke(Command(resume="yes"), format_1.THREAD)
     assert result["log"] == [format_1.SPLIT, format_1.COMPRESSED, "hello", "yes"]
+
+
+def test_names_may_be_of_a_subclass_of_str(foundry_saver):
+    class Name(str):
+        __slots__ = ()
+
+    config = {"configurable": {"thread_id": Name("é"), "checkpoint_ns": Name("研")}}
+    stored = foundry_saver.put(config, empty_checkpoint() | {"id": Name("1")}, {}, {})
+    foundry_saver.put_writes(stored, [(Name("log"), "🙂")], Name("task"))
+    assert foundry_saver.get_tuple(config).pending_writes == [("task", "log", "🙂")]
