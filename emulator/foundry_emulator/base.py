@@ -214,10 +214,15 @@ class BaseEmulator:
             response = self._refuse(refusal)
         else:
             if request.is_served and isinstance(call, StoreCall) and call.operation == "create_store":
-                fields = call.store_fields
-                fields["item_ttl_seconds"] = self._database.file.ttl_for_sdk(fields["item_ttl_seconds"])
+                self._keep_by_default(call)
             response = await self._submit(call)
         return stamped(response, request.headers, self.clock.now())
+
+    def _keep_by_default(self, call: StoreCall) -> None:
+        """A served client takes this for hosted storage. Only a tag tells a TTL that its user chose."""
+        if call.tags.get("ttl") != "chosen":
+            fields = call.store_fields
+            fields["item_ttl_seconds"] = self._database.file.ttl_for_sdk(fields["item_ttl_seconds"])
 
     def _refuse(self, refusal: Refusal) -> Response:
         """Answer a request that is no valid call, and record it in the journal."""

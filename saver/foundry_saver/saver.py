@@ -89,11 +89,12 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
             NEVER_EXPIRES if item_ttl_seconds is None else item_ttl_seconds,
             compress,
             self._tuning,
+            has_default_ttl=item_ttl_seconds is None,
         )
         # LangGraph makes shallow copies of a saver, so all that they share is in this one object.
         self._session: Session[Registry] = Session(
             Endpoint.choose(credential, endpoint, api_version, transport),
-            partial(Registry, settings=settings, has_default_ttl=item_ttl_seconds is None),
+            partial(Registry, settings=settings),
         )
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:

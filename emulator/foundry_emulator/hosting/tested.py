@@ -55,7 +55,9 @@ class Agent:
         }
         self._log = folder / "output.log"
         with ExitStack() as stack:
-            server = stack.enter_context(Server(emulator, destinations=Destinations(function=model)))
+            server = stack.enter_context(
+                Server(emulator, destinations=Destinations(function=model, is_sealed=True))
+            )
             output = stack.enter_context(self._log.open("ab"))
             listener = stack.enter_context(listen(LOOPBACK, 0))
             self._gateway_port = listener.getsockname()[1]

@@ -32,13 +32,14 @@ class Destinations:
     model: str | None = None
     upstream: str | None = None
     function: ModelFunction | None = None
+    is_sealed: bool = False  # Even with no models, none of the developer's own may be reached, as in a test.
 
     def variables(self, origin: str, secret: str) -> dict[str, str]:
         """Return the variables that a client needs in order to be forwarded by the server at `origin`."""
         variables = {}
         if self.models or self.upstream:
             variables["IDENTITY_HEADER"] = secret
-        if self.models or self.function:
+        if self.models or self.function or self.is_sealed:
             # Left as they are, these would lead Azure's OpenAI clients past `--models`, to a real account.
             variables["AZURE_OPENAI_ENDPOINT"] = origin
             variables["AZURE_AI_OPENAI_ENDPOINT"] = f"{origin}/openai/v1"

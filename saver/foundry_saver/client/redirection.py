@@ -40,6 +40,11 @@ class Redirection:
         substitute: S = self._substitutes[session]
         return substitute
 
+    @property
+    def sessions(self) -> list[Any]:
+        """The sessions that it has stood in for."""
+        return list(self._substitutes)
+
     def close(self) -> None:
         """Close every session that stood in for another."""
         for session in list(self._substitutes.values()):

@@ -80,6 +80,11 @@ def sent_nodes(checkpoint: Checkpoint) -> list[str]:
     return _triggered(TASKS, checkpoint["channel_values"].get(TASKS))
 
 
+def triggered_by_write(channel: str, value: Any) -> list[str]:
+    """Return the nodes that a pending write schedules."""
+    return _triggered(channel, [value] if channel == TASKS else value)
+
+
 def is_final(checkpoint: Checkpoint) -> bool:
     """Tell whether no node is left to run from this checkpoint."""
     return not next_nodes(checkpoint)

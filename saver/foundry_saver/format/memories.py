@@ -84,6 +84,8 @@ class MemoryRecord:
         is_paths = isinstance(fields, list | tuple) and all(isinstance(path, str) for path in fields)
         if not (is_paths or fields is None or fields is False):
             raise ConfigurationError('A put\'s index must be False or a list of fields, such as ["text"].')
+        for path in fields or ():
+            names.require_text("A field of a put's index", path)
         text = to_json([name.namespace, name.key, dict(value)])
         return cls(name, text, list(fields) if fields else fields)
 

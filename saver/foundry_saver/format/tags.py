@@ -10,6 +10,9 @@ from .records import CheckpointRecord, Record, WriteRecord
 
 Tags = dict[str, str]
 
+# On a store, this keeps `foundry-emulator --embedded` from taking 30 days for a default, which it would lift.
+CHOSEN_TTL = {"ttl": "chosen"}
+
 _PORTABLE = ("source", "step", "run", "history", "needs", "pin", "pinned", "anew", "after", "set", "adds")
 _PART_KINDS: dict[str, Kind] = {Kind.SEGMENT: Kind.SEGMENT_PART, Kind.ROLLUP: Kind.ROLLUP_PART}
 

@@ -8,6 +8,7 @@ from ..client.connection import Connection, Json
 from ..client.stores import NEVER_EXPIRES, Store
 from ..errors import ConfigurationError
 from ..format.memories import MemoryRecord, store_name
+from ..format.tags import CHOSEN_TTL
 
 CACHE_BYTES = 64 << 20
 # A renewal writes the whole memory again, and makes a put that overlaps it try again. So a read renews a
@@ -29,6 +30,7 @@ class Collection:
             "user_isolation": user_isolation,
             "item_ttl_seconds": item_ttl_seconds,
             "description": "LangGraph memories",
+            "tags": CHOSEN_TTL,
         }
         self.store = Store([store_name(prefix)], fields, self._check)
         self.cache: LRUCache[Hashable, MemoryRecord] = LRUCache(CACHE_BYTES, _size_in_cache)

@@ -25,8 +25,8 @@ logger = logging.getLogger("foundry_saver")
 class Registry:
     """What the threads under one prefix share, for as long as a connection lasts."""
 
-    def __init__(self, connection: Connection, settings: Settings, *, has_default_ttl: bool = False) -> None:
-        if has_default_ttl:
+    def __init__(self, connection: Connection, settings: Settings) -> None:
+        if settings.has_default_ttl:
             settings = replace(settings, item_ttl_seconds=connection.endpoint.default_ttl_seconds)
         connection.warn_of_sdk_files(settings.prefix[: names.HASHED_PREFIX_LENGTH])
         self.connection = connection

@@ -28,6 +28,7 @@ class Settings:
     item_ttl_seconds: int
     compress: bool = False
     tuning: Tuning = DEFAULT_TUNING
+    has_default_ttl: bool = False  # Then the endpoint decides `item_ttl_seconds`.
 
     def __post_init__(self) -> None:
         if not self.prefix:
@@ -45,7 +46,7 @@ class Settings:
             "user_isolation": self.user_isolation,
             "item_ttl_seconds": self.item_ttl_seconds,
             "description": "LangGraph checkpoints",
-            "tags": tags.of_store(self.prefix),
+            "tags": tags.of_store(self.prefix) | ({} if self.has_default_ttl else tags.CHOSEN_TTL),
         }
         return Store(address.store_names, fields, self._require_same_isolation)
 

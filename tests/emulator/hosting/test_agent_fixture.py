@@ -97,3 +97,9 @@ def test_only_a_failing_test_shows_the_output_and_none_leaves_a_process(pytester
     result.assert_outcomes(passed=1, failed=1)
     assert (result.stdout.str().count("foundry agent output"), result.outlines.count("Started")) == (1, 2)
     assert psutil.Process().children(recursive=True) == before
+
+
+def test_an_agent_with_no_model_is_kept_from_the_developers_own(foundry_agent, main, monkeypatch):
+    for name in ("AZURE_OPENAI_ENDPOINT", "AZURE_AI_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY"):
+        monkeypatch.setenv(name, "the developer's")
+    assert "the developer's" not in seen_by(foundry_agent(main)).values()

@@ -10,8 +10,10 @@ from pathlib import Path
 import httpx
 import pytest
 from freezegun import freeze_time
+from langgraph.checkpoint.base import empty_checkpoint
 
 from foundry_emulator import Clock, Emulator, EmulatorError, embedded_database
+from foundry_saver import FoundryCheckpointSaver, FoundryStore
 from tests.emulator.client import Client, ok, served_client
 
 DAY = 86_400
@@ -121,3 +123,20 @@ async def test_a_thread_that_is_begun_through_a_server_is_kept_unless_given_anot
             default = ok(await client.create_store("default", item_ttl_seconds=30 * DAY))
             short = ok(await client.create_store("short", item_ttl_seconds=DAY))
     assert (default["item_ttl_seconds"], short["item_ttl_seconds"]) == (-1, DAY)
+
+
+def test_30_days_that_a_user_chose_are_honoured_through_a_server(embedded):
+    def options():
+        return {"credential": server.credential, "endpoint": server.endpoint, "transport": server.transport()}
+
+    with embedded.serve() as server:
+        for thread_id, seconds in (("default", None), ("chosen", 30 * DAY)):
+            with FoundryCheckpointSaver(
+                **options(), store_name_prefix="p", item_ttl_seconds=seconds
+            ) as saver:
+                saver.put({"configurable": {"thread_id": thread_id}}, empty_checkpoint(), {}, {})
+        with FoundryStore(**options(), store_name_prefix="p", ttl={"default_ttl": 30 * 24 * 60}) as store:
+            store.put(("notes",), "k", {})
+    with closing(sqlite3.connect(embedded_database())) as connection:
+        ttls = dict(connection.execute("SELECT name, item_ttl_seconds FROM stores"))
+    assert ttls == {"p/default": -1, "p/chosen": 30 * DAY, "memories:p": 30 * DAY}

@@ -239,6 +239,7 @@ def test_a_wrong_argument_is_named(options, named):
         (SearchOp(NOTES, query=[0.5]), "must be a string"),
         (SearchOp(NOTES, {"n": {1}}), "A filter must be JSON"),
         (PutOp(NOTES, "k", {}, index="text"), "list of fields"),
+        (PutOp(NOTES, "k", {}, index=["\udcff"]), "lone surrogate"),
         (PutOp(NOTES, "k", {}, ttl=5), "one TTL"),
         (PutOp(NOTES, "k", {"tags": {1}}), "of type set"),
         (PutOp(NOTES, "k", {(1, 2): 3}), "must be JSON"),

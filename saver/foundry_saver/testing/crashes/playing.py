@@ -19,15 +19,15 @@ from langgraph.types import Command, Durability
 from foundry_emulator import Clock, Emulator
 
 from ...client.redirection import Redirection
+from ...client.session import Session
 from ...errors import ConfigurationError, CrashRunError
 from ...store.store import FoundryStore
 from .crash import Crash
+from .memories import MAX_MEMORIES, memories_of
 from .points import NO_CRASH, Point
 from .recovery import answered_in, input_to_go_on, repeated_in
 from .storage import MortalSaver, MortalTransport, Process
 from .turn import Died, WatchedTurn
-
-MAX_MEMORIES = 100_000
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class Play:
         self.memories: list[Item] = []
         self._script = script
         self._config = script.config
+        self._sessions: list[Session[Any]] = []  # Of every saver and store that was redirected.
 
     async def run(self) -> None:
         """Play in one process up to the crash, and the rest in another. A third reads the result."""
@@ -65,7 +66,7 @@ class Play:
             if self.point:
                 self._require_the_crash(self.point)
                 async with self._new_process():
-                    await self._build()
+                    await self._build_again()
                     await self._recover(self.point)
                     await self._play_until(len(self._script.inputs))
             async with self._new_process():
@@ -84,6 +85,7 @@ class Play:
             except Exception as error:
                 raise self._failure("making or reading the graph", error) from error
             finally:
+                self._sessions += redirection.sessions
                 await self._call(self._saver, "close")
                 await self._call(redirection, "close")
 
@@ -102,6 +104,13 @@ class Play:
                     "The graph's FoundryStore has an endpoint or a transport of its own. No crash would "
                     "reach it, and its memories would pile up from run to run. Use `FoundryStore()`."
                 )
+
+    async def _build_again(self) -> None:
+        """The memories that `make_graph` puts are to start with, and must not hide what the crash left."""
+        after_crash = self._emulator.snapshot()
+        await self._build()
+        if self._transport.was_used:
+            self._emulator.restore(after_crash)
 
     async def _play_until(self, last_turn: int) -> None:
         for given in self._script.inputs[len(self.turns) : last_turn]:
@@ -173,7 +182,9 @@ class Play:
         graph = self._graph.copy({"checkpointer": self._saver})
         snapshot = await self._call(graph, "get_state", self._config)
         self.state = snapshot.values
-        if graph.store is not None:
+        if graph.store is None or isinstance(graph.store, FoundryStore):
+            self.memories = await memories_of(self._sessions, self._emulator, is_async=self._script.is_async)
+        else:
             self.memories = await self._call(graph.store, "search", (), limit=MAX_MEMORIES)
 
     async def _latest(self) -> CheckpointTuple | None:

@@ -28,7 +28,8 @@ class CrashRun:
             After a restart it ends with ", then restarting the turn".
         state: The thread's final values, as a new saver reads them.
         repeated: The nodes that ran to their end before the crash, and again after it.
-        memories: What the graph's store holds in the end, if it has one.
+        memories: What every `FoundryStore()` holds in the end, for all users. If the graph has another kind
+            of store, what that holds.
         recovery: How the next process went on: "resume", "restart", or None if there was no crash.
     """
 

@@ -62,6 +62,14 @@ class Contents(NamedTuple):
         return None
 
 
+def is_call(task_path: str) -> bool:
+    """Tell whether this is the path of a call of a `@task` function, which begins with its caller's."""
+    match task_path.removeprefix("~").split(", ", 2):
+        case [kind, second, *_]:
+            return kind == PUSH and not second.isdecimal()
+    return False
+
+
 def is_interrupt(write: Entry) -> bool:
     """Tell from a write's listing alone whether it holds an interrupt."""
     try:

@@ -52,6 +52,8 @@ class Finding:
         """A sentence that tells fatal damage from damage to the past."""
         if self.severity != "damage":
             return ""
+        if self.kind == "database_file":
+            return "A run that meets it fails."
         return "A run fails because of this." if self.stops_a_run else "This does not stop a run."
 
 

@@ -16,16 +16,16 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
-from langgraph.constants import START
+from langgraph.constants import END, START
 
 from ...errors import DamagedThreadError
-from ...format import names, tasks
+from ...format import channels, names, tasks
 from ...format.entries import CheckpointRef, Entry
 from ...format.langgraph import ERROR_SOURCE_NODE, interrupt_id
 from ...format.records import CheckpointRecord, WriteRecord
 from ...progress import UNWATCHED
 from ...threads import Listing, fetch_listed
-from .contents import Contents, for_each, is_interrupt
+from .contents import Contents, for_each, is_call, is_interrupt
 from .values import Instance, Opaque
 
 NO_STATE = (
@@ -79,6 +79,7 @@ class _Slots:
     task_id: str
     ns: str
     node: str | None = None
+    is_call: bool = False  # It is a call of a `@task` function.
     finished: bool = False
     values: dict[str, Any] = field(default_factory=dict)
 
@@ -149,16 +150,29 @@ class TaskReader:
         return await self.tasks(checkpoint) if has_asked or checkpoint.ref not in self._continued else []
 
     def next_nodes(
-        self, checkpoint: Entry, contents: Contents, own: Sequence[TaskOutcome]
+        self, checkpoint: Entry, contents: Contents, own: Sequence[TaskOutcome], commanded: Sequence[str] = ()
     ) -> list[str] | None:
         """As in `get_state`, the current checkpoint leaves out the nodes that have already finished."""
         nodes = contents.next_nodes
         if nodes == [START]:  # An `@entrypoint` reads the input itself, and only its task's path names it.
             nodes = [task.node for task in own if task.node] or nodes
+        if nodes is not None:
+            nodes += [node for node in commanded if node not in nodes]
         for task in own if self.is_current(checkpoint) else ():
             if nodes and task.finished and task.node in nodes:
                 nodes.remove(task.node)
         return nodes
+
+    async def commanded_nodes(self, checkpoint: Entry) -> list[str]:
+        """Name the nodes that a caller's `Command(goto=...)` went to, which no checkpoint shows."""
+        thread, writes = self._listing.thread, tasks.visible(self._writes[checkpoint.ref])
+        of_caller = [entry for entry in writes if entry.slot[0] == tasks.NULL_TASK_ID]
+        nodes = []
+        for entry in of_caller:
+            write = await fetch_listed(thread, entry, WriteRecord)
+            if write and channels.is_trigger(write.channel):
+                nodes += channels.triggered_by_write(write.channel, thread.serializer.load(write.value))
+        return [node for node in nodes if node != END]
 
     async def tasks(self, checkpoint: Entry) -> list[TaskOutcome]:
         """Return the tasks that have stored something on this checkpoint."""
@@ -187,7 +201,9 @@ class TaskReader:
 
     def _outcome(self, slots: _Slots, questions: list[Question], siblings: list[_Slots]) -> TaskOutcome:
         has_gone_on = slots.checkpoint.ref in self._continued
-        if slots.finished:
+        if slots.is_call:  # Its caller may have caught the error. If not, that has the error too.
+            is_last_word = False
+        elif slots.finished:
             # When a conditional edge raises, the node's result is stored with the error. A second attempt
             # that succeeds leaves the same two, but then only another task can have stopped the step.
             is_last_word = all(sibling.finished for sibling in siblings)
@@ -271,6 +287,7 @@ class TaskReader:
                 continue
             slots = found.setdefault(write.task_id, _Slots(checkpoint, write.task_id, record.checkpoint_ns))
             slots.node = slots.node or contents.node_at(write.task_path)
+            slots.is_call |= is_call(write.task_path)
             if write.index < 0:
                 slots.values[write.channel] = thread.serializer.load(write.value)
             elif write.channel != ERROR_SOURCE_NODE:

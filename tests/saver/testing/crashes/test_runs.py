@@ -20,6 +20,7 @@ from foundry_saver import (
     FoundryCheckpointSaver,
     FoundryStore,
     acrash_runs,
+    acting_as,
     crash_runs,
 )
 from foundry_saver.testing.checks.graphs import Plain, asks, delta_state, fan, line, says
@@ -549,3 +550,27 @@ def test_a_real_project_in_the_environment_is_left_alone(monkeypatch, foundry_se
         len(list(crash_runs(lambda saver: graph.copy({"checkpointer": saver}), [START_INPUT], limit=1))) == 3
     )
     assert len(foundry_emulator.journal) == 0
+
+
+def test_memories_to_start_with_are_not_put_again_after_the_crash(resumed):
+    store = FoundryStore()
+
+    def debit(state):
+        store.put(("accounts",), "ada", {"balance": store.get(("accounts",), "ada").value["balance"] - 10})
+
+    def make_graph(saver):
+        store.put(("accounts",), "ada", {"balance": 100})
+        return line(saver, Plain, {"debit": debit}).copy({"store": store})
+
+    assert {run.memories[0].value["balance"] for run in resumed(make_graph, [START_INPUT])} == {90, 80}
+
+
+def test_the_memories_are_those_of_every_store_and_user():
+    def note(state):
+        for user in ("ann", "bob"):
+            with acting_as(user_id=user):
+                FoundryStore().put(("notes",), user, {})
+        FoundryStore(store_name_prefix="shared", user_isolation=False).put(("notes",), "all", {})
+
+    (run,) = crash_runs(lambda saver: line(saver, Plain, {"note": note}), [START_INPUT], only="no crash")
+    assert sorted(memory.key for memory in run.memories) == ["all", "ann", "bob"]

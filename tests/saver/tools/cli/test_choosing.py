@@ -143,6 +143,7 @@ def test_verify_all_checks_the_file_itself(tmp_path):
     command("verify", "t", "--database", str(path))
     found = report("verify", "--all", "--database", str(path), status=1)
     assert {finding["kind"] for finding in found["findings"]} == {"database_file"}
+    assert "does not stop" not in command("verify", "--all", "--database", str(path), status=1)
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")

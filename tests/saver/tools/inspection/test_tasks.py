@@ -8,9 +8,9 @@ import pytest
 from langgraph.channels import EphemeralValue, LastValue
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.func import entrypoint, task
-from langgraph.graph import START, StateGraph
+from langgraph.graph import END, START, StateGraph
 from langgraph.pregel import NodeBuilder, Pregel
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 
 from foundry_saver import FoundryCheckpointSaver
 from foundry_saver.testing.checks.graphs import Plain, asks, fan, line, says
@@ -254,3 +254,42 @@ if __name__ == "__main__":
         os._exit(9)
 
     line(Saver(), Plain, {"pay": pay}).invoke(YES, config())
+
+
+@pytest.mark.parametrize("goto", ["pay", Send("pay", {"log": []})], ids=["node", "send"])
+def test_a_node_that_a_command_went_to_is_left_to_run(foundry_saver, emulator, goto):
+    class Killed(BaseException):
+        """LangGraph stores no error for this."""
+
+    def pay(state):
+        if not attempts:
+            attempts.append("killed")
+            raise Killed
+        return {"log": ["paid"]}
+
+    attempts = []
+    builder = StateGraph(Plain).add_node("order", says("ordered")).add_node(pay).add_edge(START, "order")
+    graph = builder.compile(foundry_saver)
+    graph.invoke({"log": []}, config())
+    with pytest.raises(Killed):
+        graph.invoke(Command(goto=goto), config())
+    summary = look(emulator).summary
+    assert (summary.statuses, summary.next) == (["pending"], ["pay"])
+    assert graph.invoke(None, config())["log"] == ["ordered", "paid"]
+    graph.invoke(Command(goto=END), config())
+    assert look(emulator).summary.statuses == ["finished"]
+
+
+def test_a_task_whose_error_was_caught_has_not_failed_its_thread(send, foundry_saver):
+    @entrypoint(checkpointer=foundry_saver)
+    def refund(catches):
+        try:
+            return task(fails)().result()
+        except OSError:
+            if not catches:
+                raise
+            return interrupt("Which order?")
+
+    assert send(refund, True) == ["paused"]
+    assert send(refund, YES) == ["finished"]
+    assert send(refund, False) == ["failed"]
