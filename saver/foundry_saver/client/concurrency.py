@@ -70,6 +70,11 @@ async def both(first: Awaitable[A], second: Awaitable[B]) -> tuple[A, B]:
     return results[0], results[1]
 
 
+def has_failed(task: asyncio.Task[Any]) -> bool:
+    """Tell whether a task has ended with no result. asyncio then no longer logs its error as unseen."""
+    return task.done() and (task.cancelled() or task.exception() is not None)
+
+
 def finish(work: Work[T]) -> T:
     """Run a coroutine that never waits, with no event loop.
 
@@ -82,6 +87,13 @@ def finish(work: Work[T]) -> T:
         result: T = done.value
         return result
     raise AssertionError("Work for a sync caller has nothing to wait for.")
+
+
+async def call_twin(owner: object, method: str, is_async: bool, /, *args: Any, **options: Any) -> Any:
+    """Call a method or, for an async caller, its twin, whose name begins with an "a"."""
+    if is_async:
+        return await getattr(owner, f"a{method}")(*args, **options)
+    return getattr(owner, method)(*args, **options)
 
 
 async def off_loop(function: Callable[[*Args], T], *args: *Args) -> T:

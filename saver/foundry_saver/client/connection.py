@@ -15,7 +15,7 @@ from cachetools import LRUCache
 
 from ..errors import SaverError
 from . import failures
-from .concurrency import Limits, off_loop
+from .concurrency import Limits, has_failed, off_loop
 from .embedded import mention_sdk_files
 from .endpoint import Endpoint
 from .jobs import Jobs
@@ -129,7 +129,7 @@ class Connection:
     async def _pipeline(self) -> Pipeline:
         if self._closed or self.loop not in (None, asyncio.get_running_loop()):
             raise failures.closed()
-        if self._opening is None or _has_failed(self._opening):
+        if self._opening is None or has_failed(self._opening):
             self._opening = asyncio.create_task(off_loop(self._open))
         if self._opening.done():
             return self._opening.result()
@@ -145,10 +145,6 @@ class Connection:
         """Wait on the transport's clock. An emulator's manual clock moves on, and no real time passes."""
         pipeline = await self._pipeline()
         await pipeline.transport.sleep(seconds)
-
-
-def _has_failed(opening: asyncio.Task[Pipeline]) -> bool:
-    return opening.done() and (opening.cancelled() or opening.exception() is not None)
 
 
 async def _attempt(

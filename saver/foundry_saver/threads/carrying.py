@@ -9,6 +9,7 @@ import asyncio
 from collections.abc import Collection, Coroutine
 from typing import Any, TypeVar
 
+from ..client.concurrency import has_failed
 from ..errors import DamagedThreadError
 from ..format.channels import Channels
 from ..format.delta import DeltaHistory, Stretch
@@ -26,7 +27,7 @@ def prepare_child(thread: Thread, run: Run, parent: Step, *, after_node: bool) -
     if parent.stored is None:
         return
     has_delta = bool(parent.stored.channels.delta or parent.stored.record.history)
-    if has_delta and (parent.inheritance is None or _has_failed(parent.inheritance)):
+    if has_delta and (parent.inheritance is None or has_failed(parent.inheritance)):
         parent.inheritance = _started(_inheritance(thread, run.upkeep, parent))
     may_be_deleted = run.upkeep.deletions != thread.traffic.deletions
     if after_node and (has_delta or may_be_deleted) and (parent.presence is None or parent.presence.done()):
@@ -115,9 +116,5 @@ async def _require_stored(thread: Thread, upkeep: Upkeep, key: str) -> None:
 def _started(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     """A step may never get a child, and then nobody asks how its tasks ended."""
     task = asyncio.create_task(work)
-    task.add_done_callback(_has_failed)
+    task.add_done_callback(has_failed)
     return task
-
-
-def _has_failed(task: asyncio.Task[Any]) -> bool:
-    return task.done() and (task.cancelled() or task.exception() is not None)

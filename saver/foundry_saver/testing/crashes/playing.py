@@ -18,6 +18,7 @@ from langgraph.types import Command, Durability
 
 from foundry_emulator import Clock, Emulator
 
+from ...client.concurrency import call_twin
 from ...client.redirection import Redirection
 from ...client.session import Session
 from ...errors import ConfigurationError, CrashRunError
@@ -192,10 +193,7 @@ class Play:
         return latest
 
     async def _call(self, owner: object, method: str, *args: Any, **options: Any) -> Any:
-        """Call a method, or for an async graph its twin, whose name begins with an "a"."""
-        if self._script.is_async:
-            return await getattr(owner, f"a{method}")(*args, **options)
-        return getattr(owner, method)(*args, **options)
+        return await call_twin(owner, method, self._script.is_async, *args, **options)
 
     def _failure(self, place: str, error: BaseException) -> CrashRunError:
         return CrashRunError(f"{self.name}: {place} raised {type(error).__name__}: {error}", self.name)

@@ -54,7 +54,7 @@ class Contents(NamedTuple):
 
     def node_at(self, task_path: str) -> str | None:
         """Name the node of the task with this path. A call of a `@task` function has none."""
-        match task_path.removeprefix("~").split(", ", 2):
+        match _parts_of(task_path):
             case [kind, *name] if kind == PULL:
                 return ", ".join(name)
             case [kind, index, _] if kind == PUSH and index.isdecimal() and isinstance(self.checkpoint, dict):
@@ -64,10 +64,15 @@ class Contents(NamedTuple):
 
 def is_call(task_path: str) -> bool:
     """Tell whether this is the path of a call of a `@task` function, which begins with its caller's."""
-    match task_path.removeprefix("~").split(", ", 2):
+    match _parts_of(task_path):
         case [kind, second, *_]:
             return kind == PUSH and not second.isdecimal()
     return False
+
+
+def _parts_of(task_path: str) -> list[str]:
+    """Split a task's path into its kind, its node or index, and the rest."""
+    return task_path.removeprefix("~").split(", ", 2)
 
 
 def is_interrupt(write: Entry) -> bool:

@@ -14,7 +14,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from ...client.concurrency import Work
+from ...client.concurrency import Work, call_twin
 from ...format.entries import CheckpointRef
 from ...saver import FoundryCheckpointSaver
 from ...threads import Thread, Threads, config_of, visit_held
@@ -92,9 +92,8 @@ class SavedThread:
                 parent = saved.parent_config or {
                     "configurable": {"thread_id": self.thread_id, "checkpoint_ns": ns}
                 }
-                versions = saved.checkpoint[
-                    "channel_versions"
-                ]  # Every value goes, even one that the parent has.
+                # Every value goes, even one that the parent has.
+                versions = saved.checkpoint["channel_versions"]
                 await self._call("put", parent, saved.checkpoint, saved.metadata, versions)
 
     async def delete(self) -> None:
@@ -116,9 +115,7 @@ class SavedThread:
         )
 
     async def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        if self.is_async:
-            return await getattr(self.saver, f"a{method}")(*args, **kwargs)
-        return getattr(self.saver, method)(*args, **kwargs)
+        return await call_twin(self.saver, method, self.is_async, *args, **kwargs)
 
 
 class FoundryTarget(SavedThread):
