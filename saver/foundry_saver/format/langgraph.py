@@ -4,17 +4,15 @@ Names are spelled here and not imported, so that the saver still loads when Lang
 tests/saver/format/test_langgraph.py fails when one has changed, or when a correction is no longer needed.
 """
 
-import copy
 import sys
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import is_dataclass
 from functools import wraps
 from typing import Any, NamedTuple
 
-from langgraph.types import Interrupt, Send
-from pydantic import BaseModel
+from langgraph.types import Interrupt
+
+from .copying import copied
 
 RUNTIME = "__pregel_runtime"  # This key is in the config of a run, and not in that of `get_state`.
 TASK_ID = "__pregel_task_id"  # This key is in the config of a subgraph's run.
@@ -82,7 +80,7 @@ def copy_queued_values() -> None:
             queued = original(checkpoint)
             # This runs for every saver, so a value that is too deep or refuses a change must not fail a run.
             with suppress(Exception):
-                queued["channel_values"] = _copied(queued["channel_values"], {})
+                queued["channel_values"] = copied(queued["channel_values"], {})
             return queued
 
         _loop.copy_checkpoint = copy_checkpoint  # type: ignore[attr-defined]
@@ -117,45 +115,3 @@ def on_start(callback: Callable[[RunStart], None]) -> None:
             return original(loop, *args, **kwargs)
 
         PregelLoop._first = first  # type: ignore[method-assign, assignment]
-
-
-_IMMUTABLE = frozenset((str, int, float, bool, bytes, type(None)))
-_CHANGEABLE = (list, dict, BaseModel, set, deque, bytearray, Send)
-
-
-def _copied(value: Any, copies: dict[int, Any]) -> Any:
-    """Copy containers, pydantic models and dataclasses, however nested, and share any other object.
-
-    `copy.deepcopy` is several times slower, and fails on a lock or a client. `copies` is by the ID of each
-    original, and ends a cycle.
-    """
-    kind = type(value)
-    if kind in _IMMUTABLE:
-        return value
-    if kind in (dict, list) and not value:  # Every message has several.
-        return kind()
-    if id(value) in copies:
-        return copies[id(value)]
-    if kind is tuple:
-        return tuple(_copied(inner, copies) for inner in value)
-    if is_delta_snapshot(value):
-        return delta_snapshot(_copied(value.value, copies))
-    if not isinstance(value, _CHANGEABLE) and not (is_dataclass(kind) and hasattr(value, "__dict__")):
-        return value
-
-    own = copies[id(value)] = copy.copy(value)
-    originals: Iterable[tuple[Any, Any]]
-    if isinstance(value, list | deque):
-        places, originals = own, enumerate(value)
-    elif isinstance(value, dict):
-        places, originals = own, value.items()
-    elif isinstance(value, Send):
-        own.arg = _copied(value.arg, copies)
-        return own
-    else:
-        places = getattr(own, "__dict__", {})
-        originals = list(places.items())
-    for place, inner in originals:
-        if type(inner) not in _IMMUTABLE:
-            places[place] = _copied(inner, copies)
-    return own

@@ -7,8 +7,10 @@ busy then stores a later state. Each graph here pauses with such a checkpoint, a
 import operator
 import threading
 from collections import defaultdict, deque
-from typing import Annotated, TypedDict
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple, TypedDict
 
+import numpy
 import pytest
 from langchain_core.messages import AIMessage
 from langgraph.channels import Topic
@@ -17,7 +19,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.pregel import _loop
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel, Field
 
 from foundry_saver import FoundryCheckpointSaver
@@ -166,3 +168,39 @@ def test_what_is_inside_any_container_is_copied(container):
     value[0].append("b")
     assert own == container(["a"])
     assert type(own) is type(value)
+
+
+@dataclass(slots=True, frozen=True)
+class Slotted:
+    items: list
+
+
+class Named(NamedTuple):
+    items: list
+
+
+class Open(BaseModel, extra="allow"):
+    pass
+
+
+@pytest.mark.parametrize("holder", [Slotted, Named, Open])
+def test_what_is_in_a_field_is_copied_wherever_its_class_keeps_it(holder):
+    value = holder(items=["a"])
+    own = _loop.copy_checkpoint(empty_checkpoint() | {"channel_values": {"log": value}})["channel_values"]
+    value.items.append("b")
+    assert own["log"] == holder(items=["a"])
+    assert type(own["log"]) is holder
+
+
+def test_an_array_that_a_reducer_adds_to_is_copied():
+    total = numpy.zeros(2)
+    own = _loop.copy_checkpoint(empty_checkpoint() | {"channel_values": {"total": total}})["channel_values"]
+    total += 1
+    assert own["total"].tolist() == [0, 0]
+
+
+def test_the_argument_of_a_send_is_copied():
+    send = Send("work", ["a"])
+    own = _loop.copy_checkpoint(empty_checkpoint() | {"channel_values": {"tasks": [send]}})["channel_values"]
+    send.arg.append("b")
+    assert own["tasks"] == [Send("work", ["a"])]
