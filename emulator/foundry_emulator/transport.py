@@ -9,7 +9,7 @@ from azure.core.credentials import AccessToken
 from azure.core.exceptions import HttpResponseError, IncompleteReadError, ServiceResponseError
 from azure.core.pipeline.transport import AsyncHttpTransport
 from azure.core.rest import AsyncHttpResponse, HttpRequest
-from azure.core.utils import case_insensitive_dict
+from multidict import CIMultiDict
 
 from .clock import LATEST, Clock
 from .service.wire import Request, Response
@@ -79,7 +79,7 @@ class _Reply(AsyncHttpResponse):
     def __init__(self, request: HttpRequest, status: int, response: Response) -> None:
         self.request, self.url = request, request.url
         self.status_code, self.reason = status, responses.get(status, "")
-        self.headers, self.content = case_insensitive_dict(response.headers), response.body
+        self.headers, self.content = CIMultiDict(response.headers), response.body
 
     def text(self, encoding: str | None = None) -> str:
         return self.content.decode()

@@ -12,13 +12,13 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import aiosqlite
-from sqlalchemy import ClauseElement
+from sqlalchemy import ClauseElement, ColumnElement, func, literal_column
 
 from ..errors import EmulatorError
 from ..loop import no_thread, run_blocking, run_shared, shared_loop
@@ -38,6 +38,14 @@ class Statement:
         parameters = compiled.params or {}
         self.sql = str(compiled)
         self.constants = {name: value for name, value in parameters.items() if value is not None}
+
+
+def json_object(fields: Mapping[str, ColumnElement[Any]]) -> ColumnElement[str]:
+    """Make several columns one. Python's sqlite3 gives up the GIL for each column of each row."""
+    arguments: list[ColumnElement[Any]] = []
+    for name, value in fields.items():
+        arguments += [literal_column(f"'{name}'"), value]
+    return func.json_object(*arguments)
 
 
 class _Connection(aiosqlite.Connection):

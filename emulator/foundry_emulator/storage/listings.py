@@ -1,7 +1,7 @@
 """Reads ordered ranges of stores and items. Each is an index seek, whatever the store's size or the depth.
 
 One statement finds the store, the cursor and the range, so they are all of one moment. It returns them as a
-single row of JSON, since Python's sqlite3 gives up the GIL for every row and may wait long to get it back.
+single row of JSON.
 """
 
 from collections.abc import Callable, Mapping
@@ -25,7 +25,7 @@ from sqlalchemy import (
     tuple_,
 )
 
-from .database import Database, Statement
+from .database import Database, Statement, json_object
 from .records import OWNER, STORE_PK, term
 from .schema import items, stores, tagged
 
@@ -214,15 +214,8 @@ def _as_one_row(
 def _item_json(row: FromClause) -> ColumnElement[str]:
     fields: dict[str, ColumnElement[Any]] = {name: row.c[name] for name in _ITEM_FIELDS}
     fields["tags"] = func.json(row.c.tags)
-    return _json_object(fields)
+    return json_object(fields)
 
 
 def _store_json(row: FromClause) -> ColumnElement[str]:
-    return _json_object({name: row.c[name] for name in ListedStore.__struct_fields__})
-
-
-def _json_object(fields: Mapping[str, ColumnElement[Any]]) -> ColumnElement[str]:
-    arguments: list[ColumnElement[Any]] = []
-    for name, value in fields.items():
-        arguments += [literal_column(f"'{name}'"), value]
-    return func.json_object(*arguments)
+    return json_object({name: row.c[name] for name in ListedStore.__struct_fields__})

@@ -10,14 +10,17 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+import msgspec
 from sqlalchemy import ColumnElement, Integer, bindparam, case, delete, func, literal, or_, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from ..profile import Profile
 from ..seed import digest
-from .database import Database, Row, Statement
+from .database import Database, Row, Statement, json_object
 from .places import Places, position_in
 from .schema import items, stores
+
+Fields = dict[str, Any]
 
 SHRINK_AFTER_BYTES = 500_000  # Looking at the file after every deleted item would slow pruning down.
 
@@ -56,6 +59,10 @@ def term(name: str, value: str) -> int:
     return int(digest(name, value)[:16], 16) - 2**63
 
 
+def _fields(row: Row | None) -> Fields | None:
+    return msgspec.json.decode(row[0], type=dict) if row else None
+
+
 def _parameters(*names: str) -> dict[str, Any]:
     return {name: bindparam(name) for name in names}
 
@@ -76,6 +83,7 @@ _is_addressed = (
 )
 _etag_matches = or_(bindparam("if_match") == "*", items.c.etag == bindparam("if_match"))
 _reference = items.c["id", "key", "etag", "version", "created_at", "updated_at"]
+_written = json_object({column.name: column for column in _reference})
 
 _new_item = {
     "store": stores.c.pk,
@@ -94,10 +102,10 @@ _replacement = {
 _insert_item = insert(items).from_select(list(_new_item), select(*_new_item.values()).where(_is_named_store))
 _upsert_item = _insert_item.on_conflict_do_update(["store", "owner", "key"], set_=_replacement)
 
-CREATE_ITEM = Statement(_insert_item.returning(*_reference))
-PUT_ITEM = Statement(_upsert_item.returning(*_reference))
+CREATE_ITEM = Statement(_insert_item.returning(_written))
+PUT_ITEM = Statement(_upsert_item.returning(_written))
 REPLACE_ITEM = Statement(
-    update(items).where(_is_addressed, _etag_matches).values(_replacement).returning(*_reference)
+    update(items).where(_is_addressed, _etag_matches).values(_replacement).returning(_written)
 )
 GET_ITEM = Statement(select(*_reference, items.c.tags, items.c.value).where(_is_addressed))
 _size = func.length(items.c.value) + func.length(items.c.tags)
@@ -129,7 +137,7 @@ DELETE_STORE = Statement(delete(stores).where(_is_named_store).returning(stores.
 
 
 class Records:
-    """A write returns the row it touched, or None when it changed nothing."""
+    """A write returns what it touched, or None when it changed nothing."""
 
     def __init__(self, database: Database, profile: Profile, seed: int) -> None:
         self.places = Places(profile, seed)
@@ -186,21 +194,23 @@ class Records:
         await self._database.shrink()
         return removed
 
-    async def create_item(self, address: Address, content: Content) -> Row | None:
+    async def create_item(self, address: Address, content: Content) -> Fields | None:
         """Return None if there is no such store, and raise `KeyTakenError` if there is such an item.
 
         The one statement tells these apart. A second might find a store that was created in between.
         """
         try:
-            return await self._database.write(CREATE_ITEM, **self._item_parameters(address, content))
+            return _fields(await self._database.write(CREATE_ITEM, **self._item_parameters(address, content)))
         except sqlite3.IntegrityError:
             raise KeyTakenError from None
 
-    async def put_item(self, address: Address, content: Content, if_match: str | None = None) -> Row | None:
+    async def put_item(
+        self, address: Address, content: Content, if_match: str | None = None
+    ) -> Fields | None:
         """Return None if there is no such store, or if no item matches `if_match`."""
         statement = PUT_ITEM if if_match is None else REPLACE_ITEM
         parameters = self._item_parameters(address, content)
-        return await self._database.write(statement, if_match=if_match, **parameters)
+        return _fields(await self._database.write(statement, if_match=if_match, **parameters))
 
     async def get_item(self, address: Address) -> Row | None:
         """Return the item's row with its value, if it exists."""

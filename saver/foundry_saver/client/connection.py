@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Hashable
 from contextlib import nullcontext
 from email.utils import parsedate_to_datetime
-from functools import partial
+from functools import lru_cache, partial
 from typing import Self
 
 import msgspec
@@ -60,10 +60,7 @@ class Connection:
 
     def now(self) -> float | None:
         """Return the service's time at its latest reply, in Unix seconds, or None if it has not told."""
-        try:
-            return parsedate_to_datetime(self.date or "").timestamp()
-        except ValueError:
-            return None
+        return _unix_seconds(self.date or "")
 
     def warn_of_sdk_files(self, start_of_names: str) -> None:
         """On opening an embedded database, log if the Azure SDK's files hold such stores and it does not."""
@@ -145,6 +142,14 @@ class Connection:
         """Wait on the transport's clock. An emulator's manual clock moves on, and no real time passes."""
         pipeline = await self._pipeline()
         await pipeline.transport.sleep(seconds)
+
+
+@lru_cache(1)
+def _unix_seconds(http_date: str) -> float | None:
+    try:
+        return parsedate_to_datetime(http_date).timestamp()
+    except ValueError:
+        return None
 
 
 async def _attempt(

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from .caller import Caller
-from .concurrency import both, gather
+from .concurrency import gather
 from .paging import PAGE_SIZE, Fetch
 from .wire import Json
 
@@ -83,7 +83,7 @@ class Prefetch:
             overlapping = self._beginning_inside(previous)
             if overlapping:
                 return self._serve(overlapping, without=previous["data"])
-        page, _ = await both(self._fetch(cursor), self._look_ahead(is_first_page=cursor is None))
+        page, *_ = await gather([self._fetch(cursor), *self._looks_ahead(is_first_page=cursor is None)])
         return self._serve(page, without=()) if page else None
 
     def cursors(self) -> Cursors:
@@ -122,18 +122,25 @@ class Prefetch:
         self._in_order += [entry.get(self._cursor_field) or "" for entry in entries]
         return page | {"data": entries}
 
-    async def _look_ahead(self, *, is_first_page: bool) -> None:
+    def _looks_ahead(self, *, is_first_page: bool) -> list[Awaitable[None]]:
         """Use a round trip that must be made anyway: try more guesses, or else load the stored ones."""
         untried = [cursor for guess in self._guesses for cursor in guess.values if cursor not in self._tried]
         if untried:
             wanted = untried[:PAGES_AT_ONCE]
             self._tried.update(wanted)
-            for page in await gather(map(self._fetch, wanted)):
-                if page and page["data"]:
-                    self._ahead[page["data"][0]["key"]] = page
-        elif self._load and not (is_first_page and self._guesses):
+            return [self._fetch_ahead(wanted)]
+        if self._load and not (is_first_page and self._guesses):
             load, self._load = self._load, None
-            self._guesses.insert(0, Cursors(await load(), is_stored=True))
+            return [self._load_guess(load)]
+        return []
+
+    async def _fetch_ahead(self, cursors: list[str]) -> None:
+        for page in await gather(map(self._fetch, cursors)):
+            if page and page["data"]:
+                self._ahead[page["data"][0]["key"]] = page
+
+    async def _load_guess(self, load: Callable[[], Awaitable[list[str]]]) -> None:
+        self._guesses.insert(0, Cursors(await load(), is_stored=True))
 
 
 def _covers(cursors: Sequence[str], in_order: list[str], page_size: int) -> bool:

@@ -16,7 +16,7 @@ from ...storage.database import Database, Row
 from ...storage.listings import ItemListing, Range, StoreListing
 from ...storage.records import Content, KeyTakenError, Records
 from ..calls import Call
-from ..wire import Refusal, Response, page_shape, reply
+from ..wire import Json, Refusal, Response, page_shape, reply
 from . import shapes
 from .calls import StoreCall
 from .limits import check_key, check_name
@@ -157,6 +157,6 @@ class StateStore:
         return Refusal(412, "If-Match does not match.", headers=headers)
 
 
-def _written(item: Row) -> Response:
+def _written(item: Json) -> Response:
     status = 201 if item["version"] == 1 else 200
     return reply(status, shapes.reference_shape(item), {"ETag": item["etag"]})

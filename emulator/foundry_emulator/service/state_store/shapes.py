@@ -23,7 +23,7 @@ def store_shape(row: Row | Json) -> Json:
     }
 
 
-def reference_shape(row: Row) -> Json:
+def reference_shape(row: Row | Json) -> Json:
     """Return an item's JSON without its value and tags, as the reply to a write has it."""
     return {
         "object": "state_store.item",
