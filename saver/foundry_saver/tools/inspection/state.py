@@ -104,7 +104,7 @@ async def state_of(listing: Listing, wanted: str | None, ns: str | None) -> Stat
         ns=record.checkpoint_ns,
         parent_id=record.parent_checkpoint_id or None,
         stored_at=entry.created_at,
-        next=reader.next_nodes(entry, contents, tasks),
+        next=await reader.next_nodes(entry, contents, tasks),
         metadata=contents.metadata,
         values=values,
         delta_channels=deltas,

@@ -70,13 +70,13 @@ async def _judged(listing: Listing, summary: Summary) -> Summary:
     if not goes_on or latest.follows_expiry:
         return expired(summary)
     contents, reader = Contents.of(listing.thread, record), TaskReader(listing)
-    tasks, commanded = await reader.tasks(latest), await reader.commanded_nodes(latest)
-    due = contents.next_nodes
-    otherwise = "unknown" if due is None else "pending" if due or commanded else "finished"
+    tasks = await reader.tasks(latest)
+    due = await reader.due_nodes(latest, contents)
+    otherwise = "unknown" if due is None else "pending" if due else "finished"
     return replace(
         summary,
         statuses=statuses_of(tasks) or [otherwise],
-        next=reader.next_nodes(latest, contents, tasks, commanded),
+        next=await reader.next_nodes(latest, contents, tasks),
         finds_no_state=any(question.finds_no_state for task in tasks for question in task.interrupts),
     )
 

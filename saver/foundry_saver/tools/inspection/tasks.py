@@ -149,21 +149,26 @@ class TaskReader:
         has_asked = any(map(is_interrupt, self._writes[checkpoint.ref]))
         return await self.tasks(checkpoint) if has_asked or checkpoint.ref not in self._continued else []
 
-    def next_nodes(
-        self, checkpoint: Entry, contents: Contents, own: Sequence[TaskOutcome], commanded: Sequence[str] = ()
+    async def due_nodes(self, checkpoint: Entry, contents: Contents) -> list[str] | None:
+        """Name the nodes of the step that follows a checkpoint, or return None if that cannot be told."""
+        nodes = contents.next_nodes
+        if nodes is not None and self.is_current(checkpoint):
+            nodes += [node for node in await self._commanded_nodes(checkpoint) if node not in nodes]
+        return nodes
+
+    async def next_nodes(
+        self, checkpoint: Entry, contents: Contents, own: Sequence[TaskOutcome]
     ) -> list[str] | None:
         """As in `get_state`, the current checkpoint leaves out the nodes that have already finished."""
-        nodes = contents.next_nodes
+        nodes = await self.due_nodes(checkpoint, contents)
         if nodes == [START]:  # An `@entrypoint` reads the input itself, and only its task's path names it.
             nodes = [task.node for task in own if task.node] or nodes
-        if nodes is not None:
-            nodes += [node for node in commanded if node not in nodes]
         for task in own if self.is_current(checkpoint) else ():
             if nodes and task.finished and task.node in nodes:
                 nodes.remove(task.node)
         return nodes
 
-    async def commanded_nodes(self, checkpoint: Entry) -> list[str]:
+    async def _commanded_nodes(self, checkpoint: Entry) -> list[str]:
         """Name the nodes that a caller's `Command(goto=...)` went to, which no checkpoint shows."""
         thread, writes = self._listing.thread, tasks.visible(self._writes[checkpoint.ref])
         of_caller = [entry for entry in writes if entry.slot[0] == tasks.NULL_TASK_ID]

@@ -105,7 +105,8 @@ async def _node(
                 nearest = max(callers, key=lambda ns: len(str(ns)))
                 node.called_from = str(nearest), str(callers[nearest])
             tasks = await reader.stopped_tasks(entry)
-            node.statuses, node.next = statuses_of(tasks), reader.next_nodes(entry, contents, tasks)
+            node.statuses = statuses_of(tasks)
+            node.next = await reader.next_nodes(entry, contents, tasks)
             node.answered = any(asked.status == "answered" for task in tasks for asked in task.interrupts)
     except DamagedThreadError as error:
         node.damage = cause(error)

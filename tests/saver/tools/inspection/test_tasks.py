@@ -275,6 +275,8 @@ def test_a_node_that_a_command_went_to_is_left_to_run(foundry_saver, emulator, g
         graph.invoke(Command(goto=goto), config())
     summary = look(emulator).summary
     assert (summary.statuses, summary.next) == (["pending"], ["pay"])
+    shown = look(emulator)
+    assert shown.latest.next == shown.nodes[shown.latest.checkpoint_id].next == ["pay"]
     assert graph.invoke(None, config())["log"] == ["ordered", "paid"]
     graph.invoke(Command(goto=END), config())
     assert look(emulator).summary.statuses == ["finished"]
