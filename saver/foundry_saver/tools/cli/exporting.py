@@ -80,8 +80,14 @@ def _to_folder(session: Session, choice: Choice, folder: Path, yes: bool, as_jso
     from ...format.backup import MEMORIES_FILE, Manifest, thread_file
     from ..moving import backup
 
+    stray: list[str] = []
+
     async def write_thread(listing: Listing, progress: Progress) -> Tally | None:
-        return await _write_thread(folder / thread_file(listing.thread.address.thread_id), listing, progress)
+        thread_id = listing.thread.address.thread_id
+        tally = await _write_thread(folder / thread_file(thread_id), listing, progress)
+        if listing.writes and not listing.checkpoints:
+            stray.append(thread_id)
+        return tally
 
     session.require_database()
     catalog = session.catalog
@@ -114,12 +120,15 @@ def _to_folder(session: Session, choice: Choice, folder: Path, yes: bool, as_jso
             exported=total([outcome.result for outcome in outcomes]),
             memories=memories.exported,
             failed_memories=memories.problems,
+            without_checkpoints=sorted(stray),
             shared_memories_left=memories.are_shared,
         )
         print_json(report)
     else:
         say(f"Exported {described(selection, outcomes, count_memories(memories.exported))} to {folder}.")
         say(*memories.problems, *remarks(selection))
+        for thread_id in sorted(stray):
+            say(f"Left out: {thread_id!r}, which has writes and no checkpoint to resume from.")
         if memories.are_shared:
             say("Left out: the memories, which all users share. `foundry-saver memories` lists them.")
     raise typer.Exit(bool(missing or selection.undecided))

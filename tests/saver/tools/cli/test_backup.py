@@ -190,6 +190,15 @@ def test_of_what_all_users_share_only_threads_named_for_the_user_are_exported(fo
     assert (done["memories"], done["shared_memories_left"]) == (0, True)
 
 
+def test_a_thread_with_writes_and_no_checkpoint_is_named_as_left_out(folder):
+    keep("something", "whole")
+    with FoundryCheckpointSaver() as saver:
+        saver.put_writes({"configurable": {"thread_id": "stray", "checkpoint_id": "1"}}, [("log", 1)], "task")
+    assert "Left out: 'stray'" in command("export", "--all", str(folder))
+    done = report("export", "--all", str(folder), "--yes")
+    assert (ids(done["threads"]), done["without_checkpoints"]) == (["whole"], ["stray"])
+
+
 def killed(emulator, *arguments, **request):
     """Kill a command while the store holds one of its requests."""
     with emulator.fault("hold", **request) as hold, subprocess.Popen([*SAVER, *arguments]) as process:
