@@ -7,6 +7,7 @@ As in LangGraph's own savers, the null task and a task that is run again may add
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
@@ -14,8 +15,33 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 from . import names
 from .entries import Entry, WriteSet
 from .records import WriteRecord
+from .serializer import Serializer
 
 NULL_TASK_ID = "00000000-0000-0000-0000-000000000000"
+
+
+def records_of(
+    writes: Iterable[tuple[str, Any]],
+    serializer: Serializer,
+    ns: str,
+    checkpoint_id: str,
+    task_id: str,
+    task_path: str,
+) -> list[WriteRecord]:
+    """Serialize the writes of one call. Of two special writes to one channel, the last stays."""
+    records = {}
+    for position, (channel, value) in enumerate(writes):
+        index = WRITES_IDX_MAP.get(channel, position)
+        records[index] = WriteRecord(
+            checkpoint_ns=ns,
+            checkpoint_id=checkpoint_id,
+            task_id=task_id,
+            task_path=task_path,
+            index=index,
+            channel=channel,
+            value=serializer.dump(value),
+        )
+    return list(records.values())
 
 
 def set_of(writes: Sequence[WriteRecord]) -> WriteSet:

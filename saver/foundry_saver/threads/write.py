@@ -22,6 +22,7 @@ from ..format.delta import DeltaHistory
 from ..format.entries import Filter, Kind
 from ..format.errors import MissingHistoryError, missing_history
 from ..format.records import CheckpointRecord, WriteRecord
+from ..format.tasks import records_of
 from . import carrying, walk
 from .items import fetch_checkpoint, store
 from .listing import scan, store_cursors
@@ -217,26 +218,15 @@ def put_writes(
 ) -> Work[None]:
     """Store a task's writes on a checkpoint. task_writes.py says what a repeated or failed call leaves."""
     has_results = any(channel not in WRITES_IDX_MAP for channel, _ in writes)
-    records = {}
     with _noting_gap(at.run if has_results else None):
-        for position, (channel, value) in enumerate(writes):
-            index = WRITES_IDX_MAP.get(channel, position)
-            records[index] = WriteRecord(
-                checkpoint_ns=at.ns,
-                checkpoint_id=at.checkpoint_id,
-                task_id=task_id,
-                task_path=task_path,
-                index=index,
-                channel=channel,
-                value=thread.serializer.dump(value),
-            )
+        records = records_of(writes, thread.serializer, at.ns, at.checkpoint_id, task_id, task_path)
 
     async def work() -> None:
         if records:
             if has_results and at.in_run and not at.stores_on_exit:
                 thread.traffic.note_results()
             with _counted(thread, at), _noting_gap(at.run if has_results else None):
-                await _store_writes(thread, at, list(records.values()))
+                await _store_writes(thread, at, records)
 
     return work()
 

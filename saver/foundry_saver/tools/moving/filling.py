@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from langgraph.checkpoint.base import WRITES_IDX_MAP
-
 from ...client.concurrency import off_loop
 from ...configs import require_id
 from ...format import channels, names, tags, tasks
 from ...format.channels import Channels
-from ...format.records import RECORD_TYPES, CheckpointRecord, Record, WriteRecord
+from ...format.records import RECORD_TYPES, CheckpointRecord, Record
 from ...format.serializer import Serializer
 from ...format.tags import Tags
 from ...progress import UNWATCHED
@@ -81,18 +79,7 @@ def _writes(serializer: Serializer, arrival: Arrival) -> Iterator[tuple[Record, 
     ns, checkpoint_id = arrival.ref
     paths = task_paths(arrival.saved)
     for task_id, writes in arrival.tasks.items():
-        records = [
-            WriteRecord(
-                checkpoint_ns=ns,
-                checkpoint_id=checkpoint_id,
-                task_id=task_id,
-                task_path=paths[task_id],
-                index=WRITES_IDX_MAP.get(channel, position),
-                channel=channel,
-                value=serializer.dump(value),
-            )
-            for position, (channel, value) in enumerate(writes)
-        ]
+        records = tasks.records_of(writes, serializer, ns, checkpoint_id, task_id, paths[task_id])
         results = [record for record in records if record.index >= 0]
         of_results = tags.write_set(tasks.set_of(results)) if results else {}
         for record in records:
