@@ -1,13 +1,14 @@
 """Copies a graph's state, so that a later change in place does not reach the copy.
 
-`copy.deepcopy` is several times slower, and fails on a lock or a client. This copies the kinds of value that
-LangGraph's serializer can store, however nested, and shares any other object.
+This copies the kinds of value that LangGraph's serializer can store, however nested, and shares any other
+object. `copy.deepcopy` is several times slower, and fails on a lock or a client. Even `copy.copy` will not
+do: it fills a subclass of `list` or `dict` through that class's own methods, which may change the items.
 """
 
-import dataclasses
-from collections import deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from copy import copy
+from dataclasses import is_dataclass
 from enum import Enum
 from functools import lru_cache, partial
 from typing import Any
@@ -18,36 +19,38 @@ from pydantic import BaseModel
 Copies = dict[int, Any]  # By the ID of each original, which ends a cycle.
 
 _IMMUTABLE = frozenset((str, int, float, bool, bytes, type(None)))
+_CONTAINERS = (dict, OrderedDict, defaultdict, list, deque, set, bytearray, tuple)
 
 
 def copied(value: Any, copies: Copies) -> Any:
-    """Return a copy of a value. `copies` starts empty."""
+    """Return a copy of a value, or the value itself if it has none. `copies` starts empty."""
     if id(value) in copies:
         return copies[id(value)]
     kind: type = type(value)
-    return _copier(kind)(value, copies)
+    try:
+        return _copier(kind)(value, copies)
+    except Exception:  # This runs for every saver, so a value that is too deep or odd must not fail a run.
+        copies[id(value)] = value
+        return value
 
 
 @lru_cache(256)
-def _copier(kind: type) -> Callable[[Any, Copies], Any]:
-    if issubclass(kind, Enum):  # A member may be a tuple or a dataclass too.
+def _copier(kind: Any) -> Callable[[Any, Copies], Any]:
+    if kind is dict:
+        return _dict
+    if kind is list:
+        return _list
+    if issubclass(kind, Enum) or hasattr(kind, "__del__"):  # A copy would release what the original holds.
         return _shared
     if issubclass(kind, BaseModel):
         return _model
-    if issubclass(kind, dict):
-        return _dict
-    if issubclass(kind, list | deque):
-        return _list
-    if kind is tuple:
-        return partial(_tuple, tuple)
-    if issubclass(kind, tuple) and hasattr(kind, "_make"):
-        return partial(_tuple, kind._make)
-    if dataclasses.is_dataclass(kind):
-        return partial(_object, [field.name for field in dataclasses.fields(kind)])
-    if issubclass(kind, Send):
-        return partial(_object, ["arg"])
-    if issubclass(kind, set | bytearray) or hasattr(kind, "__array_interface__"):
-        return _shallow
+    if hasattr(kind, "__array_interface__"):
+        return _array
+    if issubclass(kind, _CONTAINERS):
+        return partial(_instance, next(base for base in kind.__mro__ if base in _CONTAINERS))
+    # The serializer takes whatever has a method `dict` for a model of pydantic 1.
+    if is_dataclass(kind) or issubclass(kind, Send) or hasattr(kind, "dict"):
+        return partial(_instance, object)
     return _shared
 
 
@@ -55,22 +58,30 @@ def _shared(value: Any, copies: Copies) -> Any:
     return value
 
 
-def _shallow(value: Any, copies: Copies) -> Any:
-    own = copies[id(value)] = copy(value)
-    return own
+def _array(array: Any, copies: Copies) -> Any:
+    return copy(array)
 
 
-def _model(model: BaseModel, copies: Copies) -> Any:
-    own = _shallow(model, copies)
-    _copy_values(own.__dict__, copies)
-    if own.__pydantic_extra__:
-        _copy_values(own.__pydantic_extra__, copies)
-    return own
-
-
-def _dict(mapping: dict[Any, Any], copies: Copies) -> Any:
-    own = _shallow(mapping, copies)
+def _dict(original: dict[Any, Any], copies: Copies) -> Any:
+    own = copies[id(original)] = original.copy()
     _copy_values(own, copies)
+    return own
+
+
+def _list(original: list[Any], copies: Copies) -> Any:
+    own = copies[id(original)] = original.copy()
+    for index, value in enumerate(own):
+        if type(value) not in _IMMUTABLE:
+            own[index] = copied(value, copies)
+    return own
+
+
+def _model(original: BaseModel, copies: Copies) -> Any:
+    own = copies[id(original)] = original.__copy__()
+    if own is not original:
+        for values in (own.__dict__, own.__pydantic_extra__, own.__pydantic_private__):
+            if values:
+                _copy_values(values, copies)
     return own
 
 
@@ -83,21 +94,37 @@ def _copy_values(own: dict[Any, Any], copies: Copies) -> None:
         own[key] = kind() if is_empty else copied(value, copies)
 
 
-def _list(values: list[Any], copies: Copies) -> Any:
-    own = _shallow(values, copies)
-    for index, value in enumerate(values):
-        if type(value) not in _IMMUTABLE:
-            own[index] = copied(value, copies)
+def _instance(base: Any, original: Any, copies: Copies) -> Any:
+    """Copy an object by the methods of `base`, the built-in class that it derives from."""
+    if base is tuple:
+        own = tuple.__new__(type(original), [copied(value, copies) for value in tuple.__iter__(original)])
+        copies[id(original)] = own
+    else:
+        own = copies[id(original)] = base.__new__(type(original))
+        _copy_items(base, original, own, copies)
+    _copy_attributes(original, own, copies)
     return own
 
 
-def _tuple(make: Callable[[list[Any]], Any], values: tuple[Any, ...], copies: Copies) -> Any:
-    return make([copied(value, copies) for value in values])
+def _copy_items(base: Any, original: Any, own: Any, copies: Copies) -> None:
+    if base is defaultdict:
+        defaultdict.__init__(own, original.default_factory)
+    if issubclass(base, dict):
+        for key, value in base.items(original):
+            base.__setitem__(own, key, copied(value, copies))
+    elif base is deque:
+        deque.__init__(own, [copied(value, copies) for value in deque.__iter__(original)], original.maxlen)
+    elif base is list:
+        list.extend(own, [copied(value, copies) for value in list.__iter__(original)])
+    elif base is not object:
+        base.__init__(own, original)
 
 
-def _object(names: list[str], original: Any, copies: Copies) -> Any:
-    own = _shallow(original, copies)
-    for name in names:
-        if hasattr(original, name):  # A field with `init=False` may not be set yet.
-            object.__setattr__(own, name, copied(getattr(original, name), copies))  # It may be frozen.
-    return own
+def _copy_attributes(original: Any, own: Any, copies: Copies) -> None:
+    state: Any = object.__getstate__(original)
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    if attributes:
+        vars(own).update(attributes)
+        _copy_values(vars(own), copies)
+    for name, value in slots.items():
+        object.__setattr__(own, name, copied(value, copies))  # It may be frozen.

@@ -78,9 +78,7 @@ def copy_queued_values() -> None:
         @wraps(original)
         def copy_checkpoint(checkpoint: Any) -> Any:
             queued = original(checkpoint)
-            # This runs for every saver, so a value that is too deep or refuses a change must not fail a run.
-            with suppress(Exception):
-                queued["channel_values"] = copied(queued["channel_values"], {})
+            queued["channel_values"] = copied(queued["channel_values"], {})
             return queued
 
         _loop.copy_checkpoint = copy_checkpoint  # type: ignore[attr-defined]

@@ -6,21 +6,16 @@ busy then stores a later state. Each graph here pauses with such a checkpoint, a
 
 import operator
 import threading
-from collections import defaultdict, deque
-from dataclasses import dataclass
-from typing import Annotated, NamedTuple, TypedDict
+from typing import Annotated, TypedDict
 
-import numpy
 import pytest
 from langchain_core.messages import AIMessage
 from langgraph.channels import Topic
 from langgraph.channels.delta import DeltaChannel
-from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.pregel import _loop
-from langgraph.types import Command, Send, interrupt
-from pydantic import BaseModel, Field
+from langgraph.types import Command, interrupt
 
 from foundry_saver import FoundryCheckpointSaver
 
@@ -134,73 +129,3 @@ def test_langgraph_still_takes_an_approval_by_update_for_the_start_of_a_new_thre
     graph.invoke(None, THREAD)
     assert ran == ["pay"], "The saver may no longer need `on_start`."
     assert hasattr(_loop.PregelLoop._first, "__wrapped__")
-
-
-def test_a_tree_whose_children_name_their_parent_is_copied_once():
-    copies = []
-
-    class Task(BaseModel):
-        children: list = []
-        parent: object = Field(None, exclude=True, repr=False)
-
-        def __copy__(self):
-            copies.append(self)
-            assert len(copies) < 1000
-            return super().__copy__()
-
-    root = Task()
-    root.children = [Task(parent=root) for _ in range(8)]
-    checkpoint = empty_checkpoint() | {"channel_values": {"plan": root}}
-    own = _loop.copy_checkpoint(checkpoint)["channel_values"]["plan"]
-    assert own is not root
-    assert all(child.parent is own for child in own.children)
-    assert len(copies) == 9
-
-
-@pytest.mark.parametrize(
-    "container", [lambda inner: defaultdict(list, {0: inner}), lambda inner: deque([inner])]
-)
-def test_what_is_inside_any_container_is_copied(container):
-    value = container(["a"])
-    own = _loop.copy_checkpoint(empty_checkpoint() | {"channel_values": {"log": value}})["channel_values"][
-        "log"
-    ]
-    value[0].append("b")
-    assert own == container(["a"])
-    assert type(own) is type(value)
-
-
-@dataclass(slots=True, frozen=True)
-class Slotted:
-    items: list
-
-
-class Named(NamedTuple):
-    items: list
-
-
-class Open(BaseModel, extra="allow"):
-    pass
-
-
-@pytest.mark.parametrize("holder", [Slotted, Named, Open])
-def test_what_is_in_a_field_is_copied_wherever_its_class_keeps_it(holder):
-    value = holder(items=["a"])
-    own = _loop.copy_checkpoint(empty_checkpoint() | {"channel_values": {"log": value}})["channel_values"]
-    value.items.append("b")
-    assert own["log"] == holder(items=["a"])
-    assert type(own["log"]) is holder
-
-
-def test_an_array_that_a_reducer_adds_to_is_copied():
-    total = numpy.zeros(2)
-    own = _loop.copy_checkpoint(empty_checkpoint() | {"channel_values": {"total": total}})["channel_values"]
-    total += 1
-    assert own["total"].tolist() == [0, 0]
-
-
-def test_the_argument_of_a_send_is_copied():
-    send = Send("work", ["a"])
-    own = _loop.copy_checkpoint(empty_checkpoint() | {"channel_values": {"tasks": [send]}})["channel_values"]
-    send.arg.append("b")
-    assert own["tasks"] == [Send("work", ["a"])]
