@@ -48,7 +48,7 @@ class FoundryCheckpointSaver(BaseCheckpointSaver[Any], SessionOwner):
             elsewhere to an embedded emulator under `AGENTSERVER_STATE_ROOT` or `~/.agentserver`.
         store_name_prefix: A thread's store is named `{prefix}/{thread_id}`.
         user_isolation: Whether each user sees only their own checkpoints. Fixed for a store.
-        item_ttl_seconds: How long an unused thread lasts, or -1 for ever. Applies to new stores.
+        item_ttl_seconds: How long an unused thread lasts, or -1 for ever. Applies to new threads.
             By default it is 30 days, and for ever in the embedded database.
         api_version: The version of State Store's API.
         serde: Serializes every value.

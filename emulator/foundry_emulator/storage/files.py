@@ -46,6 +46,12 @@ _CURES = {
 }
 
 
+class GarbledValueError(sqlite3.DatabaseError):
+    """SQLite has no checksums, so damage inside a long value shows only when that is parsed."""
+
+    sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+
+
 def cure(error: Exception) -> tuple[str, str] | None:
     """Return a code and advice for a failure that lasts until someone acts, and None for any other."""
     return _CURES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
@@ -112,7 +118,7 @@ class DatabaseFile:
 
     def _bytes_on_disk(self) -> int:
         paths = [self.path, Path(f"{self.path}-wal")] if self.path else []
-        return sum(path.stat().st_size for path in paths if path.exists())
+        return sum(map(_size, paths))
 
 
 def _require_recent_sqlite() -> None:
@@ -141,7 +147,10 @@ def _open(path: Path) -> sqlite3.Connection:
 
 def _require_usable(path: Path) -> None:
     """Look at the file without the right to write, so that one which is not ours stays as it is."""
-    uri = f"{path.resolve().as_uri()}?mode=ro"
+    target = path.resolve()
+    # A process that was killed as it made the file leaves a journal, which only a writer can roll back.
+    mode = "rw" if Path(f"{target}-journal").exists() else "ro"
+    uri = f"{target.as_uri()}?mode={mode}"
     with closing(sqlite3.connect(uri, uri=True, timeout=BUSY_TIMEOUT_SECONDS)) as connection:
         application_id, version, object_count = connection.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
@@ -159,6 +168,17 @@ def _require_usable(path: Path) -> None:
         missing = sorted(required_names(version) - present)
         if missing:
             raise sqlite3.DatabaseError(f"it lacks {', '.join(missing)}")
+        # SQLite reads the lost end of a page as zeros. While there is a log, that may hold the whole page.
+        (page_size,) = connection.execute("PRAGMA page_size").fetchone()
+        if _size(target) % page_size and not _size(Path(f"{target}-wal")):
+            raise sqlite3.DatabaseError("it is cut short")
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
 
 
 def _connect(path: Path | None) -> sqlite3.Connection:

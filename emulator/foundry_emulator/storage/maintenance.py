@@ -1,12 +1,15 @@
 """Does the jobs that concern a whole database, on the connection that `Database.borrowed` lends."""
 
 import sqlite3
+from collections.abc import Iterator
 from contextlib import closing
+from itertools import islice
 
 from sqlalchemy import ClauseElement, delete, func, select
 
 from .database import Row, Statement
 from .files import DatabaseFile
+from .records import VALUE_BYTES, is_json
 from .schema import conversations, items, response_items, responses, sessions, stores
 
 MAX_COMPLAINTS = 20
@@ -32,13 +35,25 @@ def clear(connection: sqlite3.Connection) -> None:
 
 
 def complaints(connection: sqlite3.Connection) -> list[str]:
-    """Read every page and index, and return what SQLite finds wrong."""
+    """Read every page, index and value, and return what is wrong."""
     try:
-        verdicts = connection.execute(f"PRAGMA integrity_check({MAX_COMPLAINTS})").fetchall()
+        return _damaged_pages(connection) or list(islice(_garbled_values(connection), MAX_COMPLAINTS))
     except sqlite3.DatabaseError as error:
         return [str(error)]
+
+
+def _damaged_pages(connection: sqlite3.Connection) -> list[str]:
+    verdicts = connection.execute(f"PRAGMA integrity_check({MAX_COMPLAINTS})").fetchall()
     lines = "\n".join(verdict for (verdict,) in verdicts).splitlines()
     return [line for line in lines if line != "ok" and not line.startswith("*** in database")]
+
+
+def _garbled_values(connection: sqlite3.Connection) -> Iterator[str]:
+    values = select(stores.c.name, items.c.key, VALUE_BYTES).where(items.c.store == stores.c.pk)
+    with closing(connection.execute(Statement(values).sql)) as rows:
+        for store, key, value in rows:
+            if not is_json(value):
+                yield f"The value of the item {key!r} in the store {store!r} is not JSON"
 
 
 def users(connection: sqlite3.Connection, store_name_start: str) -> list[str]:

@@ -11,12 +11,27 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Integer, bindparam, case, delete, func, literal, or_, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Integer,
+    LargeBinary,
+    bindparam,
+    case,
+    cast,
+    delete,
+    exists,
+    func,
+    literal,
+    or_,
+    select,
+    update,
+)
 from sqlalchemy.dialects.sqlite import insert
 
 from ..profile import Profile
 from ..seed import digest
 from .database import Database, Row, Statement, json_object
+from .files import GarbledValueError
 from .places import Places, position_in
 from .schema import items, stores
 
@@ -63,6 +78,15 @@ def _fields(row: Row | None) -> Fields | None:
     return msgspec.json.decode(row[0], type=dict) if row else None
 
 
+def is_json(data: bytes) -> bool:
+    """Tell whether a stored value is still JSON. SQLite's own test lets broken UTF-8 through."""
+    try:
+        msgspec.json.decode(data.decode(), type=msgspec.Raw)
+    except (UnicodeError, msgspec.DecodeError):
+        return False
+    return True
+
+
 def _parameters(*names: str) -> dict[str, Any]:
     return {name: bindparam(name) for name in names}
 
@@ -107,7 +131,8 @@ PUT_ITEM = Statement(_upsert_item.returning(_written))
 REPLACE_ITEM = Statement(
     update(items).where(_is_addressed, _etag_matches).values(_replacement).returning(_written)
 )
-GET_ITEM = Statement(select(*_reference, items.c.tags, items.c.value).where(_is_addressed))
+VALUE_BYTES = cast(items.c.value, LargeBinary).label("value")
+GET_ITEM = Statement(select(*_reference, items.c.tags, VALUE_BYTES).where(_is_addressed))
 _size = func.length(items.c.value) + func.length(items.c.tags)
 DELETE_ITEM = Statement(
     delete(items).where(_is_addressed, _etag_matches).returning(items.c.id, _size.label("size"))
@@ -116,7 +141,9 @@ DELETE_ITEM = Statement(
 _ttl = stores.c.item_ttl_seconds
 _last_expired_write = select(bindparam("now") - _ttl).where(_is_named_store, _ttl > 0).scalar_subquery()
 DELETE_EXPIRED = Statement(
-    delete(items).where(items.c.store == STORE_PK, items.c.updated_at <= _last_expired_write)
+    delete(items)
+    .where(items.c.store == STORE_PK, items.c.updated_at <= _last_expired_write)
+    .returning(items.c.pk)
 )
 
 _new_store = {
@@ -134,6 +161,14 @@ CREATE_STORE = Statement(insert(stores).values(_new_store).on_conflict_do_nothin
 GET_STORE = Statement(select(stores).where(_is_named_store))
 UPDATE_STORE = Statement(update(stores).where(_is_named_store).values(_store_changes).returning(stores))
 DELETE_STORE = Statement(delete(stores).where(_is_named_store).returning(stores.c.id))
+DELETE_EMPTY_STORE = Statement(
+    delete(stores).where(
+        _is_named_store,
+        stores.c.user_isolation == bindparam("isolated"),
+        _ttl != bindparam("seconds"),
+        ~exists().where(items.c.store == stores.c.pk),
+    )
+)
 
 
 class Records:
@@ -147,7 +182,14 @@ class Records:
 
     async def expire(self, store: str, now: int) -> None:
         """Delete one store's expired items. A caller whose clock is wrong can then harm no other store."""
-        await self._database.rows(DELETE_EXPIRED, store_name=store, now=now)
+        if await self._database.rows(DELETE_EXPIRED, store_name=store, now=now):
+            await self._database.shrink()
+
+    async def make_way(self, name: str, *, user_isolation: bool, item_ttl_seconds: int) -> None:
+        """Delete a store that has another TTL than this, if no user has an item in it."""
+        await self._database.rows(
+            DELETE_EMPTY_STORE, store_name=name, isolated=user_isolation, seconds=item_ttl_seconds
+        )
 
     async def create_store(
         self,
@@ -214,7 +256,10 @@ class Records:
 
     async def get_item(self, address: Address) -> Row | None:
         """Return the item's row with its value, if it exists."""
-        return await self._database.row(GET_ITEM, **address.parameters())
+        item = await self._database.row(GET_ITEM, **address.parameters())
+        if item and not is_json(item["value"]):
+            raise GarbledValueError("an item's value is not JSON")
+        return item
 
     async def delete_item(self, address: Address, if_match: str = "*") -> Row | None:
         """Return None if no item matches `if_match`."""

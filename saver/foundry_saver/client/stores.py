@@ -76,6 +76,11 @@ class Store:
                     self.described = None
         raise StoreUnavailableError("The store was deleted each time it was created. Try again.")
 
+    async def ask_for_ttl(self, client: Client) -> None:
+        """Create the store again if it has another TTL. Only an empty embedded one gives way."""
+        if self.described and self.described.get("item_ttl_seconds") != self.fields["item_ttl_seconds"]:
+            await self._create_or_get(client)
+
     async def check_user(self, client: Client) -> None:
         """Raise if the caller names a user whom the service would take for someone else."""
         if self.fields["user_isolation"]:
@@ -92,8 +97,11 @@ class Store:
                 await self._look(client)
             if self.described:
                 return self.described
-            created = await client.create_store({"name": self.name, **self.fields})
-            return self.accept(created or await client.get_store(self.name))
+            return await self._create_or_get(client)
+
+    async def _create_or_get(self, client: Client) -> Json | None:
+        created = await client.create_store({"name": self.name, **self.fields})
+        return self.accept(created or await client.get_store(self.name))
 
 
 async def find_store(client: Client, names: Sequence[str]) -> Json | None:

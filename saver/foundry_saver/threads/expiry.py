@@ -8,6 +8,7 @@ of a subgraph. Its tag `since` says when that may begin. From then on it is chec
 import logging
 
 from ..client.concurrency import gather
+from ..client.stores import NEVER_EXPIRES
 from ..format.entries import Entry, Kind
 from ..format.errors import MissingHistoryError, MissingPartError
 from ..format.records import CheckpointRecord
@@ -77,11 +78,33 @@ async def has_expired(listing: Listing) -> bool:
 
 
 async def clear_remains(thread: Thread) -> bool:
-    """Delete what is left of an expired thread, so that no part of it shows in the one that starts anew.
+    """Remove what an earlier thread left under this id, so that none of it shows in the one that starts anew.
 
     Returns:
-        Whether the thread may have expired. If not, nothing was deleted.
+        Whether the thread may have expired. If not, no item was deleted.
     """
+    may_have_expired = await _remove_expired(thread)
+    await drop_old_ttl(thread)
+    return may_have_expired
+
+
+async def drop_old_ttl(thread: Thread) -> None:
+    """A store outlasts its thread, and would give its own TTL to the next under that id."""
+    await thread.store.ask_for_ttl(thread.client)
+    asked = thread.settings.item_ttl_seconds
+    kept = thread.ttl_seconds or NEVER_EXPIRES
+    is_welcome = kept == NEVER_EXPIRES and thread.settings.has_default_ttl
+    if thread.store.described and kept != asked and not is_welcome:
+        logger.warning(
+            "Thread %r gets item_ttl_seconds=%d and not %d, since its id was in use before and State Store "
+            "cannot change a TTL. To change it, use another id or store_name_prefix.",
+            thread.address.thread_id,
+            kept,
+            asked,
+        )
+
+
+async def _remove_expired(thread: Thread) -> bool:
     if not thread.is_older(thread.created_at, MAY_HAVE_EXPIRED):
         return False
     listing = await Listing.of(thread)

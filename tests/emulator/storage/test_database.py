@@ -63,6 +63,7 @@ def overwrite_the_items(path):
         (lambda path: path.write_text("my notes\n" * 100), "not an emulator database"),
         (lambda path: path.write_text("\n"), "not an emulator database"),
         (lambda path: path.write_bytes(path.read_bytes()[:20_000]), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-1000]), "damaged.*cut short"),
         (lambda path: execute(path, "DROP TABLE tagged"), "damaged.*lacks tagged"),
         (lambda path: execute(path, "PRAGMA user_version = 5"), "version 5, newer than 4"),
         (lambda path: execute(path, "DROP TABLE responses"), "damaged.*lacks .*responses"),
@@ -72,6 +73,7 @@ def overwrite_the_items(path):
         "text",
         "one byte",
         "truncated",
+        "last page truncated",
         "table dropped",
         "newer",
         "responses dropped",
@@ -126,6 +128,28 @@ async def test_a_damaged_page_is_not_read_on_opening_and_is_named_when_met_or_ch
     assert f"{path}. The file is damaged. Restore a backup" in error["message"]
 
 
+@pytest.mark.parametrize("garbage", [b"\0", b"\xa5"])
+async def test_damage_inside_a_value_is_named_when_met(path, garbage):
+    path.write_bytes(path.read_bytes().replace(b"x" * 1000, garbage * 1000, 1))
+    async with Emulator(path) as emulator:
+        assert (await Client.of(emulator).get("k")).json()["error"]["code"] == "damaged"
+        assert emulator.check_database() == ["The value of the item 'k' in the store 's' is not JSON"]
+
+
+async def test_a_file_whose_maker_was_killed_in_a_commit_is_made_again(tmp_path):
+    unfinished = tmp_path / "unfinished.db"
+    with closing(sqlite3.connect(unfinished)) as connection:
+        connection.execute("PRAGMA cache_size = 1")  # So that it writes to the file before it commits.
+        connection.executescript("BEGIN; CREATE TABLE filler AS SELECT zeroblob(100000)")
+        for suffix in ("", "-journal"):
+            shutil.copy(f"{unfinished}{suffix}", tmp_path / f"a.db{suffix}")
+    # The first page is written last, as the commit begins.
+    with (tmp_path / "a.db").open("r+b") as file:
+        file.write(b"SQLite format 3\0")
+    async with Emulator(tmp_path / "a.db") as emulator:
+        ok(await Client.of(emulator).create_store())
+
+
 def test_a_commit_waits_for_the_disk(path):
     with Emulator(path) as emulator, emulator._database.borrowed() as connection:
         assert connection.execute("PRAGMA synchronous").fetchone()[0] == FULL
@@ -160,6 +184,17 @@ async def test_deleted_space_goes_back_to_the_disk_at_once(tmp_path, earlier_rel
         assert bytes_in(tmp_path) < 5_000_000
         ok(await client.get("kept"))
         assert emulator.check_database() == []
+
+
+async def test_expired_space_goes_back_to_the_disk_at_once(tmp_path):
+    async with Emulator(tmp_path / "a.db", clock=Clock.manual()) as emulator:
+        client = Client.of(emulator)
+        ok(await client.create_store(item_ttl_seconds=60))
+        for number in range(12):
+            ok(await client.put(f"k{number}", {"v": "x" * 1_000_000}))
+        emulator.clock.advance(61)
+        assert await client.keys() == []
+        assert bytes_in(tmp_path) < 1_000_000
 
 
 async def test_a_create_that_races_its_stores_creation_is_never_a_conflict(emulator):

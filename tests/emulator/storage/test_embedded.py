@@ -13,7 +13,8 @@ from freezegun import freeze_time
 from langgraph.checkpoint.base import empty_checkpoint
 
 from foundry_emulator import Clock, Emulator, EmulatorError, embedded_database
-from foundry_saver import FoundryCheckpointSaver, FoundryStore
+from foundry_saver import FoundryCheckpointSaver, FoundryStore, acting_as
+from foundry_saver.testing.checks.graphs import Plain, line, says
 from tests.emulator.client import Client, ok, served_client
 
 DAY = 86_400
@@ -140,3 +141,57 @@ def test_30_days_that_a_user_chose_are_honoured_through_a_server(embedded):
     with closing(sqlite3.connect(embedded_database())) as connection:
         ttls = dict(connection.execute("SELECT name, item_ttl_seconds FROM stores"))
     assert ttls == {"p/default": -1, "p/chosen": 30 * DAY, "memories:p": 30 * DAY}
+
+
+THREAD = {"configurable": {"thread_id": "t"}}
+
+
+def talk(saver, config=THREAD):
+    line(saver, Plain, {"note": says("noted")}).invoke({"log": []}, config)
+
+
+def lasts_two_days():
+    with days_from_now(2), FoundryCheckpointSaver() as saver:
+        return saver.get_tuple(THREAD) is not None
+
+
+def copy_into_place(saver):
+    talk(saver, {"configurable": {"thread_id": "source"}})
+    saver.copy_thread("source", "t")
+
+
+def update(saver):
+    line(saver, Plain, {"note": says("noted")}).update_state(THREAD, {"log": ["seed"]}, as_node="note")
+
+
+@pytest.mark.parametrize("begin", [talk, copy_into_place, update])
+@pytest.mark.parametrize(("earlier_ttl", "ttl"), [(DAY, None), (None, DAY)])
+def test_a_deleted_threads_ttl_does_not_pass_to_the_next_under_its_id(earlier_ttl, ttl, begin):
+    with FoundryCheckpointSaver(item_ttl_seconds=earlier_ttl) as saver:
+        talk(saver)
+        saver.delete_thread("t")
+    with FoundryCheckpointSaver(item_ttl_seconds=ttl) as saver:
+        begin(saver)
+    assert lasts_two_days() == (ttl is None)
+
+
+def test_nor_does_an_expired_threads():
+    with days_from_now(-2), FoundryCheckpointSaver(item_ttl_seconds=DAY) as saver:
+        talk(saver)
+    with FoundryCheckpointSaver() as saver:
+        talk(saver)
+    assert lasts_two_days()
+
+
+def test_another_users_thread_keeps_its_store_and_the_ttl_is_named(caplog):
+    with FoundryCheckpointSaver() as saver:
+        talk(saver)
+    with FoundryCheckpointSaver(item_ttl_seconds=DAY) as saver, acting_as(user_id="bob"):
+        talk(saver)
+    assert lasts_two_days()
+    assert f"gets item_ttl_seconds=-1 and not {DAY}" in caplog.text
+
+
+async def test_in_any_other_database_an_empty_store_keeps_its_name_as_when_hosted(client):
+    ok(await client.create_store("empty", item_ttl_seconds=DAY))
+    assert (await client.create_store("empty", item_ttl_seconds=-1)).status_code == 409

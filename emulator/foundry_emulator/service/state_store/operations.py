@@ -42,6 +42,12 @@ class StateStore:
     async def create_store(self, call: StoreCall, now: int) -> Response:
         """Create a store. A name that is taken gets a 409."""
         fields = call.store_fields
+        if self._database.file.is_embedded:  # A deleted thread's TTL must not pass to the next under its id.
+            await self.records.make_way(
+                call.store,
+                user_isolation=fields["user_isolation"],
+                item_ttl_seconds=fields["item_ttl_seconds"],
+            )
         store = await self.records.create_store(call.store, **fields, created_at=now, updated_at=now)
         if store is None:
             raise Refusal(409, "A store with this name already exists.")

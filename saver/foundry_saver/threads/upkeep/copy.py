@@ -137,7 +137,10 @@ def _require_not_half_deleted(held: Listing) -> None:
 async def _held_by(target: Thread) -> Listing:
     """List a copy's target, once what is left of an expired thread is out of the way."""
     held = await Listing.of(target)
-    if not held.entries or ("" in held.latest and not await expiry.has_expired(held)):
+    if not held.entries:
+        await expiry.drop_old_ttl(target)
+        return held
+    if "" in held.latest and not await expiry.has_expired(held):
         return held
     await expiry.clear_remains(target)
     return await Listing.of(target)
