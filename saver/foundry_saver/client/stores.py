@@ -17,6 +17,7 @@ __all__ = ["NEVER_EXPIRES", "Store", "find_store", "get_with_parts"]
 T = TypeVar("T")
 
 CREATION_TRIES = 3
+_REPLACES_EMPTY = {"replaces": "empty"}  # To hosted storage this is a tag like any other.
 
 
 @dataclass(eq=False, slots=True)
@@ -59,9 +60,9 @@ class Store:
         if self.described:
             return await read()
         if len(self.names) == 1:
-            _, result = await both(self._look(client), read())
+            _, result = await both(self.look(client), read())
             return result
-        await self._look(client)
+        await self.look(client)
         return await read()
 
     async def writing(self, client: Client, write: Callable[[Json], Awaitable[T]]) -> T:
@@ -79,14 +80,15 @@ class Store:
     async def ask_for_ttl(self, client: Client) -> None:
         """Create the store again if it has another TTL. Only an empty embedded one gives way."""
         if self.described and self.described.get("item_ttl_seconds") != self.fields["item_ttl_seconds"]:
-            await self._create_or_get(client)
+            await self._create_or_get(client, self.fields | {"tags": self.fields["tags"] | _REPLACES_EMPTY})
 
     async def check_user(self, client: Client) -> None:
         """Raise if the caller names a user whom the service would take for someone else."""
         if self.fields["user_isolation"]:
             await require_users_apart(client)
 
-    async def _look(self, client: Client) -> None:
+    async def look(self, client: Client) -> None:
+        """Look the store up, and remember it if it is there."""
         described = await find_store(client, self.names)
         if described:  # Finding none says nothing, because a write may have created the store meanwhile.
             self.accept(described)
@@ -94,13 +96,13 @@ class Store:
     async def _create(self, client: Client) -> Json | None:
         async with self._creating:
             if not self.described and len(self.names) > 1:
-                await self._look(client)
+                await self.look(client)
             if self.described:
                 return self.described
-            return await self._create_or_get(client)
+            return await self._create_or_get(client, self.fields)
 
-    async def _create_or_get(self, client: Client) -> Json | None:
-        created = await client.create_store({"name": self.name, **self.fields})
+    async def _create_or_get(self, client: Client, fields: Json) -> Json | None:
+        created = await client.create_store({"name": self.name, **fields})
         return self.accept(created or await client.get_store(self.name))
 
 

@@ -84,6 +84,8 @@ async def clear_remains(thread: Thread) -> bool:
         Whether the thread may have expired. If not, no item was deleted.
     """
     may_have_expired = await _remove_expired(thread)
+    if thread.store.described:  # Another saver may have replaced it since it was seen.
+        await thread.store.look(thread.client)
     await drop_old_ttl(thread)
     return may_have_expired
 

@@ -13,7 +13,7 @@ from freezegun import freeze_time
 from langgraph.checkpoint.base import empty_checkpoint
 
 from foundry_emulator import Clock, Emulator, EmulatorError, embedded_database
-from foundry_saver import FoundryCheckpointSaver, FoundryStore, acting_as
+from foundry_saver import ConfigurationError, FoundryCheckpointSaver, FoundryStore, acting_as
 from foundry_saver.testing.checks.graphs import Plain, line, says
 from tests.emulator.client import Client, ok, served_client
 
@@ -194,4 +194,23 @@ def test_another_users_thread_keeps_its_store_and_the_ttl_is_named(caplog):
 
 async def test_in_any_other_database_an_empty_store_keeps_its_name_as_when_hosted(client):
     ok(await client.create_store("empty", item_ttl_seconds=DAY))
-    assert (await client.create_store("empty", item_ttl_seconds=-1)).status_code == 409
+    assert (
+        await client.create_store("empty", item_ttl_seconds=-1, tags={"replaces": "empty"})
+    ).status_code == 409
+
+
+def test_a_saver_does_not_trust_the_ttl_that_it_saw_under_an_id_before():
+    with FoundryCheckpointSaver() as keeping, FoundryCheckpointSaver(item_ttl_seconds=DAY) as expiring:
+        for saver in (keeping, expiring):
+            talk(saver)
+            saver.delete_thread("t")
+        talk(keeping)
+    assert lasts_two_days()
+
+
+def test_emptied_memories_keep_their_ttl():
+    with FoundryStore() as keeping, FoundryStore(ttl={"default_ttl": 60}) as expiring:
+        keeping.put(("notes",), "k", {})
+        keeping.delete(("notes",), "k")
+        with pytest.raises(ConfigurationError, match="cannot be changed"):
+            expiring.put(("notes",), "k", {})

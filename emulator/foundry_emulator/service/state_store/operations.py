@@ -42,7 +42,8 @@ class StateStore:
     async def create_store(self, call: StoreCall, now: int) -> Response:
         """Create a store. A name that is taken gets a 409."""
         fields = call.store_fields
-        if self._database.file.is_embedded:  # A deleted thread's TTL must not pass to the next under its id.
+        # A saver asks for this, so that a deleted thread's TTL does not pass to the next under its id.
+        if self._database.file.is_embedded and call.tags.get("replaces") == "empty":
             await self.records.make_way(
                 call.store,
                 user_isolation=fields["user_isolation"],
