@@ -123,8 +123,11 @@ class _Run:
 
         damaged = await self._together([Action("audit", m, [read]) for m in models if m.stored], calm=True)
         for model, history in histories.items():
-            if model.unfinished:
-                model.marked = any(not seen.place.ns for seen in history)
+            roots = [seen.place for seen in history if not seen.place.ns]
+            if model.unfinished == "delete":
+                model.marked, model.undeleted = False, roots
+            elif model.unfinished:
+                model.marked = bool(roots)
             else:
                 self.counts += coverage.in_audit(model, history)
                 model.learn(history)

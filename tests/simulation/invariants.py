@@ -87,14 +87,15 @@ def no_empty_start(model: Model, read: Read) -> Iterator[str]:
     """LangGraph takes `None` for a new thread, which is right only when no turn of it is left."""
     if read.seen or read.damage:
         return
-    if read.kind == "latest" and not read.ns and model.marked and model.unfinished:
+    if read.kind == "latest" and not read.ns and (model.marked or model.undeleted) and model.unfinished:
         yield f"a run began with no state, in a thread whose {model.unfinished} is unfinished"
     if read.kind != "run":
         return
     left = [place for place, at in model.reached.items() if not place.ns and at < read.began]
     began_anew = any(model.stored[place].anew_from == read.place for place in model.possible)
     finished = any(model.stored[place].is_final and place in model.certain for place in left)
-    if model.marked or finished or (left and not began_anew):
+    finished |= any(model.stored[place].is_final for place in model.undeleted)
+    if model.marked or finished or ((left or model.undeleted) and not began_anew):
         yield f"a run pinned to {read.place} began with no state, in a thread that has some"
 
 

@@ -123,6 +123,8 @@ class Model:
     pin: CheckpointKey | None = None
     unfinished: Literal["copy", "delete", None] = None
     marked: bool = False  # The unfinished operation is known to have stored something.
+    # An audit read these root checkpoints after a deletion had failed, so that has stored no marker.
+    undeleted: list[CheckpointKey] = field(default_factory=list)
     may_lack_parts: bool = False
     has_slept: bool = False  # Most of its TTL has passed, so that its root may have expired.
     was_pruned: bool = False  # A call pruned it, and not only `keep_last`.

@@ -110,6 +110,7 @@ class Recorder:
     async def delete(self) -> None:
         """Delete the thread."""
         self.model.round.deleted, self.model.unfinished, self.model.marked = True, "delete", False
+        self.model.undeleted = []
         await self.saver.adelete_thread(self.model.thread_id)
         self.model.round.finished = self.now()
 
