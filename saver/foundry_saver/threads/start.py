@@ -92,7 +92,9 @@ def adopt(thread: Thread, run: Run, start: Loaded | None, latest_id: str) -> Che
     if not run.ns:
         run.upkeep.deletions = thread.traffic.deletions
     if start is None:
-        run.upkeep.since = run.upkeep.since if run.ns else thread.now
+        # In a younger store nothing was cleared, and a subgraph may hold the state of a run that failed.
+        if not run.ns and thread.is_older(thread.created_at, expiry.MAY_HAVE_EXPIRED):
+            run.upkeep.since = thread.now
         return None
     entry, record, writes = start
     found = as_tuple(thread, start, run)

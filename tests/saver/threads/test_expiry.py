@@ -134,3 +134,15 @@ def test_a_checkpoint_with_no_parent_takes_nothing_from_an_old_thread_that_is_in
     latest = saver.get_tuple(CONFIG)
     saver.put(ensure_config(CONFIG), latest.checkpoint, {**latest.metadata, "source": "update"}, {})
     assert graph.invoke({"word": "d"}, CONFIG)["held"] == list("abcd")
+
+
+def test_a_first_run_renews_what_a_failed_one_left_in_a_subgraph(new_saver, emulator):
+    with (
+        emulator.fault("outage", tags={"ns": ""}, operation="put_item"),
+        pytest.raises(StoreUnavailableError),
+    ):
+        with_notebook(new_saver(), steps=1).invoke({"word": "early"}, CONFIG, durability="exit")
+    emulator.clock.advance(20 * DAY)
+    with_notebook(new_saver(), steps=1).invoke({"word": "unheard"}, CONFIG, interrupt_before=["note"])
+    emulator.clock.advance(20 * DAY)
+    assert with_notebook(new_saver(), steps=1).invoke({"word": "late"}, CONFIG)["held"] == ["early", "late"]
