@@ -26,6 +26,7 @@ def copied(value: Any, copies: Copies) -> Any:
     """Return a copy of a value, or the value itself if it has none. `copies` starts empty."""
     if id(value) in copies:
         return copies[id(value)]
+    copies[-id(value)] = value  # Keep it alive, or a later object could get its ID, and so its copy.
     kind: type = type(value)
     try:
         return _copier(kind)(value, copies)

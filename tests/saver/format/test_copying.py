@@ -192,3 +192,14 @@ def test_a_tree_whose_children_name_their_parent_is_copied_once():
     assert own is not root
     assert all(child.parent is own for child in own.children)
     assert len(copies) == 9
+
+
+def test_models_that_copy_their_own_fields_are_not_mixed_up():
+    class Cart(BaseModel):
+        items: object
+
+        def __copy__(self):
+            return Cart(items=self.items.copy())
+
+    carts = [Cart(items=[number]) for number in range(50)]
+    assert queued(carts=carts)["carts"] == carts
