@@ -146,7 +146,7 @@ def _open(path: Path) -> sqlite3.Connection:
 
 
 def _require_usable(path: Path) -> None:
-    """Look at the file without the right to write, so that one which is not ours stays as it is."""
+    """Look at the file read-only where that can be done, so that one which is not ours stays as it is."""
     target = path.resolve()
     # A process that was killed as it made the file leaves a journal, which only a writer can roll back.
     mode = "rw" if Path(f"{target}-journal").exists() else "ro"

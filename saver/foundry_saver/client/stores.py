@@ -1,7 +1,7 @@
 """A store is found or created on first use, by the saver and by `FoundryStore` alike."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -17,7 +17,6 @@ __all__ = ["NEVER_EXPIRES", "Store", "find_store", "get_with_parts"]
 T = TypeVar("T")
 
 CREATION_TRIES = 3
-_REPLACES_EMPTY = {"replaces": "empty"}  # To hosted storage this is a tag like any other.
 
 
 @dataclass(eq=False, slots=True)
@@ -77,10 +76,10 @@ class Store:
                     self.described = None
         raise StoreUnavailableError("The store was deleted each time it was created. Try again.")
 
-    async def ask_for_ttl(self, client: Client) -> None:
-        """Create the store again if it has another TTL. Only an empty embedded one gives way."""
+    async def ask_for_ttl(self, client: Client, tags: Mapping[str, str]) -> None:
+        """Try to create the store again, with these further tags, if it has another TTL."""
         if self.described and self.described.get("item_ttl_seconds") != self.fields["item_ttl_seconds"]:
-            await self._create_or_get(client, self.fields | {"tags": self.fields["tags"] | _REPLACES_EMPTY})
+            await self._create_or_get(client, self.fields | {"tags": self.fields["tags"] | tags})
 
     async def check_user(self, client: Client) -> None:
         """Raise if the caller names a user whom the service would take for someone else."""

@@ -12,6 +12,8 @@ Tags = dict[str, str]
 
 # On a store, this keeps `foundry-emulator --embedded` from taking 30 days for a default, which it would lift.
 CHOSEN_TTL = {"ttl": "chosen"}
+# On a new store, this lets it replace an empty one in the embedded database.
+REPLACES_EMPTY = {"replaces": "empty"}
 
 _PORTABLE = ("source", "step", "run", "history", "needs", "pin", "pinned", "anew", "after", "set", "adds")
 _PART_KINDS: dict[str, Kind] = {Kind.SEGMENT: Kind.SEGMENT_PART, Kind.ROLLUP: Kind.ROLLUP_PART}

@@ -12,6 +12,7 @@ from ..client.stores import NEVER_EXPIRES
 from ..format.entries import Entry, Kind
 from ..format.errors import MissingHistoryError, MissingPartError
 from ..format.records import CheckpointRecord
+from ..format.tags import REPLACES_EMPTY
 from .delta import DeltaReader
 from .items import fetch_listed, remove
 from .listing import Listing
@@ -29,6 +30,11 @@ RECENT = 0.01  # An item that is younger than this may be another replica's fres
 def is_in_doubt(thread: Thread, entry: Entry) -> bool:
     """Tell whether something that a checkpoint needs may have expired."""
     return thread.is_older(entry.fresh_since or thread.created_at, 1)
+
+
+def may_have_lost_a_thread(thread: Thread) -> bool:
+    """Tell whether its store is so old that an earlier thread under its id may have expired."""
+    return thread.is_older(thread.created_at, MAY_HAVE_EXPIRED)
 
 
 async def has_lost_history(thread: Thread, loaded: Loaded) -> bool:
@@ -92,7 +98,7 @@ async def clear_remains(thread: Thread) -> bool:
 
 async def drop_old_ttl(thread: Thread) -> None:
     """A store outlasts its thread, and would give its own TTL to the next under that id."""
-    await thread.store.ask_for_ttl(thread.client)
+    await thread.store.ask_for_ttl(thread.client, REPLACES_EMPTY)
     asked = thread.settings.item_ttl_seconds
     kept = thread.ttl_seconds or NEVER_EXPIRES
     is_welcome = kept == NEVER_EXPIRES and thread.settings.has_default_ttl
@@ -107,7 +113,7 @@ async def drop_old_ttl(thread: Thread) -> None:
 
 
 async def _remove_expired(thread: Thread) -> bool:
-    if not thread.is_older(thread.created_at, MAY_HAVE_EXPIRED):
+    if not may_have_lost_a_thread(thread):
         return False
     listing = await Listing.of(thread)
     if listing.markers or ("" in listing.latest and not await has_expired(listing)):

@@ -93,7 +93,7 @@ def adopt(thread: Thread, run: Run, start: Loaded | None, latest_id: str) -> Che
         run.upkeep.deletions = thread.traffic.deletions
     if start is None:
         # In a younger store nothing was cleared, and a subgraph may hold the state of a run that failed.
-        if not run.ns and thread.is_older(thread.created_at, expiry.MAY_HAVE_EXPIRED):
+        if not run.ns and expiry.may_have_lost_a_thread(thread):
             run.upkeep.since = thread.now
         return None
     entry, record, writes = start
